@@ -1,0 +1,5 @@
+netlap_layer(runtime)
+netlap_optimize(tensor.cpp random.cpp hash.cpp)
+target_include_directories(netlap_runtime SYSTEM PUBLIC $<BUILD_INTERFACE:${NETLAP_FMT_INCLUDE}>
+                           PRIVATE ${NETLAP_XXHASH_INCLUDE})
+target_link_libraries(netlap_runtime PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,124 @@
+#include "runtime/plan_memory.h"
+
+#include <algorithm>
+#include <climits>
+#include <numeric>
+
+#include "runtime/hazards.h"
+
+namespace netlap {
+namespace {
+
+/// Launch numbers, both ends included.
+struct Interval {
+  int first = INT_MAX;
+  int last = -1;
+
+  void cover(Interval other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
+  }
+};
+
+/// The stretch of the listed order beside which each launch could run, were memory not reused.
+std::vector<Interval> slack_of_launches(const Program& program) {
+  constexpr int kMostSlack = 6;
+  const auto edges = find_hazards(program, Sharing::None);
+  const int count = static_cast<int>(edges.size());
+  std::vector<Interval> slack(count);
+  for (int i = 0; i < count; ++i) {
+    const int ready = edges[i].empty() ? 0 : edges[i].back() + 1;
+    slack[i] = {std::max(ready, i - kMostSlack), std::min(i + kMostSlack, count - 1)};
+    for (const int earlier : edges[i]) slack[earlier].last = std::min(slack[earlier].last, i - 1);
+  }
+  return slack;
+}
+
+std::vector<Interval> lifetimes(const Program& program, Concurrency concurrency) {
+  // Kernels over more than this fill the device alone, so overlapping them would only cost memory.
+  constexpr int64_t kSmallBytes = 128 << 20;
+  const int count = static_cast<int>(program.launches.size());
+  const auto slack =
+      concurrency == Concurrency::Branches ? slack_of_launches(program) : std::vector<Interval>();
+  std::vector<Interval> lives(program.buffers.size());
+  for (int i = 0; i < count; ++i) {
+    const Launch& launch = program.launches[i];
+    const auto use = [&](int buffer) {
+      const bool spread = !slack.empty() && program.buffers[buffer].bytes <= kSmallBytes;
+      lives[buffer].cover(spread ? slack[i] : Interval{i, i});
+    };
+    for (const Operand& operand : launch.inputs) use(operand.buffer);
+    for (const Operand& operand : launch.outputs) use(operand.buffer);
+    if (launch.workspace >= 0) use(launch.workspace);
+  }
+  for (size_t i = 0; i < lives.size(); ++i) {
+    if (program.buffers[i].kind == Buffer::Kind::Input) lives[i] = {0, count};
+    if (program.buffers[i].kind == Buffer::Kind::Output) lives[i].cover({count, count});
+  }
+  return lives;
+}
+
+/// The placed buffers, found by when they live.
+class Occupancy {
+ public:
+  struct Block {
+    Interval life;
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+
+  explicit Occupancy(size_t launches) : periods_(launches / kPeriod + 1) {}
+
+  /// Takes the start of the tightest gap that is free throughout `life`.
+  int64_t place(Interval life, int64_t bytes) {
+    std::vector<Block> others;
+    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period) {
+      for (const Block& block : periods_[period]) {
+        if (block.life.first <= life.last && life.first <= block.life.last) others.push_back(block);
+      }
+    }
+    std::ranges::sort(others, {}, &Block::begin);
+    int64_t top = 0;
+    int64_t best = -1;
+    int64_t best_gap = INT64_MAX;
+    for (const Block& block : others) {
+      if (const int64_t gap = block.begin - top; gap >= bytes && gap < best_gap) {
+        best = top;
+        best_gap = gap;
+      }
+      top = std::max(top, block.end);
+    }
+    const int64_t begin = best >= 0 ? best : top;
+    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period) {
+      periods_[period].push_back({life, begin, begin + bytes});
+    }
+    return begin;
+  }
+
+ private:
+  static constexpr int kPeriod = 128;
+  std::vector<std::vector<Block>> periods_;
+};
+
+}  // namespace
+
+void plan_memory(Program& program, Concurrency concurrency) {
+  const std::vector<Interval> lives = lifetimes(program, concurrency);
+  std::vector<int> largest_first(program.buffers.size());
+  std::iota(largest_first.begin(), largest_first.end(), 0);
+  std::ranges::stable_sort(largest_first, std::greater(),
+                           [&](int buffer) { return program.buffers[buffer].bytes; });
+  Occupancy occupancy(program.launches.size());
+  program.arena_bytes = 0;
+  for (const int index : largest_first) {
+    Buffer& buffer = program.buffers[index];
+    if (!buffer.in_arena() || lives[index].last < 0) continue;
+    const int64_t bytes = round_up(buffer.bytes, kBufferAlignment);
+    buffer.offset = occupancy.place(lives[index], bytes);
+    program.arena_bytes = std::max(program.arena_bytes, buffer.offset + bytes);
+  }
+  auto edges = find_hazards(program, Sharing::Arena);
+  for (size_t i = 0; i < edges.size(); ++i) program.launches[i].after = std::move(edges[i]);
+}
+
+}  // namespace netlap

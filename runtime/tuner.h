@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/choice.h"
+#include "runtime/disk_cache.h"
+#include "runtime/executable.h"
+
+namespace netlap {
+
+struct Contender {
+  std::string name;
+  /// Makes a planned program. All contenders of a race have the same ports. May throw an Error.
+  std::function<Program()> build;
+  /// Takes long to build, so it is tried only when no other does the work well.
+  bool slow_to_build = false;
+};
+
+struct Race {
+  std::string key;    ///< all that affects the result, apart from the device and its libraries
+  std::string label;  ///< for progress lines
+  std::vector<Contender> contenders;  ///< the best guess first
+  /// The plain program whose outputs the contenders must match. If empty, the first that runs.
+  std::function<Program()> reference;
+  double tolerance = 0;  ///< relative L2 error
+};
+
+/// Picks the fastest correct way to do a piece of work, and remembers it on disk.
+class Tuner {
+ public:
+  /// Once `budget_seconds` are spent, races take their first contender that builds.
+  Tuner(Device& device, double budget_seconds) : device_(device), budget_(budget_seconds) {}
+
+  std::optional<Choice> recall(const std::string& key);
+  /// Runs each contender on random data, checks it, and times it. Throws if none is usable.
+  Choice run(const Race& race);
+
+  /// Wall time spent in races so far.
+  double seconds() const { return spent_; }
+
+ private:
+  class Heat;
+
+  std::string disk_key(const std::string& key) const;
+
+  Device& device_;
+  double budget_;
+  double spent_ = 0;
+  DiskCache disk_{"choices"};
+  std::map<std::string, Choice> known_;
+  Arena scratch_;
+  std::map<DType, Memory> noise_;
+};
+
+}  // namespace netlap
