@@ -1,0 +1,17 @@
+#include "ops/cpu/cpu_backend.h"
+
+#include "ops/cpu/offers.h"
+
+namespace netlap::cpu {
+
+std::vector<Engine> engines(const Call& call) {
+  std::vector<Engine> found;
+  offer_fused(call, found);
+  offer_plain_conv(call, found);
+  offer_plain_matmul(call, found);
+  offer_plain_pool(call, found);
+  offer_indexing(call, found);
+  return found;
+}
+
+}  // namespace netlap::cpu

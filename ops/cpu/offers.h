@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace netlap::cpu {
+
+// Each appends the engines that it has for the call, if any.
+void offer_fused(const Call& call, std::vector<Engine>& engines);
+void offer_plain_conv(const Call& call, std::vector<Engine>& engines);
+void offer_plain_matmul(const Call& call, std::vector<Engine>& engines);
+void offer_plain_pool(const Call& call, std::vector<Engine>& engines);
+void offer_indexing(const Call& call, std::vector<Engine>& engines);
+
+/// The engine named "plain" whose kernel is one function, with no state or workspace.
+Engine plain_engine(std::function<void(const KernelArgs&)> run);
+
+/// Calls `visit(index)` for all coordinates of `shape`, from several threads. `cost` is a rough
+/// count of the operations in one visit.
+void for_each_index(const Shape& shape, int64_t cost,
+                    const std::function<void(const Shape&)>& visit);
+
+}  // namespace netlap::cpu
