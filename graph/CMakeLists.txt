@@ -1,0 +1,2 @@
+netlap_layer(graph)
+target_link_libraries(netlap_graph PUBLIC netlap_ops)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include "graph/graph.h"
+#include "graph/options.h"
+#include "ops/backend.h"
+#include "runtime/program.h"
+
+namespace netlap {
+
+/// Turns prepared graphs into programs for one backend: chooses among each region's candidates,
+/// assigns layouts, fuses, picks engines and plans memory. Choices carry over from graph to graph.
+class Compiler {
+ public:
+  Compiler(std::shared_ptr<Backend> backend, CompileOptions options);
+  Compiler(Compiler&&) noexcept;
+  Compiler& operator=(Compiler&&) noexcept;
+  ~Compiler();
+
+  /// Its ports are the graph's inputs and outputs, in order, and row-major.
+  Program compile(Graph graph);
+
+  /// The same with no tuning, engines or workspaces. Quick, and touches no device: for sizes and
+  /// layouts. It cannot be run.
+  Program outline(Graph graph) const;
+
+  Backend& backend() const;
+  const CompileOptions& options() const;
+  /// Wall time spent timing candidates so far.
+  double tuning_seconds() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace netlap

@@ -1,0 +1,68 @@
+#include "graph/rewrite.h"
+
+#include "graph/leaves.h"
+#include "runtime/text.h"
+
+namespace netlap {
+
+/// One walk of a rule over a graph.
+class Rewriting {
+ public:
+  explicit Rewriting(const Graph& old) : old_(old), old_uses_(count_uses(old)) {}
+
+  /// True if the rule replaced the node.
+  bool visit(int index, const Rule& rule) {
+    Node node = old_.nodes[index];
+    node.inputs = moved_.at(node.inputs);
+    b_.set_origin(node.origin);
+    const std::optional<Values> replacement = rule(b_, node);
+    if (replacement && b_.graph().types(*replacement) != node.types) {
+      throw Error(fmt::format("a rewrite changed the type of {}", node.origin.label()));
+    }
+    if (!replacement) b_.set_origin(node.origin);
+    const Values results = replacement ? *replacement : b_.emit_all(node.op, node.inputs);
+    for (int i = 0; i < std::ssize(results); ++i) {
+      moved_[{index, i}] = results[i];
+      b_.uses_[results[i]] += old_uses_.at(Value{index, i});
+    }
+    return replacement.has_value();
+  }
+
+  Graph finish() && {
+    for (const auto& [name, value] : old_.outputs) b_.output(name, moved_.at(value));
+    for (const auto& [variable, value] : old_.updates) {
+      b_.update(moved_.at(variable), moved_.at(value));
+    }
+    return std::move(b_).finish();
+  }
+
+ private:
+  const Graph& old_;
+  ValueMap<int> old_uses_;
+  ValueMap<Value> moved_;
+  Rewriter b_;
+};
+
+bool rewrite(Graph& graph, const Rule& rule) {
+  Rewriting rewriting(graph);
+  bool changed = false;
+  for (int i = 0; i < graph.size(); ++i) changed |= rewriting.visit(i, rule);
+  graph = std::move(rewriting).finish();
+  return changed;
+}
+
+Values inline_graph(Builder& b, const Graph& graph, const Values& inputs) {
+  ValueMap<Value> moved;
+  for (size_t i = 0; i < inputs.size(); ++i) moved[graph.inputs[i]] = inputs[i];
+  for (int i = 0; i < graph.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    if (node.as<Input>()) continue;
+    const Values results = b.emit_all(node.op, moved.at(node.inputs));
+    for (int j = 0; j < std::ssize(results); ++j) moved[{i, j}] = results[j];
+  }
+  Values outputs;
+  for (const Output& output : graph.outputs) outputs.push_back(moved.at(output.value));
+  return outputs;
+}
+
+}  // namespace netlap

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/options.h"
+#include "models/network.h"
+#include "runtime/profile.h"
+
+namespace netlap {
+
+class Backend;
+
+/// A network on a device, for inference. Each new set of input shapes gets a plan from a bounded
+/// cache; the plans share their weights. Not for use from several threads at once.
+class Model {
+ public:
+  /// `device` is "auto", "cpu", "cuda" or "cuda:N".
+  explicit Model(Network network, const std::string& device = "auto", CompileOptions options = {});
+  Model(Network network, std::shared_ptr<Backend> backend, CompileOptions options);
+  Model(Model&&) noexcept;
+  Model& operator=(Model&&) noexcept;
+  ~Model();
+
+  const Network& network() const;
+  const DeviceInfo& device() const;
+  const CompileOptions& options() const;
+
+  /// The outputs, in the order of `network().outputs()`. A wrong name, type or shape throws an
+  /// InputError that lists the right ones.
+  std::vector<Tensor> run(const NamedTensors& inputs);
+
+  /// The plan for these inputs, with them uploaded and one step run.
+  std::shared_ptr<Executable> plan(const NamedTensors& inputs);
+
+  Profile profile(const NamedTensors& inputs, const TimingOptions& timing = {});
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace netlap

@@ -1,0 +1,16 @@
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*_test.cpp ops/*_test.cpp graph/*_test.cpp
+     models/*_test.cpp tools/*_test.cpp support/*.cpp)
+add_executable(netlap_tests ${sources})
+set_target_properties(netlap_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_options(netlap_tests PRIVATE -O0)
+target_link_libraries(netlap_tests PRIVATE netlap_models $<TARGET_NAME_IF_EXISTS:netlap_tools>
+                      nlohmann_json::nlohmann_json GTest::gmock ${CMAKE_DL_LIBS})
+
+# Tests that need a GPU end in "/gpu" or belong to a suite whose name starts with "Gpu".
+add_test(NAME cpu COMMAND netlap_tests --gtest_brief=1 --gtest_filter=-*/gpu:Gpu*
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME gpu COMMAND netlap_tests --gtest_brief=1 --gtest_filter=*/gpu:Gpu*
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(gpu PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "no GPU: ")

@@ -1,0 +1,47 @@
+"""Fixtures for the tests that drive the program and compare it with PyTorch or ONNX Runtime."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("NETLAP", ROOT / "build" / "netlap"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests never read or write the user's cache."""
+    os.environ["NETLAP_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def netlap():
+    """Runs the program, asserts its exit status, and returns the finished process."""
+
+    def run(*args, status=0, **options):
+        command = [str(PROGRAM), *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+        assert done.returncode == status, f"{command}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    return run
+
+
+@functools.cache
+def why_no_gpu():
+    probe = [PROGRAM, "run", "gemm:m=8,n=8,k=8", "--device", "cuda", "--tune", "off"]
+    done = subprocess.run(probe, capture_output=True, text=True)
+    return done.stderr.strip() if done.returncode == 3 else None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(f"no GPU: {why_no_gpu()}")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
