@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "graph/options.h"
+#include "models/network.h"
+
+namespace netlap {
+
+struct NetworkOptions {
+  /// Parameters by name, in a .safetensors or .npz file. Built-in networks have seeded ones without.
+  std::filesystem::path weights;
+  uint64_t seed = 0;
+  /// A single layer declares its input and output in the type and layout that it will run in, so
+  /// that no conversion hides its time.
+  Precision precision = Precision::Own;
+  ConvLayout layout = ConvLayout::Auto;
+};
+
+/// `model` is an .onnx file, a built-in network ("resnet50", "resnet50-v2", "separator") or one
+/// layer ("conv:c=64,k=33,h=128,w=128,kernel=3", "gemm:m=512,n=512,k=512").
+Network open_network(const std::string& model, const NetworkOptions& options = {});
+
+/// `model` with one size set; nothing unless it is one layer and has a size of that name.
+std::optional<std::string> with_layer_size(const std::string& model, const std::string& name,
+                                           int64_t value);
+
+}  // namespace netlap

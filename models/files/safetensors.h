@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "runtime/tensor.h"
+
+namespace netlap {
+
+struct Safetensors {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata;
+};
+
+/// `name` is for messages.
+Safetensors parse_safetensors(std::string_view bytes, const std::string& name);
+Safetensors read_safetensors(const std::filesystem::path& path);
+/// Atomic, and the same content gives the same bytes.
+void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+
+}  // namespace netlap

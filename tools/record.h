@@ -1,0 +1,114 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/files/json.h"
+#include "runtime/profile.h"
+
+namespace netlap {
+
+/// One launch. Times are seconds here and milliseconds in JSON.
+struct OpRecord {
+  std::string name;   ///< its first ONNX node's; `op` if it has none
+  std::string layer;  ///< the framework's module, or else `name`
+  std::string op;     ///< "Conv", "Pointwise", "Copy", ...
+  std::string detail;
+  Phase phase = Phase::Forward;
+  std::vector<std::string> nodes;
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  std::string note;  ///< why a copy, a fallback to the CPU or a rewrite is there
+
+  std::string engine;
+  std::vector<std::string> kernels;
+  bool tensor_cores = false;
+  bool deterministic = true;
+  bool on_host = false;
+  Math math = Math::Fp32;
+  int64_t workspace_bytes = 0;
+  Choice engine_choice;
+  Choice region_choice;     ///< has no key if the launch is not part of a tuned region
+  double useful_share = 1;  ///< of the multiply-adds; the rest are on padding
+
+  double seconds = 0;
+  double flops = 0;
+  int64_t bytes = 0;
+};
+
+struct Finding {
+  std::string op;  ///< an OpRecord's name; empty if it is about the whole step
+  std::string cause;
+  std::string remedy;
+  std::string kind;       ///< a stable word for scripts, such as "layout-copy"
+  std::vector<int> rows;  ///< the ops concerned, as indices
+  double seconds = 0;     ///< the time that they take
+  double saving_seconds = 0;
+  bool measured = false;  ///< the saving was timed, not estimated
+};
+
+/// Copies between the host and the device, which are not part of the step.
+struct Transfers {
+  int64_t upload_bytes = 0;
+  double upload_seconds = 0;
+  int64_t download_bytes = 0;
+  double download_seconds = 0;
+};
+
+struct PortRecord {
+  std::string name;
+  TensorType type;
+};
+
+/// All that a profile found. `profile --json` writes it, and it reads back the same.
+struct ProfileRecord {
+  std::string model;
+  DeviceInfo device;
+  int threads = 0;
+  std::string precision;  ///< under the model's own types, that of its inputs
+  bool training = false;
+  int64_t batch = 1;
+  std::vector<PortRecord> inputs;
+  std::vector<PortRecord> outputs;
+
+  StepTime step;
+  Transfers transfers;
+  int64_t arena_bytes = 0;
+  int64_t weight_bytes = 0;    ///< with optimizer state, when training
+  double compile_seconds = 0;  ///< tuning included
+  double tuning_seconds = 0;
+
+  std::string method;  ///< of the per-op times
+  std::vector<OpRecord> ops;
+  std::vector<Span> timeline;  ///< `Span::launch` indexes `ops`
+  std::vector<Finding> findings;
+
+  int64_t peak_bytes() const { return arena_bytes + weight_bytes; }
+  /// The sum over `ops`.
+  double op_seconds() const;
+};
+
+/// The least time that the device's peak rates allow for an op.
+struct Roofline {
+  double seconds = 0;
+  bool memory_bound = false;
+};
+
+/// Nothing if the device's peak rates are unknown.
+std::optional<Roofline> roofline_of(const OpRecord& op, const DeviceInfo& device);
+
+OpRecord record_of(const OpProfile& op);
+
+/// {"median", "min", "p95", "samples"}, in milliseconds.
+Json to_json(const StepTime& step);
+Json to_json(const Finding& finding);
+Json to_json(const OpRecord& op, const DeviceInfo& device);
+Json to_json(const ProfileRecord& record);
+
+/// Only the fields that every version writes must be there. Throws an InputError otherwise.
+ProfileRecord record_from_json(const Json& json);
+ProfileRecord load_record(const std::filesystem::path& path);
+
+}  // namespace netlap
