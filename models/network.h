@@ -45,9 +45,28 @@ struct ImportOptions {
 /// seeds and advances once a step.
 constexpr const char* kRandomState = "netlap.random";
 
+/// A graph made for inputs whose values, and not only types, may have shaped it: a Reshape's
+/// target, an If's condition, the number of elements that NonZero finds.
+struct Trace {
+  /// Its inputs are the network's, then any optional ones that were given.
+  Graph graph;
+  /// The graph holds only while these inputs keep these values.
+  NamedTensors assumed;
+  /// If so, the graph has one more output, the last: a bool that says whether the computed values
+  /// that shaped the graph came out the same. Where it is false, the other outputs mean nothing.
+  bool guarded = false;
+};
+
+namespace onnx {
+struct Document;
+}
+
 /// An ONNX model in memory, for no particular input sizes. Cheap to copy.
 class Network {
  public:
+  Network() = default;
+  explicit Network(onnx::Document document);
+
   /// Reads an .onnx file, and any external data beside it.
   static Network load(const std::filesystem::path& path);
   /// From a serialised ModelProto. `name` is for messages.
@@ -56,8 +75,17 @@ class Network {
   const std::string& name() const;
   /// Those that have no initializer.
   const std::vector<Signature>& inputs() const;
+  /// Those that have one, which a caller may override.
+  const std::vector<Signature>& optional_inputs() const;
   const std::vector<Signature>& outputs() const;
+  /// The version of the default operator set.
+  int opset() const;
+  /// By name, counting those in subgraphs and in the model's own functions.
   std::vector<OperatorUse> operators() const;
+  /// Throws an InputError that lists every unsupported operator, or names an unsupported type.
+  void expect_supported() const;
+  /// Throws an InputError unless the names, types and shapes are the declared ones.
+  void expect_inputs(const NamedTensors& inputs) const;
 
   NamedTensors initializers() const;
   /// The same model with these initializers replaced. Throws if a name or shape is not the model's.
@@ -68,11 +96,15 @@ class Network {
   /// The graph for inputs of these types, given in the order of `inputs()`. Throws an InputError
   /// that lists every unsupported operator, or names the node at fault.
   Graph import(const std::vector<TensorType>& inputs, const ImportOptions& options = {}) const;
+  /// The same, but serves also where the inputs' values set shapes or steer control flow.
+  Trace trace(const NamedTensors& inputs, const ImportOptions& options = {}) const;
 
-  struct Content;
+  /// A model of just the nodes with this name or module, and their weights. What they read from
+  /// other nodes becomes inputs, of the types that it has when the whole model gets `inputs`.
+  Network extract(const std::string& node, const NamedTensors& inputs) const;
 
  private:
-  std::shared_ptr<const Content> content_;
+  std::shared_ptr<const onnx::Document> document_;
 };
 
 }  // namespace netlap

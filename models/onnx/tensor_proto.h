@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "runtime/tensor.h"
+
+namespace netlap::onnx {
+
+struct StoredTensor {
+  std::string name;  ///< may be empty
+  Tensor value;
+};
+
+/// Reads a .pb file that holds one TensorProto. Throws an InputError that names the file.
+StoredTensor read_tensor_proto(const std::filesystem::path& path);
+
+/// The type that a TensorProto.DataType stands for. Nothing if there is no such type here.
+std::optional<DType> find_dtype(int64_t code);
+/// The same, but throws an InputError that names the type.
+DType dtype_from(int64_t code);
+int32_t code_of(DType dtype);
+
+}  // namespace netlap::onnx
