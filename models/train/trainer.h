@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/options.h"
+#include "models/network.h"
+#include "models/train/batch.h"
+#include "models/train/train_options.h"
+#include "runtime/executable.h"
+
+namespace netlap {
+
+class Backend;
+
+struct StepResult {
+  double loss = 0;           ///< before the update
+  double gradient_norm = 0;  ///< before clipping; not finite if the update was skipped
+  double learning_rate = 0;
+  double loss_scale = 1;
+  bool updated = false;  ///< false while gradients accumulate, and if they overflowed in FP16
+};
+
+struct Evaluation {
+  double loss = 0;
+  int64_t labels = 0;   ///< 0 unless the target is classes
+  int64_t correct = 0;  ///< labels that had the highest score
+};
+
+/// A network on a device, for training. A step (forward, backward and update) is one program. Each
+/// new set of shapes gets a plan from a bounded cache; the plans share parameters and one arena.
+/// What a batch holds is described in batch.h. Not for use from several threads at once.
+class Trainer {
+ public:
+  /// `device` is "auto", "cpu", "cuda" or "cuda:N".
+  explicit Trainer(Network network, TrainOptions training = {}, const std::string& device = "auto",
+                   CompileOptions options = {});
+  Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
+          CompileOptions options);
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  Device& device() const;
+  const TrainOptions& training() const;
+  const CompileOptions& options() const;
+
+  /// Trains on one batch. If the loss or, beyond what loss scaling can mend, a gradient is not
+  /// finite, it leaves the parameters alone and throws an InputError that names the op at fault.
+  StepResult step(const NamedTensors& batch);
+  /// The two halves of `step`. In between the host is free, but must leave the batch as it is.
+  void start(const NamedTensors& batch);
+  StepResult finish();
+
+  /// The loss with running statistics and without dropout. Changes nothing.
+  Evaluation evaluate(const NamedTensors& batch);
+
+  /// Takes effect from the next step; the schedule multiplies it.
+  void set_learning_rate(double rate);
+
+  /// Of the last evaluation, or with `keep_outputs` the last step, in the network's order.
+  std::vector<Tensor> outputs() const;
+  /// Of the last batch's loss, by parameter, unscaled and unclipped. An evaluation discards them.
+  NamedTensors gradients() const;
+  /// What training changes, by initializer name: parameters and running statistics.
+  NamedTensors parameters() const;
+  /// The user's own model with its current parameters.
+  Network network() const;
+
+  /// All that the next step depends on: `parameters`, and under names that begin with "netlap."
+  /// the optimizer's moments, the loss scale, the counters and the random state.
+  NamedTensors state() const;
+  /// Throws an InputError, at the latest in the next step, if the state is not of this model and
+  /// optimizer.
+  void restore(NamedTensors state);
+
+  /// The step for batches of these types. Throws a DeviceError that gives the largest batch that
+  /// fits if this one does not.
+  std::shared_ptr<Executable> plan(const BatchTypes& types);
+  /// The step with the model's `inputs` and, unless they are given, seeded random targets uploaded,
+  /// and run once. For profiles: `time_steps` and `profile_ops` take it as it is.
+  std::shared_ptr<Executable> plan_with_random_targets(NamedTensors inputs);
+  /// Wall time spent timing candidates so far.
+  double tuning_seconds() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace netlap
