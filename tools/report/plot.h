@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/report/markup.h"
+
+namespace netlap {
+
+/// "12", "0.25", "4096", "1.05M", "100M".
+std::string short_number(double value);
+
+struct Axis {
+  std::string label;
+  bool logarithmic = false;
+  std::string (*format)(double) = short_number;
+};
+
+struct Mark {
+  double x = 0;
+  double y = 0;
+  std::string tip;   ///< shown under the pointer
+  std::string flag;  ///< if not empty, the mark is ringed and labelled with this
+  double radius = 3;
+};
+
+struct Series {
+  enum class Style : uint8_t { Curve, Dots, Limit };
+
+  std::string name;
+  std::vector<Mark> marks;
+  Style style = Style::Curve;
+};
+
+/// A linear y axis starts at zero. Marks that an axis cannot show are left out.
+struct Plot {
+  std::string title;
+  Axis x;
+  Axis y;
+  std::vector<Series> series;
+
+  /// Complete enough to be a file of its own.
+  Markup svg() const;
+  /// In characters, with a caret under each flagged mark.
+  std::string text(int width) const;
+};
+
+}  // namespace netlap
