@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+namespace netlap {
+
+/// Goes by the extension.
+bool is_audio_file(const std::filesystem::path& path);
+
+/// The mean of the channels at `rate` samples a second, with full scale at 1. Throws an InputError
+/// if libsndfile is absent or cannot read the file, or if it is empty or longer than an hour.
+std::vector<float> read_audio(const std::filesystem::path& path, int64_t rate);
+
+/// How many samples `read_audio` gives, going by the file's header.
+int64_t audio_length(const std::filesystem::path& path, int64_t rate);
+
+}  // namespace netlap
