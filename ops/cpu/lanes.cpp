@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/cpu/simd.h"
 #include "runtime/scalar_math.h"
 
 namespace netlap::cpu {
@@ -149,9 +150,12 @@ struct Folding {
   static constexpr Folder kFolder = {begin, fold, end};
 };
 
+const InstructionSet& widest() { return *instruction_sets().front(); }
+
 }  // namespace
 
 LoadLanes loader(DType dtype) {
+  if (dtype == DType::F32) return widest().load;
   return dispatch(dtype, []<class T>(T) -> LoadLanes { return load<T>; });
 }
 
@@ -160,10 +164,17 @@ StoreLanes storer(DType dtype) {
 }
 
 ApplyLanes applier(Fn fn, DType operand, DType result) {
+  if (widened(operand) == DType::F32) {
+    if (const ApplyLanes vectorised = widest().applier(fn)) return vectorised;
+  }
   return dispatch(operand, [&]<class T>(T) { return applier_for<Widened<T>>(fn, result); });
 }
 
 Folder folder(Fn combine, DType dtype) {
+  if (combine == Fn::Add && widened(dtype) == DType::F32) {
+    using Sum = Folding<float, AddFunctor, Fn::Add>;
+    return {Sum::begin, widest().sum, Sum::end};
+  }
   return dispatch(dtype, [&]<class Stored>(Stored) {
     using T = Widened<Stored>;
     if (combine == Fn::Min) return Folding<T, MinFunctor, Fn::Min>::kFolder;

@@ -18,9 +18,13 @@ class FunctionKernel final : public Kernel {
 
 }  // namespace
 
+std::shared_ptr<Kernel> function_kernel(std::function<void(const KernelArgs&)> run) {
+  return std::make_shared<FunctionKernel>(std::move(run));
+}
+
 Engine plain_engine(std::function<void(const KernelArgs&)> run) {
   return {.name = "plain",
-          .instantiate = [run = std::move(run)] { return std::make_shared<FunctionKernel>(run); },
+          .instantiate = [run = std::move(run)] { return function_kernel(run); },
           .plain = true};
 }
 

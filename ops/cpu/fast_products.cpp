@@ -1,0 +1,145 @@
+// The kernel that carries out a ProductPlan: it pads, packs, and runs the products.
+#include <map>
+#include <mutex>
+
+#include "ops/cpu/offers.h"
+#include "ops/cpu/product_plan.h"
+#include "ops/cpu/widening.h"
+#include "runtime/hash.h"
+#include "runtime/thread_pool.h"
+
+namespace netlap::cpu {
+namespace {
+
+/// Memory with this content, so that the plans of one model share their packed weights.
+Memory share_by_content(const Memory& memory, int64_t bytes) {
+  static std::mutex mutex;
+  static std::map<std::string, std::weak_ptr<std::byte>> known;
+  static size_t sweep_at = 0;
+  const std::string key = digest(memory.get(), bytes);
+  const std::scoped_lock lock(mutex);
+  if (known.size() >= sweep_at) {
+    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = 2 * known.size() + 64;
+  }
+  if (Memory earlier = known[key].lock()) return earlier;
+  known[key] = memory;
+  return memory;
+}
+
+template <class T>
+void copy_padded(const PaddedInput& padding, const T* from, T* to) {
+  const auto& [input, source, padded, before] = padding;
+  const int64_t last = source.rank() - 1;
+  const int64_t channels = source.shape[1];
+  const int64_t length = padded.shape[last] * channels;
+  const Walk elements =
+      Walk(source.shape[last], source.strides[last]).add(channels, source.strides[1]);
+  const auto copy_line = [&](int64_t number) {
+    T* line = to + number * length;
+    int64_t offset = 0;
+    for (int64_t axis = last - 1; axis >= 2; number /= padded.shape[axis--]) {
+      const int64_t position = number % padded.shape[axis] - before[axis - 2];
+      if (position < 0 || position >= source.shape[axis]) {
+        std::fill_n(line, length, T(0));
+        return;
+      }
+      offset += position * source.strides[axis];
+    }
+    T* inside = std::fill_n(line, before.back() * channels, T(0));
+    gather(from + offset + number * source.strides[0], {}, {0, 1}, elements, elements.all(), inside,
+           0);
+    std::fill(inside + elements.size(), line + length, T(0));
+  };
+  parallel_for(padded.count() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
+    for (int64_t number = begin; number < end; ++number) copy_line(number);
+  });
+}
+
+template <class T>
+class ProductKernel final : public Kernel {
+ public:
+  ProductKernel(const Call& call, const ProductKernels<T>& kernels)
+      : plan_(*plan_products(call)), output_count_(call.outputs[0].count()) {
+    bool reread = false;
+    for (const Product& product : plan_.products) {
+      parts_.push_back(plan_.by_channel ? channel_multiplier(product, kernels)
+                                        : blocked_multiplier(product, kernels));
+      packed_count_ += parts_.back()->packed_size();
+      reread |= parts_.back()->rereads_b();
+    }
+    packs_once_ = plan_.keep_b_whole && call.is_constant(plan_.b_input);
+    packs_each_launch_ = plan_.keep_b_whole && !packs_once_ && reread;
+    if (plan_.padding) padded_count_ = round_up(plan_.padding->padded.count(), 64);
+  }
+
+  int64_t workspace_bytes() const override {
+    return (padded_count_ + (packs_each_launch_ ? packed_count_ : 0)) * int64_t{sizeof(T)};
+  }
+
+  void prepare(const KernelArgs& args) override {
+    if (!packs_once_) return;
+    const int64_t bytes = packed_count_ * int64_t{sizeof(T)};
+    const Memory memory = allocate_host_memory(bytes);
+    pack(static_cast<const T*>(args.inputs[plan_.b_input]), reinterpret_cast<T*>(memory.get()));
+    packed_ = share_by_content(memory, bytes);
+  }
+
+  void launch(const KernelArgs& args) override {
+    T* workspace = static_cast<T*>(args.workspace);
+    const auto input = [&](size_t i) -> const T* {
+      if (!plan_.padding || plan_.padding->input != i) return static_cast<const T*>(args.inputs[i]);
+      copy_padded(*plan_.padding, static_cast<const T*>(args.inputs[i]), workspace);
+      return workspace;
+    };
+    ProductOperands<T> operands{input(1 - plan_.b_input), input(plan_.b_input),
+                                reinterpret_cast<const T*>(packed_.get())};
+    if (plan_.epilogue.bias) operands.bias = input(Epilogue::bias_input());
+    if (plan_.epilogue.residual) operands.residual = input(plan_.epilogue.residual_input());
+    operands.c = static_cast<T*>(args.outputs[0]);
+    if (packs_each_launch_) {
+      pack(operands.b, workspace + padded_count_);
+      operands.packed_b = workspace + padded_count_;
+    }
+    if (plan_.leaves_gaps) std::fill_n(operands.c, output_count_, T(0));
+    for (const auto& part : parts_) {
+      part->run(operands);
+      if (operands.packed_b) operands.packed_b += part->packed_size();
+    }
+  }
+
+ private:
+  void pack(const T* b, T* packed) const {
+    for (const auto& part : parts_) {
+      part->pack(b, packed);
+      packed += part->packed_size();
+    }
+  }
+
+  ProductPlan plan_;
+  std::vector<std::unique_ptr<Multiplier<T>>> parts_;
+  int64_t output_count_;
+  int64_t padded_count_ = 0;
+  int64_t packed_count_ = 0;
+  bool packs_once_ = false;
+  bool packs_each_launch_ = false;
+  Memory packed_;
+};
+
+}  // namespace
+
+void offer_fast_products(const Call& call, std::vector<Engine>& engines) {
+  if (!is_float(call.outputs[0].dtype) || !plan_products(call)) return;
+  for (const InstructionSet* set : instruction_sets()) {
+    const auto make = [set](const Call& wide) -> std::shared_ptr<Kernel> {
+      if (wide.outputs[0].dtype == DType::F32) {
+        return std::make_shared<ProductKernel<float>>(wide, set->f32);
+      }
+      return std::make_shared<ProductKernel<double>>(wide, set->f64);
+    };
+    engines.push_back(
+        {std::string("eigen-") + set->name, [call, make] { return widening(call, make); }});
+  }
+}
+
+}  // namespace netlap::cpu

@@ -1,0 +1,254 @@
+// The innermost loops, on Eigen's packets. cpu.cmake compiles this once for each instruction set,
+// each time with another name for Eigen's namespace. All else here has internal linkage.
+#include <Eigen/Core>
+#include <cstring>
+#include <unsupported/Eigen/SpecialFunctions>
+
+#include "ops/cpu/simd.h"
+
+#ifndef NETLAP_INSTRUCTION_SET
+#define NETLAP_INSTRUCTION_SET kBaseline
+#define NETLAP_INSTRUCTION_SET_NAME "baseline"
+#endif
+
+namespace netlap::cpu {
+namespace {
+
+using namespace Eigen::internal;
+
+template <class T>
+using Vector = typename packet_traits<T>::type;
+
+template <class T>
+constexpr int64_t kLanes = packet_traits<T>::size;
+
+// A tile's sums must leave registers for a row of b and an element of a.
+constexpr int kTileVectors = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32 ? kMaxTileVectors : 2;
+static_assert(kTileVectors * kLanes<float> <= kMaxTileColumns);
+
+/// Lets a NaN through.
+template <class V>
+V relu(V x) {
+  return pandnot(x, pcmp_lt(x, pzero(x)));
+}
+
+template <class T, int Rows, int Vectors>
+void multiply_tile(const TileProduct<T>& p) {
+  using V = Vector<T>;
+  V sums[Rows][Vectors];
+  for (auto& row : sums) {
+    for (V& sum : row) sum = pset1<V>(0);
+  }
+  const T* b = p.b;
+  for (const Run* run = p.runs; run != p.runs + p.run_count; ++run) {
+    const T* a[Rows];
+    for (int i = 0; i < Rows; ++i) a[i] = p.a + p.a_rows[i] + run->offset;
+    for (int64_t k = 0; k < run->length; ++k, b += Vectors * kLanes<T>) {
+      for (int i = 0; i < Rows; ++i) {
+        const V left = pset1<V>(a[i][k]);
+        for (int j = 0; j < Vectors; ++j) {
+          sums[i][j] = pmadd(left, ploadu<V>(b + j * kLanes<T>), sums[i][j]);
+        }
+      }
+    }
+  }
+  const TileProduct<T> end = p;  // the stores below could change `p`, for all the compiler knows
+#pragma GCC unroll 6
+  for (int i = 0; i < Rows; ++i) {
+    const int64_t row = end.c_rows[i];
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      V value = sums[i][j];
+      if (end.bias) value = padd(value, ploadu<V>(end.bias + j * kLanes<T>));
+      if (end.addend) value = padd(value, ploadu<V>(end.addend + row + j * kLanes<T>));
+      pstoreu(end.c + row + j * kLanes<T>, end.relu ? relu(value) : value);
+    }
+  }
+}
+
+template <class T, int Rows = kTileRows, int Vectors = kTileVectors>
+typename ProductKernels<T>::MultiplyTile tile_kernel(int64_t rows, int64_t vectors) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return tile_kernel<T, Rows - 1, Vectors>(rows, vectors);
+  }
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return tile_kernel<T, Rows, Vectors - 1>(rows, vectors);
+  }
+  return multiply_tile<T, Rows, Vectors>;
+}
+
+/// Does the channels from `first` on, `Count` vectors at a time, and the rest with narrower ones.
+template <class T, class V, int Count>
+void multiply_channels_from(const ChannelProduct<T>& p, int64_t first) {
+  constexpr int64_t kWidth = sizeof(V) / sizeof(T);
+  for (; first + Count * kWidth <= p.width; first += Count * kWidth) {
+    V sums[Count];
+    for (V& sum : sums) sum = pset1<V>(0);
+    for (int64_t t = 0; t < p.terms; ++t) {
+      const T* a = p.a + p.a_terms[t] + first;
+      const T* b = p.b + t * p.width + first;
+      for (int j = 0; j < Count; ++j) {
+        sums[j] = pmadd(ploadu<V>(a + j * kWidth), ploadu<V>(b + j * kWidth), sums[j]);
+      }
+    }
+    T* to = p.sums + first;
+    for (int j = 0; j < Count; ++j) {
+      pstoreu(to + j * kWidth, padd(sums[j], ploadu<V>(to + j * kWidth)));
+    }
+  }
+  if constexpr (Count > 1) {
+    multiply_channels_from<T, V, Count / 2>(p, first);
+  } else if constexpr (kWidth > 1) {
+    using HalfVector = typename unpacket_traits<V>::half;
+    if constexpr (sizeof(HalfVector) < sizeof(V)) {
+      multiply_channels_from<T, HalfVector, 1>(p, first);
+    } else {
+      multiply_channels_from<T, T, 1>(p, first);
+    }
+  }
+}
+
+template <class T>
+void multiply_channels(const ChannelProduct<T>& p) {
+  multiply_channels_from<T, Vector<T>, 4>(p, 0);
+}
+
+template <class T>
+constexpr ProductKernels<T> kProducts = {kLanes<T>, kTileVectors, tile_kernel<T>,
+                                         multiply_channels<T>};
+
+using Floats = Vector<float>;
+
+Floats all(float value) { return pset1<Floats>(value); }
+Floats keep_nan(Floats x, Floats result) { return pselect(pcmp_eq(x, x), result, x); }
+
+// Eigen 3.4 clamps the arguments of these three, so the ends of their ranges are put right here.
+
+/// Results too small to be normal numbers are zero.
+Floats exp(Floats x) {
+  const Floats large = pcmp_lt(all(80), x);
+  const Floats result =
+      pmul(pexp(psub(x, pand(large, all(8)))), pselect(large, all(2980.9579870417283F), all(1)));
+  return keep_nan(x, pandnot(result, pcmp_lt(x, all(-87.3365F))));
+}
+
+/// `result` where |x| is below `limit`, and else the sign of x.
+Floats saturate(Floats x, float limit, Floats result) {
+  const Floats bounded = pmax(pmin(result, all(1)), all(-1));
+  const Floats sign = por(pand(x, all(-0.0F)), all(1));
+  return keep_nan(x, pselect(pcmp_lt(pabs(x), all(limit)), bounded, sign));
+}
+
+Floats tanh(Floats x) { return saturate(x, 9, ptanh(x)); }
+Floats erf(Floats x) { return saturate(x, 3.92F, perf(x)); }
+Floats sigmoid(Floats x) { return pdiv(all(1), padd(all(1), exp(pnegate(x)))); }
+
+Floats gelu(Floats x) {
+  return pmul(pmul(all(0.5F), x), padd(all(1), erf(pmul(x, all(0.70710678118654752F)))));
+}
+
+Floats gelu_tanh(Floats x) {
+  const Floats cubic = pmul(x, pmadd(pmul(x, x), all(0.044715F), all(1)));
+  return pmul(x, sigmoid(pmul(cubic, all(2 * 0.79788456080286536F))));
+}
+
+Floats add(Floats a, Floats b) { return padd(a, b); }
+Floats sub(Floats a, Floats b) { return psub(a, b); }
+Floats mul(Floats a, Floats b) { return pmul(a, b); }
+Floats div(Floats a, Floats b) { return pdiv(a, b); }
+Floats min(Floats a, Floats b) { return keep_nan(a, pselect(pcmp_lt(a, b), a, b)); }
+Floats max(Floats a, Floats b) { return keep_nan(a, pselect(pcmp_lt(b, a), a, b)); }
+
+/// The last few elements go through a whole vector too, so that a result does not depend on where
+/// its element lies.
+template <Floats (*F)(Floats, Floats), int Arity = 2>
+[[gnu::flatten]] bool apply(const std::array<const void*, 3>& args, void* result, int64_t count) {
+  const float* in[2];
+  std::memcpy(static_cast<void*>(in), static_cast<const void*>(&args), sizeof in);
+  const float* a = in[0];
+  const float* b = in[Arity - 1];
+  auto* out = static_cast<float*>(result);
+  int64_t i = 0;
+  for (; i + kLanes<float> <= count; i += kLanes<float>) {
+    pstoreu(out + i, F(ploadu<Floats>(a + i), ploadu<Floats>(b + i)));
+  }
+  if (i == count) return true;
+  float rest[2][kLanes<float>] = {};
+  const size_t bytes = (count - i) * sizeof(float);
+  std::memcpy(rest[0], a + i, bytes);
+  std::memcpy(rest[1], b + i, bytes);
+  pstoreu(rest[0], F(ploadu<Floats>(rest[0]), ploadu<Floats>(rest[1])));
+  std::memcpy(out + i, rest[0], bytes);
+  return true;
+}
+
+template <Floats (*F)(Floats)>
+Floats of_first(Floats a, Floats /*b*/) {
+  return F(a);
+}
+
+ApplyLanes vector_applier(Fn fn) {
+  switch (fn) {
+    case Fn::Relu: return apply<of_first<relu<Floats>>, 1>;
+    case Fn::Exp: return apply<of_first<exp>, 1>;
+    case Fn::Tanh: return apply<of_first<tanh>, 1>;
+    case Fn::Erf: return apply<of_first<erf>, 1>;
+    case Fn::Sigmoid: return apply<of_first<sigmoid>, 1>;
+    case Fn::Gelu: return apply<of_first<gelu>, 1>;
+    case Fn::GeluTanh: return apply<of_first<gelu_tanh>, 1>;
+    case Fn::Add: return apply<add>;
+    case Fn::Sub: return apply<sub>;
+    case Fn::Mul: return apply<mul>;
+    case Fn::Div: return apply<div>;
+    case Fn::Min: return apply<min>;
+    case Fn::Max: return apply<max>;
+    default: return nullptr;
+  }
+}
+
+void load(const void* memory, const Tile& tile, void* lanes) {
+  const auto [rows, columns, row_stride, stride] = tile;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = static_cast<const float*>(memory) + row * row_stride;
+    float* to = static_cast<float*>(lanes) + row * columns;
+    int64_t i = 0;
+    for (; (stride == 0 || stride == 1) && i + kLanes<float> <= columns; i += kLanes<float>) {
+      pstoreu(to + i, stride == 0 ? all(*from) : ploadu<Floats>(from + i));
+    }
+    for (; i < columns; ++i) to[i] = from[i * stride];
+  }
+}
+
+double sum_of(const float* run, int64_t count) {
+  constexpr int kParts = 16;
+  double parts[kParts] = {};
+  int64_t i = 0;
+  for (; i + kParts <= count; i += kParts) {
+#pragma GCC unroll 1  // GCC 12 vectorises the loop, but not its unrolled form
+    for (int part = 0; part < kParts; ++part) parts[part] += run[i + part];
+  }
+  double total = 0;
+  for (; i < count; ++i) total += run[i];
+  for (const double part : parts) total += part;
+  return total;
+}
+
+void sum(const void* lanes, const Tile& tile, bool rows, void* totals) {
+  auto* total = static_cast<double*>(totals);
+  const int64_t columns = tile.columns;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* run = static_cast<const float*>(lanes) + row * columns;
+    if (rows) {
+      total[row] += sum_of(run, columns);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) total[i] += run[i];
+    }
+  }
+}
+
+}  // namespace
+
+constinit const InstructionSet NETLAP_INSTRUCTION_SET = {
+    NETLAP_INSTRUCTION_SET_NAME, kProducts<float>, kProducts<double>, vector_applier, load, sum};
+
+}  // namespace netlap::cpu
