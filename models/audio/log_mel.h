@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/tensor.h"
+
+namespace netlap {
+
+constexpr int64_t kLogMelRate = 16000;
+constexpr int64_t kLogMelHop = 160;
+
+/// Whisper's features of a clip at kLogMelRate: f32 [bands, size / kLogMelHop].
+Tensor log_mel(std::span<const float> samples, int64_t bands);
+
+}  // namespace netlap
