@@ -12,8 +12,9 @@ namespace netlap {
 
 class Backend;
 
-/// A network on a device, for inference. Each new set of input shapes gets a plan from a bounded
-/// cache; the plans share their weights. Not for use from several threads at once.
+/// A network on a device, for inference. Each new set of input shapes, or of values that set
+/// shapes or steer control flow, gets a plan from a bounded cache; the plans share their weights.
+/// Not for use from several threads at once.
 class Model {
  public:
   /// `device` is "auto", "cpu", "cuda" or "cuda:N".
@@ -26,12 +27,16 @@ class Model {
   const Network& network() const;
   const DeviceInfo& device() const;
   const CompileOptions& options() const;
+  /// Wall time spent timing candidates so far.
+  double tuning_seconds() const;
 
   /// The outputs, in the order of `network().outputs()`. A wrong name, type or shape throws an
   /// InputError that lists the right ones.
   std::vector<Tensor> run(const NamedTensors& inputs);
 
-  /// The plan for these inputs, with them uploaded and one step run.
+  /// The plan for these inputs, with them uploaded and one step run. Its outputs are the
+  /// network's, and then perhaps a guard (see Trace). Plans share one arena, so running another
+  /// overwrites this one's inputs and outputs.
   std::shared_ptr<Executable> plan(const NamedTensors& inputs);
 
   Profile profile(const NamedTensors& inputs, const TimingOptions& timing = {});

@@ -39,6 +39,8 @@ struct ImportOptions {
   bool training = false;
   /// While training, batch norm uses its running statistics and leaves them alone.
   bool freeze_batch_norm = false;
+  /// While training, false makes dropout the identity.
+  bool dropout = true;
 };
 
 /// While training, dropout draws from the i64 scalar Variable of this name, which the trainer

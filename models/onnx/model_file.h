@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "models/onnx/document.h"
+
+// What needs ONNX's own library. Each function throws an InputError that names the cause.
+namespace netlap::onnx {
+
+Document read_document(const std::filesystem::path& path);
+/// Such a model cannot have external data.
+Document parse_document(std::string_view bytes, std::string name);
+
+/// Writes the original, if there is one, with the document's initializers. Weights that would take
+/// the file past protobuf's 2 GiB go into a second file beside it.
+void write_document(const Document& document, const std::filesystem::path& path);
+
+/// Whether the standard defines the operator in terms of others. The first call of either of these
+/// two loads all of ONNX's schemas.
+bool has_standard_function(const std::string& op, int opset);
+/// That definition, for inputs of these types.
+Function standard_function(const Operation& operation, int opset,
+                           const std::vector<std::optional<TensorType>>& inputs);
+
+}  // namespace netlap::onnx

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/onnx/limits.h"
+#include "models/onnx/shapes.h"
+#include "models/onnx/site.h"
+
+namespace netlap::onnx {
+
+/// An ONNX operator, as one function that spells it in primitives.
+struct Operator {
+  enum Kind : uint8_t {
+    Smooth,    ///< runs on the device, and a gradient flows through it
+    Discrete,  ///< runs on the device, and has no gradient
+    Planned,   ///< worked out on the CPU when the plan is made
+  };
+
+  std::string_view name;
+  Items (*import)(Builder& b, const Site& op) = nullptr;
+  int since = kOldestOpset;  ///< the first opset that has it
+  Kind kind = Smooth;
+};
+
+using Operators = std::vector<Operator>;
+
+// One table a file in operators/.
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators convolution_operators();
+Operators generator_operators();
+Operators indexing_operators();
+Operators matrix_operators();
+Operators normalization_operators();
+Operators pooling_operators();
+Operators reduction_operators();
+Operators shape_operators();
+
+/// Sorted by name.
+const Operators& all_operators();
+/// Null if that opset has no such operator, or it is not written here.
+const Operator* find_operator(std::string_view name, int opset);
+
+}  // namespace netlap::onnx

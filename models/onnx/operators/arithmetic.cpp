@@ -1,0 +1,159 @@
+#include <cmath>
+
+#include "models/onnx/operators.h"
+#include "models/onnx/tensor_proto.h"
+
+namespace netlap::onnx {
+namespace {
+
+template <Fn kFn>
+Items pointwise(Builder& b, const Site& op) {
+  const Values inputs = op.tensors();
+  return b.apply(kFn, {inputs.begin(), inputs.end()});
+}
+
+template <Fn kFn>
+Items swapped(Builder& b, const Site& op) {
+  return b.apply(kFn, {op[1], op[0]});
+}
+
+Value fold(Builder& b, Fn fn, const Site& op) {
+  Value result = op[0];
+  for (const Value next : op.tensors(1)) result = b.apply(fn, {result, next});
+  return result;
+}
+
+template <Fn kFn>
+Items variadic(Builder& b, const Site& op) {
+  return fold(b, kFn, op);
+}
+
+Items mean(Builder& b, const Site& op) {
+  return b.div(fold(b, Fn::Add, op), static_cast<double>(op.items().size()));
+}
+
+Items reciprocal(Builder& b, const Site& op) { return b.div(1.0, op[0]); }
+
+/// The exponent may be of another type than the base.
+Items power(Builder& b, const Site& op) {
+  const DType base = b.dtype(op[0]);
+  const DType exponent = b.dtype(op[1]);
+  DType common = base;
+  if (base != exponent && is_float(base)) common = widened(base);
+  if (base != exponent && !is_float(base)) common = is_float(exponent) ? DType::F64 : DType::I64;
+  return b.cast(b.apply(Fn::Pow, {b.cast(op[0], common), b.cast(op.setting(1), common)}), base);
+}
+
+/// Without fmod, the result has the divisor's sign.
+Items modulo(Builder& b, const Site& op) {
+  const Value rest = b.apply(Fn::Rem, {op[0], op[1]});
+  if (op.flag("fmod") || !is_signed(b.dtype(rest))) return rest;
+  const Value opposite = b.where(b.less(op[1], 0.0), b.less(0.0, rest), b.less(rest, 0.0));
+  return b.where(opposite, b.add(rest, op[1]), rest);
+}
+
+Items logical_not(Builder& b, const Site& op) {
+  expect_type("the input", b.type(op[0]), {DType::Bool, b.shape(op[0])});
+  return b.logical_not(op[0]);
+}
+
+Items bitwise_not(Builder& b, const Site& op) {
+  return b.apply(Fn::Xor, {op[0], b.cast(b.scalar(-1, DType::I64), b.dtype(op[0]))});
+}
+
+Items bit_shift(Builder& b, const Site& op) {
+  op.text("direction");  // it has no default
+  const bool left = op.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return b.apply(left ? Fn::ShiftLeft : Fn::ShiftRight, {op[0], op[1]});
+}
+
+Items is_nan(Builder& b, const Site& op) { return b.logical_not(b.equal(op[0], op[0])); }
+
+Items is_inf(Builder& b, const Site& op) {
+  expect_float(b.type(op[0]));
+  const auto detect = [&](std::string_view flag, double infinity) {
+    return op.flag(flag, true) ? b.equal(op[0], infinity)
+                               : b.full({DType::Bool, b.shape(op[0])}, 0);
+  };
+  return b.apply(Fn::Or,
+                 {detect("detect_positive", HUGE_VAL), detect("detect_negative", -HUGE_VAL)});
+}
+
+Items cast(Builder& b, const Site& op) { return b.cast(op[0], dtype_from(op.integer("to"))); }
+
+Items cast_like(Builder& b, const Site& op) { return b.cast(op[0], b.dtype(op[1])); }
+
+Items bit_cast(Builder& b, const Site& op) {
+  const DType from = b.dtype(op[0]);
+  const DType to = dtype_from(op.integer("to"));
+  if (size_of(to) != size_of(from)) fail("{} and {} differ in width", name_of(from), name_of(to));
+  if (from == to || (!is_float(from) && !is_float(to))) return b.cast(op[0], to);
+  return b.constant(Tensor({to, b.shape(op[0])}, op.known(op[0]).memory()));
+}
+
+}  // namespace
+
+Operators arithmetic_operators() {
+  constexpr Operator::Kind kDiscrete = Operator::Discrete;
+  return {
+      {"Abs", pointwise<Fn::Abs>},
+      {"Acos", pointwise<Fn::Acos>},
+      {"Acosh", pointwise<Fn::Acosh>, 9},
+      {"Add", pointwise<Fn::Add>},
+      {"And", pointwise<Fn::And>, 7, kDiscrete},
+      {"Asin", pointwise<Fn::Asin>},
+      {"Asinh", pointwise<Fn::Asinh>, 9},
+      {"Atan", pointwise<Fn::Atan>},
+      {"Atanh", pointwise<Fn::Atanh>, 9},
+      {"BitCast", bit_cast, 26, Operator::Planned},
+      {"BitShift", bit_shift, 11, kDiscrete},
+      {"BitwiseAnd", pointwise<Fn::And>, 18, kDiscrete},
+      {"BitwiseNot", bitwise_not, 18, kDiscrete},
+      {"BitwiseOr", pointwise<Fn::Or>, 18, kDiscrete},
+      {"BitwiseXor", pointwise<Fn::Xor>, 18, kDiscrete},
+      {"Cast", cast},
+      {"CastLike", cast_like, 15},
+      {"Ceil", pointwise<Fn::Ceil>, 7, kDiscrete},
+      {"Cos", pointwise<Fn::Cos>},
+      {"Cosh", pointwise<Fn::Cosh>, 9},
+      {"Div", pointwise<Fn::Div>},
+      {"Equal", pointwise<Fn::Equal>, 7, kDiscrete},
+      {"Erf", pointwise<Fn::Erf>, 9},
+      {"Exp", pointwise<Fn::Exp>},
+      {"Expm1", pointwise<Fn::Expm1>, 29},
+      {"Floor", pointwise<Fn::Floor>, 7, kDiscrete},
+      {"Greater", swapped<Fn::Less>, 7, kDiscrete},
+      {"GreaterOrEqual", swapped<Fn::LessEqual>, 12, kDiscrete},
+      {"IsInf", is_inf, 10, kDiscrete},
+      {"IsNaN", is_nan, 9, kDiscrete},
+      {"Less", pointwise<Fn::Less>, 7, kDiscrete},
+      {"LessOrEqual", pointwise<Fn::LessEqual>, 12, kDiscrete},
+      {"Log", pointwise<Fn::Log>},
+      {"Log1p", pointwise<Fn::Log1p>, 29},
+      {"Max", variadic<Fn::Max>},
+      {"Mean", mean},
+      {"Min", variadic<Fn::Min>},
+      {"Mod", modulo, 10},
+      {"Mul", pointwise<Fn::Mul>},
+      {"Neg", pointwise<Fn::Neg>},
+      {"Not", logical_not, 7, kDiscrete},
+      {"Or", pointwise<Fn::Or>, 7, kDiscrete},
+      {"Pow", power},
+      {"Reciprocal", reciprocal},
+      {"Relu", pointwise<Fn::Relu>},
+      {"Round", pointwise<Fn::Round>, 11, kDiscrete},
+      {"Sigmoid", pointwise<Fn::Sigmoid>},
+      {"Sign", pointwise<Fn::Sign>, 9, kDiscrete},
+      {"Sin", pointwise<Fn::Sin>},
+      {"Sinh", pointwise<Fn::Sinh>, 9},
+      {"Sqrt", pointwise<Fn::Sqrt>},
+      {"Sub", pointwise<Fn::Sub>},
+      {"Sum", variadic<Fn::Add>},
+      {"Tan", pointwise<Fn::Tan>},
+      {"Tanh", pointwise<Fn::Tanh>},
+      {"Where", pointwise<Fn::Where>, 9},
+      {"Xor", pointwise<Fn::Xor>, 7, kDiscrete},
+  };
+}
+
+}  // namespace netlap::onnx

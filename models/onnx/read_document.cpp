@@ -1,0 +1,258 @@
+#include <fstream>
+#include <set>
+
+#include "models/files/file_kind.h"
+#include "models/onnx/limits.h"
+#include "models/onnx/model_file.h"
+#include "models/onnx/module_path.h"
+#include "models/onnx/protos.h"
+#include "models/onnx/tensor_proto.h"
+#include "runtime/file.h"
+#include "runtime/text.h"
+
+namespace netlap::onnx {
+namespace {
+
+std::string domain_of(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+/// Zero if the default domain is not imported.
+template <class Proto>
+int opset_of(const Proto& proto) {
+  for (const pb::OperatorSetIdProto& entry : proto.opset_import()) {
+    if (!domain_of(entry.domain()).empty()) continue;
+    if (entry.version() < 1 || entry.version() > kNewestOpset) {
+      fail("its opset is {}, but those supported are 1 to {}", entry.version(), kNewestOpset);
+    }
+    return static_cast<int>(entry.version());
+  }
+  return 0;
+}
+
+std::string module_of(const pb::NodeProto& node) {
+  for (const pb::StringStringEntryProto& entry : node.metadata_props()) {
+    if (entry.key() == "pkg.torch.onnx.name_scopes") return module_from_name_scopes(entry.value());
+  }
+  return module_from_node_name(node.name());
+}
+
+/// Turns messages into their plain forms. It takes the data out of the main graph's initializers,
+/// and brings all other external data in, so that what is left can be saved anywhere.
+class Reader {
+ public:
+  explicit Reader(Folder folder) : folder_(std::move(folder)) {}
+
+  Document document(pb::ModelProto& model) {
+    Document document;
+    if (const int opset = opset_of(model)) document.opset = opset;
+    document.body = body(*model.mutable_graph(), true);
+    std::set<std::string_view> declared;
+    for (const pb::ValueInfoProto& input : model.graph().input()) {
+      if (!declared.insert(input.name()).second) fail("two inputs are named \"{}\"", input.name());
+      const bool optional = document.body.initializers.contains(input.name());
+      (optional ? document.optional_inputs : document.inputs).push_back(signature(input, "input"));
+    }
+    for (const pb::ValueInfoProto& output : model.graph().output()) {
+      document.outputs.push_back(output.has_type() ? signature(output, "output")
+                                                   : Signature{output.name()});
+    }
+    for (pb::FunctionProto& proto : *model.mutable_functions()) {
+      const Operation call{.source = {.op = proto.name()},
+                           .domain = domain_of(proto.domain()),
+                           .overload = proto.overload()};
+      document.functions[call.qualified_name()] = function(proto);
+    }
+    document.refusal = refusal_;
+    return document;
+  }
+
+  Function function(pb::FunctionProto& proto) {
+    Function function{.opset = opset_of(proto)};
+    function.body.inputs.assign(proto.input().begin(), proto.input().end());
+    function.body.outputs.assign(proto.output().begin(), proto.output().end());
+    add_operations(proto, function.body);
+    function.defaults = attributes(*proto.mutable_attribute_proto());
+    return function;
+  }
+
+ private:
+  /// Runs `read`, and puts `subject` before the message of any error.
+  template <class Read>
+  static auto about(const std::string& subject, Read read) {
+    try {
+      return read();
+    } catch (const InputError& error) {
+      fail("{}: {}", subject, error.what());
+    }
+  }
+
+  void refuse(const std::string& reason) {
+    if (refusal_.empty()) refusal_ = reason;
+  }
+
+  /// An unsupported type does not stop the reading, so that the model can still be inspected.
+  DType dtype(int64_t code, const std::string& subject) {
+    try {
+      return dtype_from(code);
+    } catch (const InputError& error) {
+      refuse(fmt::format("{}: {}", subject, error.what()));
+      return DType::U8;
+    }
+  }
+
+  Tensor tensor(pb::TensorProto& proto, const std::string& subject, bool take) {
+    const DType type = dtype(proto.data_type(), subject);
+    if (!find_dtype(proto.data_type())) return Tensor({type, {0}});
+    Tensor value = about(subject, [&] { return to_tensor(proto, folder_); });
+    if (take) {
+      drop_data(proto);
+    } else if (proto.data_location() == pb::TensorProto::EXTERNAL) {
+      store(value, proto);
+    }
+    return value;
+  }
+
+  Signature signature(const pb::ValueInfoProto& info, std::string_view role) {
+    const std::string subject = fmt::format("{} \"{}\"", role, info.name());
+    if (!info.type().has_tensor_type()) {
+      refuse(subject + " is not a tensor, and a model's inputs and outputs must be");
+      return {info.name()};
+    }
+    const pb::TypeProto::Tensor& type = info.type().tensor_type();
+    const bool untyped = role == "output" && type.elem_type() == pb::TensorProto::UNDEFINED;
+    Signature signature{info.name(), untyped ? DType::F32 : dtype(type.elem_type(), subject)};
+    if (!type.has_shape()) return signature;
+    if (type.shape().dim_size() > kMostAxes) {
+      fail("{} has {} axes, but the limit is {}", subject, type.shape().dim_size(), kMostAxes);
+    }
+    signature.shape.emplace();
+    for (const pb::TensorShapeProto::Dimension& dimension : type.shape().dim()) {
+      // Some exporters write -1 for a dynamic size.
+      const bool fixed = dimension.has_dim_value() && dimension.dim_value() >= 0;
+      signature.shape->push_back(fixed ? Dimension{dimension.dim_value(), ""}
+                                       : Dimension{std::nullopt, dimension.dim_param()});
+    }
+    return signature;
+  }
+
+  /// Nothing for a kind that no supported operator reads.
+  std::optional<Attribute> attribute(pb::AttributeProto& proto) {
+    using Kind = pb::AttributeProto;
+    if (!proto.ref_attr_name().empty()) return Reference{proto.ref_attr_name()};
+    switch (proto.type()) {
+      case Kind::INT: return int64_t{proto.i()};
+      case Kind::FLOAT: return double{proto.f()};
+      case Kind::STRING: return proto.s();
+      case Kind::INTS: return Shape(proto.ints().begin(), proto.ints().end());
+      case Kind::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
+      case Kind::STRINGS: return Names(proto.strings().begin(), proto.strings().end());
+      case Kind::TENSOR:
+        return tensor(*proto.mutable_t(), fmt::format("attribute \"{}\"", proto.name()), false);
+      case Kind::SPARSE_TENSOR: return to_tensor(proto.sparse_tensor(), folder_);
+      case Kind::GRAPH: return std::make_shared<const Body>(body(*proto.mutable_g(), false));
+      case Kind::UNDEFINED: fail("attribute \"{}\" has no type", proto.name());
+      default: return std::nullopt;
+    }
+  }
+
+  Attributes attributes(google::protobuf::RepeatedPtrField<pb::AttributeProto>& protos) {
+    Attributes found;
+    for (pb::AttributeProto& proto : protos) {
+      if (std::optional<Attribute> value = attribute(proto))
+        found[proto.name()] = std::move(*value);
+    }
+    return found;
+  }
+
+  template <class Proto>
+  void add_operations(Proto& proto, Body& body) {
+    for (pb::NodeProto& node : *proto.mutable_node()) {
+      Operation operation{.source = {node.name(), node.op_type(), module_of(node)},
+                          .domain = domain_of(node.domain()),
+                          .inputs = {node.input().begin(), node.input().end()},
+                          .outputs = {node.output().begin(), node.output().end()},
+                          .overload = node.overload()};
+      if (node.name().empty()) operation.source.name = fmt::format("{}_{}", node.op_type(), nodes_);
+      ++nodes_;
+      operation.attributes = about(Origin(operation.source).label(),
+                                   [&] { return attributes(*node.mutable_attribute()); });
+      body.operations.push_back(std::move(operation));
+    }
+    sort_operations(body);
+  }
+
+  Body body(pb::GraphProto& graph, bool is_main) {
+    Body body;
+    for (const pb::ValueInfoProto& input : graph.input()) body.inputs.push_back(input.name());
+    for (const pb::ValueInfoProto& output : graph.output()) body.outputs.push_back(output.name());
+    for (pb::TensorProto& proto : *graph.mutable_initializer()) {
+      const std::string subject = fmt::format("initializer \"{}\"", proto.name());
+      const Tensor value = tensor(proto, subject, is_main);
+      if (!body.initializers.emplace(proto.name(), value).second)
+        fail("{} is given twice", subject);
+    }
+    for (const pb::SparseTensorProto& proto : graph.sparse_initializer()) {
+      body.initializers[proto.values().name()] =
+          about(fmt::format("initializer \"{}\"", proto.values().name()),
+                [&] { return to_tensor(proto, folder_); });
+    }
+    add_operations(graph, body);
+    return body;
+  }
+
+  Folder folder_;
+  std::string refusal_;
+  int64_t nodes_ = 0;
+};
+
+Document to_document(std::shared_ptr<Original> original, std::string name, const Folder& folder) {
+  try {
+    pb::ModelProto& model = original->model;
+    if (model.graph().output().empty()) fail("its graph has no outputs");
+    if (model.opset_import().empty()) {
+      if (model.ir_version() >= 3) fail("it names no opset, so it may be cut short");
+      model.add_opset_import()->set_version(1);
+    }
+    if (const int opset = opset_of(model); opset > 0 && opset < kOldestOpset)
+      model = upgrade(model);
+    Document document = Reader(folder).document(model);
+    untie_initializers(document);
+    document.name = std::move(name);
+    document.original = std::move(original);
+    return document;
+  } catch (const InputError& error) {
+    fail("{}: {}", name, error.what());
+  }
+}
+
+[[noreturn]] void reject(std::string_view bytes, const std::string& name) {
+  reject_placeholder(bytes, name);
+  fail("{} is not an ONNX model, or it is damaged, cut short or nested too deeply", name);
+}
+
+}  // namespace
+
+Document read_document(const std::filesystem::path& path) {
+  auto original = std::make_shared<Original>();
+  std::ifstream file(path, std::ios::binary);
+  if (!original->model.ParseFromIstream(&file) || !original->model.has_graph()) {
+    std::string start(4096, '\0');
+    std::ifstream again(path, std::ios::binary);
+    start.resize(again.read(start.data(), std::ssize(start)).gcount());
+    // With nothing read, read_file can tell an empty file from one that cannot be opened.
+    reject(start.empty() ? read_file(path) : start, path.string());
+  }
+  return to_document(std::move(original), path.string(),
+                     std::filesystem::absolute(path).parent_path());
+}
+
+Document parse_document(std::string_view bytes, std::string name) {
+  auto original = std::make_shared<Original>();
+  const bool parsed = bytes.size() <= INT32_MAX &&
+                      original->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (!parsed || !original->model.has_graph()) reject(bytes, name);
+  return to_document(std::move(original), std::move(name), std::nullopt);
+}
+
+Function to_function(pb::FunctionProto proto) { return Reader(std::nullopt).function(proto); }
+
+}  // namespace netlap::onnx

@@ -1,0 +1,70 @@
+// What is asked of ONNX's schemas: function bodies, and the conversion of old opsets.
+#include <onnx/checker.h>
+#include <onnx/defs/schema.h>
+#include <onnx/version_converter/convert.h>
+
+#include "models/onnx/model_file.h"
+#include "models/onnx/protos.h"
+#include "runtime/text.h"
+
+namespace netlap::onnx {
+namespace {
+
+pb::FunctionProto build_function(const pb::OpSchema& schema, const pb::NodeProto& node,
+                                 const std::vector<std::optional<TensorType>>& inputs) {
+  schema.Verify(node);
+  // A body brings its own opset, so the newest serves every model that has this schema.
+  if (!schema.HasContextDependentFunction()) {
+    return *schema.GetFunction(schema.function_opset_versions().back());
+  }
+  std::vector<pb::TypeProto> types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]) store(*inputs[i], types[i]);
+  }
+  pb::FunctionProto proto;
+  const pb::FunctionBodyBuildContextImpl context(node, types);
+  const int opset = schema.context_dependent_function_opset_versions().back();
+  if (!schema.BuildContextDependentFunction(context, proto, opset)) {
+    fail("the standard does not define it for these inputs and attributes");
+  }
+  return proto;
+}
+
+}  // namespace
+
+bool has_standard_function(const std::string& op, int opset) {
+  const pb::OpSchema* schema = pb::OpSchemaRegistry::Schema(op, opset);
+  return schema && (schema->HasFunction() || schema->HasContextDependentFunction());
+}
+
+Function standard_function(const Operation& operation, int opset,
+                           const std::vector<std::optional<TensorType>>& inputs) {
+  if (!has_standard_function(operation.source.op, opset)) {
+    fail("opset {} has no such operator, or it is not supported", opset);
+  }
+  const pb::OpSchema& schema = *pb::OpSchemaRegistry::Schema(operation.source.op, opset);
+  pb::NodeProto node;
+  store(operation, node);
+  pb::FunctionProto proto;
+  try {
+    proto = build_function(schema, node, inputs);
+  } catch (const std::exception& error) {
+    fail("{}", error.what());
+  }
+  for (const auto& [name, attribute] : schema.attributes()) {
+    if (attribute.default_value.has_type()) *proto.add_attribute_proto() = attribute.default_value;
+  }
+  return to_function(std::move(proto));
+}
+
+pb::ModelProto upgrade(const pb::ModelProto& model) {
+  try {
+    pb::checker::check_model(model);  // the converter trusts what it is given
+    return pb::version_conversion::ConvertVersion(model, kOldestOpset);
+  } catch (const std::exception& error) {
+    fail("it is older than opset {}, and ONNX's converter cannot update it: {}", kOldestOpset,
+         error.what());
+  }
+}
+
+}  // namespace netlap::onnx

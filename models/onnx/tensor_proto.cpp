@@ -1,0 +1,208 @@
+#include "models/onnx/tensor_proto.h"
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+
+#include "models/onnx/limits.h"
+#include "models/onnx/protos.h"
+#include "runtime/file.h"
+#include "runtime/text.h"
+
+namespace netlap::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+using Proto = pb::TensorProto;
+
+static_assert(std::endian::native == std::endian::little, "ONNX stores raw data little-endian");
+
+/// In the order of DType.
+constexpr std::array<int32_t, 13> kCodes = {
+    Proto::BOOL,     Proto::UINT8, Proto::UINT16, Proto::UINT32, Proto::UINT64,
+    Proto::INT8,     Proto::INT16, Proto::INT32,  Proto::INT64,  Proto::FLOAT16,
+    Proto::BFLOAT16, Proto::FLOAT, Proto::DOUBLE};
+
+template <class Dimensions>
+Shape shape_from(const Dimensions& dimensions) {
+  if (dimensions.size() > kMostAxes) {
+    fail("it has {} axes, but the limit is {}", dimensions.size(), kMostAxes);
+  }
+  return {dimensions.begin(), dimensions.end()};
+}
+
+void expect_bytes(const TensorType& type, int64_t found) {
+  if (found == type.bytes()) return;
+  fail("{} needs {} bytes of data, but has {}", to_string(type), type.bytes(), found);
+}
+
+struct Extent {
+  std::string location;
+  int64_t offset = 0;
+  std::optional<int64_t> length;
+};
+
+Extent extent_of(const Proto& proto) {
+  const auto number = [](const pb::StringStringEntryProto& entry) {
+    const char* end = entry.value().data() + entry.value().size();
+    int64_t value = -1;
+    if (std::from_chars(entry.value().data(), end, value).ptr != end || value < 0) {
+      fail("the {} of its external data must be a count of bytes, but is \"{}\"", entry.key(),
+           entry.value());
+    }
+    return value;
+  };
+  Extent extent;
+  for (const pb::StringStringEntryProto& entry : proto.external_data()) {
+    if (entry.key() == "location") extent.location = entry.value();
+    if (entry.key() == "offset") extent.offset = number(entry);
+    if (entry.key() == "length") extent.length = number(entry);
+  }
+  return extent;
+}
+
+/// Follows links, so that none can lead out of the folder.
+fs::path confine(const std::string& location, const fs::path& folder) {
+  std::error_code error;
+  const fs::path root = fs::canonical(folder, error);
+  const auto expect_inside = [&](const fs::path& path) {
+    if (std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first == root.end())
+      return;
+    fail("its external data \"{}\" lies outside the model's folder", location);
+  };
+  expect_inside((root / location).lexically_normal());
+  fs::path path = fs::canonical(root / location, error);
+  if (error) fail("cannot read its external data \"{}\": {}", location, error.message());
+  expect_inside(path);
+  if (!fs::is_regular_file(path)) fail("its external data \"{}\" is not a file", location);
+  return path;
+}
+
+Tensor read_external(const Proto& proto, const TensorType& type, const Folder& folder) {
+  const Extent extent = extent_of(proto);
+  if (!folder) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
+  if (extent.length) expect_bytes(type, *extent.length);
+  const fs::path path = confine(extent.location, *folder);
+  const auto size = static_cast<int64_t>(fs::file_size(path));
+  if (type.bytes() > size - extent.offset) {
+    fail("{} needs {} bytes from offset {} of \"{}\", which has only {}", to_string(type),
+         type.bytes(), extent.offset, extent.location, size);
+  }
+  Tensor tensor(type);
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(extent.offset).read(reinterpret_cast<char*>(tensor.data()), tensor.bytes())) {
+    fail("cannot read its external data \"{}\": {}", extent.location, std::strerror(errno));
+  }
+  return tensor;
+}
+
+/// A narrow type lies in the low bytes of a wider field.
+template <class Field>
+Tensor read_field(const Field& field, const TensorType& type) {
+  if (field.size() != type.count()) {
+    fail("{} needs {} values, but has {}", to_string(type), type.count(), field.size());
+  }
+  Tensor tensor(type);
+  const int64_t size = size_of(type.dtype);
+  for (int i = 0; i < field.size(); ++i) std::memcpy(tensor.data() + i * size, &field[i], size);
+  return tensor;
+}
+
+Tensor read_elements(const Proto& proto, const TensorType& type, const Folder& folder) {
+  if (proto.data_location() == Proto::EXTERNAL) return read_external(proto, type, folder);
+  if (!proto.raw_data().empty()) {
+    expect_bytes(type, std::ssize(proto.raw_data()));
+    Tensor tensor(type);
+    std::memcpy(tensor.data(), proto.raw_data().data(), tensor.bytes());
+    return tensor;
+  }
+  switch (type.dtype) {
+    case DType::F32: return read_field(proto.float_data(), type);
+    case DType::F64: return read_field(proto.double_data(), type);
+    case DType::I64: return read_field(proto.int64_data(), type);
+    case DType::U32:
+    case DType::U64: return read_field(proto.uint64_data(), type);
+    default: return read_field(proto.int32_data(), type);
+  }
+}
+
+}  // namespace
+
+std::optional<DType> find_dtype(int64_t code) {
+  const auto* found = std::ranges::find(kCodes, code);
+  if (found == kCodes.end()) return std::nullopt;
+  return static_cast<DType>(found - kCodes.begin());
+}
+
+DType dtype_from(int64_t code) {
+  if (const std::optional<DType> dtype = find_dtype(code)) return *dtype;
+  const bool named = code > 0 && code <= Proto::DataType_MAX;
+  fail("the element type {} is not supported",
+       named ? Proto::DataType_Name(static_cast<Proto::DataType>(code)) : std::to_string(code));
+}
+
+int32_t code_of(DType dtype) { return kCodes[static_cast<size_t>(dtype)]; }
+
+Tensor to_tensor(const Proto& proto, const Folder& folder) {
+  Tensor tensor =
+      read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, folder);
+  if (tensor.dtype() != DType::Bool) return tensor;
+  // A byte other than 0 or 1 is not a valid bool.
+  return Tensor({DType::U8, tensor.shape()}, tensor.memory()).cast(DType::Bool);
+}
+
+Tensor to_tensor(const pb::SparseTensorProto& proto, const Folder& folder) {
+  const Tensor values = to_tensor(proto.values(), folder);
+  const Tensor indices = to_tensor(proto.indices(), folder);
+  const TensorType type{values.dtype(), shape_from(proto.dims())};
+  if (type.count() > kMostTableElements) fail("a sparse {} is too large", to_string(type));
+  const Shape bounds = indices.rank() == 1 ? Shape{type.count()} : type.shape;
+  if (indices.count() != values.count() * std::ssize(bounds)) {
+    fail("{} values have the indices {}", values.count(), to_string(indices.type()));
+  }
+  Tensor dense = Tensor::full(type, 0);
+  const int64_t size = size_of(type.dtype);
+  const int64_t* index = indices.values<const int64_t>().data();
+  for (int64_t i = 0; i < values.count(); ++i) {
+    int64_t position = 0;
+    for (const int64_t bound : bounds) {
+      if (*index < 0 || *index >= bound) fail("index {} is outside {}", *index, to_string(type));
+      position = position * bound + *index++;
+    }
+    std::memcpy(dense.data() + position * size, values.data() + i * size, size);
+  }
+  return dense;
+}
+
+void drop_data(Proto& proto) {
+  // Clearing a field would keep its memory.
+  Proto bare;
+  bare.set_name(proto.name());
+  bare.set_data_type(proto.data_type());
+  *bare.mutable_dims() = proto.dims();
+  *bare.mutable_metadata_props() = proto.metadata_props();
+  if (proto.has_doc_string()) bare.set_doc_string(proto.doc_string());
+  proto.Swap(&bare);
+}
+
+void store(const Tensor& tensor, Proto& proto) {
+  drop_data(proto);
+  proto.set_data_type(code_of(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  proto.set_raw_data(tensor.data(), tensor.bytes());
+}
+
+StoredTensor read_tensor_proto(const fs::path& path) {
+  Proto proto;
+  const bool parsed = proto.ParseFromString(read_file(path));
+  try {
+    if (!parsed || !proto.has_data_type()) fail("it is not an ONNX tensor");
+    return {proto.name(), to_tensor(proto, fs::absolute(path).parent_path())};
+  } catch (const InputError& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace netlap::onnx

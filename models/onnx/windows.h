@@ -1,0 +1,22 @@
+#pragma once
+
+#include "models/onnx/site.h"
+#include "ops/window.h"
+
+namespace netlap::onnx {
+
+/// The attributes strides, dilations and pads, for a kernel of these sizes. All are in range.
+Window stated_window(const Site& op, const Shape& kernel);
+
+/// The same with auto_pad applied, for an input [N, C, spatial...].
+Window sliding_window(const Site& op, const Shape& input, const Shape& kernel);
+
+/// How many positions the kernel spans on one spatial axis.
+inline int64_t reach(const Window& window, const Shape& kernel, size_t axis) {
+  return (kernel[axis] - 1) * window.dilations[axis] + 1;
+}
+
+/// The convolution of `x` and `weight` under a Conv node's attributes.
+Value convolve(Builder& b, const Site& op, Value x, Value weight);
+
+}  // namespace netlap::onnx
