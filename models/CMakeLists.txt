@@ -6,6 +6,7 @@ find_library(NETLAP_MINIZIP NAMES libminizip.a minizip REQUIRED)
 find_library(NETLAP_ZLIB NAMES libz.a z REQUIRED)
 
 netlap_layer(models)
+netlap_optimize(files/image_sample.cpp)
 target_include_directories(netlap_models SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
 target_link_libraries(netlap_models PUBLIC netlap_graph
                       PRIVATE ONNX::onnx nlohmann_json::nlohmann_json ${NETLAP_JPEG} ${NETLAP_PNG}

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +11,12 @@
 #include "runtime/profile.h"
 
 namespace netlap {
+
+/// The "schema" of every JSON result. Fields may be added without a change to it.
+constexpr int kSchema = 1;
+
+/// In the order of Math.
+constexpr std::array<std::string_view, 3> kMathNames = {"fp32", "tf32", "fp16"};
 
 /// One launch. Times are seconds here and milliseconds in JSON.
 struct OpRecord {
@@ -70,6 +78,8 @@ struct ProfileRecord {
   std::string precision;  ///< under the model's own types, that of its inputs
   bool training = false;
   int64_t batch = 1;
+  /// The options that were given and bear on the plan: each one's name, without dashes, and value.
+  std::map<std::string, std::string> settings;
   std::vector<PortRecord> inputs;
   std::vector<PortRecord> outputs;
 

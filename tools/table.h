@@ -15,7 +15,8 @@ struct Column {
   Align align = Align::Left;
   /// Its cells may be shortened to this width to make the table fit; 0 means never.
   int least_width = 0;
-  /// If shortening is not enough, columns are left out, highest number first; 0 means never.
+  /// If shortening is not enough, columns are left out, highest number first; 0 means never. Any
+  /// other number also leaves the column out if all its cells are empty.
   int expendable = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/error.h"
 #include "runtime/tensor.h"
 
 namespace netlap {
@@ -14,6 +15,20 @@ std::string extension_of(const std::filesystem::path& path);
 /// Throws an InputError that says what to do if `bytes` is empty, a Git LFS pointer or a web page,
 /// which is what a download that went wrong leaves in place of a binary file.
 void reject_placeholder(std::string_view bytes, const std::string& name);
+
+/// Calls `read`, and puts "cannot read NAME: " before the message of an InputError that it throws.
+template <class Read>
+auto reading(const std::string& name, Read read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw InputError("cannot read " + name + ": " + error.what());
+  }
+}
+
+/// A copy of little-endian, row-major elements, which must be as many as the type has.
+Tensor tensor_from_bytes(const TensorType& type, std::string_view bytes);
+std::string_view bytes_of(const Tensor& tensor);
 
 /// Throws unless the extension is .npz or .safetensors.
 void expect_tensor_archive(const std::filesystem::path& path);

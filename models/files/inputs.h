@@ -26,6 +26,8 @@ struct InputSources {
   std::map<std::string, int64_t> dimensions;
   std::map<std::string, Shape> shapes;
   uint64_t seed = 0;
+  /// Files beside it may say how to prepare images and audio.
+  std::filesystem::path model;
 };
 
 /// A value of the declared type for every input. Those with no source are seeded random data.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,6 +41,7 @@ class Json {
   ~Json();
 
   static Json object(std::initializer_list<Member> members = {});
+  static Json of(const std::map<std::string, std::string>& texts);
   static Json array();
   /// `convert(item)` for each item.
   template <class Range, class Convert>

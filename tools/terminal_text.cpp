@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "tools/arguments.h"
+#include "tools/terminal.h"
+
+namespace netlap {
+namespace {
+
+struct Range {
+  char32_t first;
+  char32_t last;
+};
+
+constexpr std::array<Range, 7> kControls = {{{0, 0x1f},
+                                             {0x7f, 0x9f},
+                                             {0x61c, 0x61c},
+                                             {0x200e, 0x200f},
+                                             {0x2028, 0x202e},
+                                             {0x2066, 0x2069},
+                                             {0xfeff, 0xfeff}}};
+constexpr std::array<Range, 4> kWidthless = {
+    {{0x300, 0x36f}, {0x200b, 0x200d}, {0x20d0, 0x20ff}, {0xfe00, 0xfe0f}}};
+constexpr std::array<Range, 8> kWide = {{{0x1100, 0x115f},
+                                         {0x2e80, 0xa4cf},
+                                         {0xac00, 0xd7a3},
+                                         {0xf900, 0xfaff},
+                                         {0xfe30, 0xfe6f},
+                                         {0xff00, 0xff60},
+                                         {0x1f300, 0x1faff},
+                                         {0x20000, 0x3fffd}}};
+
+bool is_in(std::span<const Range> ranges, char32_t code) {
+  return std::ranges::any_of(ranges, [&](Range r) { return code >= r.first && code <= r.last; });
+}
+
+/// A code point, or one byte that is not UTF-8.
+struct Character {
+  std::string_view bytes;
+  char32_t code = 0;
+  bool valid = false;
+
+  int width() const {
+    if (is_in(kWidthless, code)) return 0;
+    return is_in(kWide, code) ? 2 : 1;
+  }
+};
+
+Character first_character(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = std::countl_one(lead);
+  const Character single{text.substr(0, 1), lead, length == 0};
+  if (length < 2 || length > 4 || length > text.size()) return single;
+  char32_t code = lead & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return single;
+    code = code << 6 | (next & 0x3f);
+  }
+  const bool valid = code >= kLeastOfLength[length] && code <= 0x10ffff && code >> 11 != 0x1b;
+  return valid ? Character{text.substr(0, length), code, true} : single;
+}
+
+std::vector<Character> characters_of(std::string_view text) {
+  std::vector<Character> characters;
+  while (!text.empty()) {
+    text.remove_prefix(characters.emplace_back(first_character(text)).bytes.size());
+  }
+  return characters;
+}
+
+/// How many bytes of the characters, taken in order, fit in `width` columns.
+template <class Iterator>
+size_t bytes_that_fit(Iterator character, Iterator end, int width) {
+  size_t bytes = 0;
+  for (; character != end && (width -= character->width()) >= 0; ++character) {
+    bytes += character->bytes.size();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const Character& character : characters_of(text)) {
+    const auto code = static_cast<uint32_t>(character.code);
+    if (character.valid && !is_in(kControls, code)) {
+      result += character.bytes;
+    } else {
+      result += character.bytes.size() == 1 ? fmt::format("\\x{:02x}", code)
+                                            : fmt::format("\\u{:04x}", code);
+    }
+  }
+  return result;
+}
+
+int display_width(std::string_view text) {
+  int width = 0;
+  for (const Character& character : characters_of(text)) width += character.width();
+  return width;
+}
+
+std::string shortened(std::string_view text, int width) {
+  std::string whole = printable(text);
+  if (display_width(whole) <= width) return whole;
+  const std::vector<Character> all = characters_of(whole);
+  const int room = std::max(width - 2, 0);
+  const size_t head = bytes_that_fit(all.begin(), all.end(), room / 2);
+  const size_t tail = bytes_that_fit(all.rbegin(), all.rend(), room - room / 2);
+  return whole.substr(0, head) + ".." + whole.substr(whole.size() - tail);
+}
+
+std::string wrapped(std::string_view text, std::string_view lead) {
+  std::string result = printable(lead);
+  const int indent = display_width(result);
+  const int room = terminal_width() - indent;
+  int used = 0;
+  for (const std::string& word : split(printable(text), ' ')) {
+    const int width = display_width(word);
+    if (used > 0 && used + 1 + width > room) {
+      result += '\n' + std::string(indent, ' ');
+      used = 0;
+    }
+    result += used > 0 ? ' ' + word : word;
+    used += width + (used > 0 ? 1 : 0);
+  }
+  return result + '\n';
+}
+
+}  // namespace netlap
