@@ -1,0 +1,101 @@
+#include <algorithm>
+
+#include "tools/report/plot.h"
+#include "tools/report/scale.h"
+#include "tools/report/svg.h"
+#include "tools/terminal.h"
+
+namespace netlap {
+namespace {
+
+constexpr double kWidth = 900;
+constexpr double kLeft = 76;
+constexpr double kRight = kWidth - 30;
+constexpr double kTop = 52;
+constexpr double kBottom = 360;
+
+class Canvas {
+ public:
+  explicit Canvas(const Plot& plot)
+      : plot_(plot), across_(Scale::horizontal(plot)), up_(Scale::vertical(plot)) {}
+
+  Markup axes() const {
+    Markup out = svg::text(8, kTop - 14, plot_.y.label) +
+                 svg::text((kLeft + kRight) / 2, kBottom + 38, plot_.x.label, "middle");
+    for (const double tick : across_.ticks()) {
+      out += svg::rule(x(tick), kTop, x(tick), kBottom) +
+             svg::text(x(tick), kBottom + 18, plot_.x.format(tick), "middle");
+    }
+    for (const double tick : up_.ticks()) {
+      out += svg::rule(kLeft, y(tick), kRight, y(tick)) +
+             svg::text(kLeft - 8, y(tick) + 4, plot_.y.format(tick), "end");
+    }
+    return out;
+  }
+
+  Markup draw(const Series& series, const std::string& colour) const {
+    const bool limit = series.style == Series::Style::Limit;
+    const bool crowded = series.style == Series::Style::Curve && series.marks.size() > 150;
+    std::string points;
+    Markup marks;
+    for (const Mark& mark : series.marks) {
+      if (!across_.shows(mark.x) || !up_.shows(mark.y)) continue;
+      points += fmt::format("{:.2f},{:.2f} ", x(mark.x), y(mark.y));
+      if (!limit) marks += circle(mark, crowded ? 1.5 : mark.radius, colour, "none");
+      if (!mark.flag.empty()) marks += flag(mark);
+    }
+    if (series.style == Series::Style::Dots) {
+      return Markup::element("g", {{"fill-opacity", "0.65"}}, marks);
+    }
+    return Markup::element("polyline", {{"points", points},
+                                        {"fill", "none"},
+                                        {"stroke", colour},
+                                        {"stroke-width", "1.6"},
+                                        {"stroke-dasharray", limit ? "6 4" : "none"}}) +
+           marks;
+  }
+
+ private:
+  double x(double value) const { return kLeft + across_.position(value) * (kRight - kLeft); }
+  double y(double value) const { return kBottom - up_.position(value) * (kBottom - kTop); }
+
+  Markup circle(const Mark& mark, double radius, const std::string& fill,
+                const char* stroke) const {
+    return Markup::element("circle",
+                           {{"cx", svg::number(x(mark.x))},
+                            {"cy", svg::number(y(mark.y))},
+                            {"r", svg::number(radius)},
+                            {"fill", fill},
+                            {"stroke", stroke},
+                            {"stroke-width", "1.6"}},
+                           Markup::element("title", {}, mark.tip));
+  }
+
+  Markup flag(const Mark& mark) const {
+    const double middle = std::clamp(x(mark.x), kLeft + 20, kRight - 20);
+    return Markup::element("g", {{"class", "flag"}, {"font-weight", "600"}},
+                           circle(mark, 7, "none", "#d6336c") +
+                               svg::text(middle, y(mark.y) - 12, mark.flag, "middle"));
+  }
+
+  const Plot& plot_;
+  Scale across_;
+  Scale up_;
+};
+
+}  // namespace
+
+Markup Plot::svg() const {
+  const Canvas canvas(*this);
+  Markup out = Markup::element("g", {{"font-weight", "600"}, {"font-size", "14"}},
+                               svg::text(8, 17, shortened(title, 100))) +
+               canvas.axes();
+  svg::Legend legend(kLeft, kRight, kBottom + 50);
+  for (size_t i = 0; i < series.size(); ++i) {
+    out += canvas.draw(series[i], svg::colour(i));
+    if (!series[i].name.empty()) legend.add(series[i].name, svg::colour(i));
+  }
+  return svg::picture(kWidth, legend.bottom(), title, out + legend.markup());
+}
+
+}  // namespace netlap
