@@ -1,0 +1,266 @@
+#include "tools/explain/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "tools/explain/layers.h"
+#include "tools/explain/symptoms.h"
+#include "tools/report/profile_report.h"
+
+namespace netlap {
+namespace {
+
+constexpr Align kRight = Align::Right;
+constexpr ptrdiff_t kLayersShown = 5;  ///< of those that gained, and again of the others
+
+std::vector<std::string> warnings_of(const Comparison& comparison) {
+  std::set<std::string> warnings;
+  for (const Run& run : comparison.runs) {
+    // A single layer declares its input in the layout that it runs in.
+    if (comparison.interleaved && run.record.model == comparison.runs[0].record.model) continue;
+    for (const std::string& warning : mismatches(comparison.runs[0].record, run.record)) {
+      warnings.insert(warning);
+    }
+  }
+  return {warnings.begin(), warnings.end()};
+}
+
+std::map<std::string, double> errors_by_node(const Run& run) {
+  std::map<std::string, double> errors;
+  for (const LayerError& layer : run.accuracy.layers) errors[layer.node] = layer.error;
+  return errors;
+}
+
+/// That of the last node in the layer that was probed.
+std::optional<double> error_of(const LayerChange& change, const std::map<std::string, double>& of) {
+  if (change.phase != Phase::Forward || !change.after.main()) return {};
+  std::optional<double> error;
+  for (const std::string& node : change.after.main()->nodes) {
+    if (const auto found = of.find(node); found != of.end()) error = found->second;
+  }
+  return error;
+}
+
+Cell time_cell(const LayerWork& work) {
+  return work.ops.empty() ? Cell() : Cell::seconds(work.seconds());
+}
+
+Cell speedup_cell(const LayerChange& change) {
+  const bool both = change.before.seconds() > 0 && change.after.seconds() > 0;
+  return both ? Cell::ratio(change.before.seconds() / change.after.seconds()) : Cell();
+}
+
+Cell error_cell(std::optional<double> error) { return error ? Cell::error(*error) : Cell(); }
+
+/// The share of the products' arithmetic that is done on tensor cores.
+Cell tensor_core_cell(const ProfileRecord& record) {
+  double all = 0;
+  double on = 0;
+  for (const OpRecord& op : record.ops) {
+    all += is_product(op) ? op.flops : 0;
+    on += is_product(op) && op.tensor_cores ? op.flops : 0;
+  }
+  return all > 0 ? Cell(fmt::format("{:.0f}%", 100 * on / all), 100 * on / all) : Cell();
+}
+
+Sheet summary_of(const Comparison& comparison) {
+  const auto& runs = comparison.runs;
+  const bool on_gpu = runs[0].record.device.kind == DeviceKind::Cuda;
+  const bool errors = std::ranges::any_of(runs, [](auto& run) { return !!run.output_error; });
+  Sheet sheet{{{"", Align::Left, 20}, {"step", kRight}, {"speed-up", kRight}, {"memory", kRight}}};
+  if (on_gpu) sheet.columns.push_back({"on tensor cores", kRight});
+  if (errors)
+    sheet.columns.push_back({runs[0].record.training ? "loss error" : "output error", kRight});
+  for (const Run& run : runs) {
+    const Speedup speedup = comparison.speedup(run);
+    std::vector<Cell> row = {
+        run.name, Cell::seconds(run.record.step.median),
+        Cell(&run == runs.data() ? "baseline" : to_string(speedup), speedup.ratio),
+        Cell::bytes(run.record.peak_bytes())};
+    if (on_gpu) row.push_back(tensor_core_cell(run.record));
+    const bool is_reference = &run == &runs[comparison.reference];
+    if (errors) row.push_back(is_reference ? Cell("reference", 0) : error_cell(run.output_error));
+    sheet.rows.push_back(std::move(row));
+  }
+  return sheet;
+}
+
+void add_loss(Report& report, const Run& run) {
+  if (!run.accuracy.first_loss) return;
+  const Loss& loss = *run.accuracy.first_loss;
+  const std::string headline =
+      fmt::format("In {}, the first layer to {} is {}", run.name,
+                  loss.overflow ? "overflow" : "lose accuracy", loss.at.layer);
+  std::string remedy =
+      fmt::format("Hold it back with {}", shell_option("keep-fp32", loss.keep_fp32));
+  if (loss.overflow) remedy += ", or use bf16, which has the range of FP32";
+  if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
+    remedy = "None is needed for these inputs: the error does not reach the outputs";
+  }
+  report.callout(headline, {{"cause", loss.cause}, {"remedy", remedy + '.'}});
+}
+
+std::string verdict(const Comparison& comparison, const Run& run) {
+  const Speedup speedup = comparison.speedup(run);
+  const std::string& baseline = comparison.runs[0].name;
+  if (speedup.within_noise() || std::abs(speedup.ratio - 1) < 0.005) {
+    return fmt::format("{} cannot be told from {} in speed", run.name, baseline);
+  }
+  const bool faster = speedup.ratio > 1;
+  return fmt::format("{} is {} {} than {}", run.name,
+                     Cell::ratio(faster ? speedup.ratio : 1 / speedup.ratio).text,
+                     faster ? "faster" : "slower", baseline);
+}
+
+/// "48 layers gained 12.1 ms, 3 stayed the same, 2 lost 300 us."
+std::string tally(const std::vector<LayerChange>& changes) {
+  int gainers = 0;
+  int losers = 0;
+  double gained = 0;
+  double lost = 0;
+  for (const LayerChange& change : changes) {
+    gainers += change.gained();
+    losers += change.lost();
+    gained += change.gained() ? change.saved_seconds() : 0;
+    lost -= change.lost() ? change.saved_seconds() : 0;
+  }
+  const auto by = [](double seconds) { return seconds > 0 ? ' ' + format_seconds(seconds) : ""; };
+  return fmt::format("Of {} layers, {} gained{}, {} stayed within 10% and {} lost{}.",
+                     changes.size(), gainers, by(gained), std::ssize(changes) - gainers - losers,
+                     losers, by(lost));
+}
+
+/// Moves the largest gains to the front, then the costliest layers that did not gain, and returns
+/// how many those are. The rest follow in the same two orders.
+size_t rank(std::vector<LayerChange>& changes) {
+  std::ranges::stable_sort(changes, std::greater(), [](const LayerChange& change) {
+    return std::pair(change.gained(),
+                     change.gained() ? change.saved_seconds() : change.after.seconds());
+  });
+  const auto others = std::ranges::partition_point(changes, &LayerChange::gained);
+  const ptrdiff_t gainers = std::min(others - changes.begin(), kLayersShown);
+  const ptrdiff_t rest = std::min(changes.end() - others, kLayersShown);
+  std::rotate(changes.begin() + gainers, others, others + rest);
+  return gainers + rest;
+}
+
+void add_layers(Report& report, const Comparison& comparison, const Run& run, bool all_layers) {
+  const Run& baseline = comparison.runs[0];
+  report.heading(verdict(comparison, run));
+  std::vector<LayerChange> changes = line_up(baseline.record, run.record);
+  if (changes.empty()) return;
+  if (changes.size() > 1) report.paragraph(tally(changes));
+  const size_t shown = all_layers ? changes.size() : rank(changes);
+  const std::map<std::string, double> errors = errors_by_node(run);
+  Sheet sheet{{{"layer", Align::Left, 16},
+               {shortened(baseline.name, 24), kRight},
+               {shortened(run.name, 24), kRight},
+               {"speed-up", kRight}}};
+  if (!errors.empty()) sheet.columns.push_back({"error", kRight});
+  sheet.columns.push_back({"why", Align::Left, 48});
+  for (const LayerChange& change : changes) {
+    std::vector<Cell> row = {change.label(), time_cell(change.before), time_cell(change.after),
+                             speedup_cell(change)};
+    if (!errors.empty()) row.push_back(error_cell(error_of(change, errors)));
+    row.emplace_back(change.why);
+    sheet.rows.push_back(std::move(row));
+  }
+  report.sheet(sheet, shown);
+}
+
+std::string title_of(const Comparison& comparison) {
+  const ProfileRecord& first = comparison.runs[0].record;
+  const bool alike = std::ranges::all_of(comparison.runs, [&](const Run& run) {
+    return run.record.model == first.model && run.record.training == first.training &&
+           run.record.batch == first.batch;
+  });
+  if (!alike || first.model.empty()) {
+    return join(comparison.runs, " against ", [](const Run& run) { return run.name; });
+  }
+  return fmt::format("{}: {}, batch {}", first.model, first.training ? "training" : "inference",
+                     first.batch);
+}
+
+Json loss_json(const std::optional<Loss>& loss) {
+  if (!loss) return {};
+  return Json::object({{"layer", loss->at.layer},
+                       {"node", loss->at.node},
+                       {"kind", loss->overflow ? "overflow" : "accuracy"},
+                       {"error", loss->at.error},
+                       {"cause", loss->cause},
+                       {"keep_fp32", loss->keep_fp32}});
+}
+
+Json run_json(const Comparison& comparison, const Run& run) {
+  const Speedup speedup = comparison.speedup(run);
+  const double spread = &run == comparison.runs.data() ? 1 : speedup.spread.value_or(NAN);
+  const std::map<std::string, double> errors = errors_by_node(run);
+  const auto layer_json = [&](const LayerChange& change) {
+    return Json::object({{"layer", change.layer},
+                         {"phase", name_of(change.phase)},
+                         {"baseline_ms", change.before.seconds() * 1e3},
+                         {"ms", change.after.seconds() * 1e3},
+                         {"error", error_of(change, errors)},
+                         {"why", change.why}});
+  };
+  Json json = to_json(run.record);
+  json.add("name", run.name);
+  json.add("speedup", Json::object({{"ratio", speedup.ratio},
+                                    {"low", speedup.ratio / spread},
+                                    {"high", speedup.ratio * spread}}));
+  json.add("output_error", run.output_error);
+  json.add("outputs_finite", run.output_error ? Json(std::isfinite(*run.output_error)) : Json());
+  json.add("first_loss", loss_json(run.accuracy.first_loss));
+  json.add("layers", &run == comparison.runs.data()
+                         ? Json::array()
+                         : Json::array(line_up(comparison.runs[0].record, run.record), layer_json));
+  return json;
+}
+
+}  // namespace
+
+Report report_of(const Comparison& comparison, bool all_layers) {
+  Report report(title_of(comparison));
+  report.facts(setting_of(comparison.runs[0].record));
+  for (const std::string& warning : warnings_of(comparison)) report.callout("Warning: " + warning);
+  report.sheet(summary_of(comparison));
+  for (const Run& run : comparison.runs) add_loss(report, run);
+  for (size_t i = 1; i < comparison.runs.size(); ++i) {
+    add_layers(report, comparison, comparison.runs[i], all_layers);
+  }
+  Report figures("");
+  for (const Run& run : comparison.runs) add_figures(figures, run.record, " of " + run.name);
+  report.page_only(figures);
+  return report;
+}
+
+Sheet sheet_of(const Comparison& comparison) {
+  Sheet sheet{{{"run"}, {"layer"}, {"baseline"}, {"time"}, {"speed-up"}, {"error"}, {"why"}}};
+  const Run& baseline = comparison.runs[0];
+  for (const Run& run : comparison.runs) {
+    sheet.rows.push_back({run.name, "(step)", Cell::seconds(baseline.record.step.median),
+                          Cell::seconds(run.record.step.median),
+                          Cell::ratio(comparison.speedup(run).ratio),
+                          error_cell(run.output_error)});
+    if (&run == &baseline) continue;
+    const std::map<std::string, double> errors = errors_by_node(run);
+    for (const LayerChange& change : line_up(baseline.record, run.record)) {
+      sheet.rows.push_back({run.name, change.label(), time_cell(change.before),
+                            time_cell(change.after), speedup_cell(change),
+                            error_cell(error_of(change, errors)), change.why});
+    }
+  }
+  return sheet;
+}
+
+Json to_json(const Comparison& comparison) {
+  const auto one = [&](const Run& run) { return run_json(comparison, run); };
+  return Json::object({{"schema", kSchema},
+                       {"interleaved", comparison.interleaved},
+                       {"warnings", warnings_of(comparison)},
+                       {"runs", Json::array(comparison.runs, one)}});
+}
+
+}  // namespace netlap

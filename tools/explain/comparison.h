@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/explain/accuracy.h"
+#include "tools/explain/statistics.h"
+#include "tools/record.h"
+#include "tools/report/report.h"
+
+namespace netlap {
+
+struct Run {
+  std::string name;
+  ProfileRecord record;
+  /// The largest relative L2 error of any output. Nothing for the reference, and where outputs
+  /// are not at hand or differ in shape.
+  std::optional<double> output_error;
+  double tolerance = 0;
+  Accuracy accuracy;
+};
+
+/// Several runs of one model. Speed is measured against the first.
+struct Comparison {
+  std::vector<Run> runs;
+  size_t reference = 0;  ///< the run that errors are measured against
+  bool interleaved = false;
+
+  Speedup speedup(const Run& run) const {
+    return speedup_of(runs.front().record.step, run.record.step, interleaved);
+  }
+};
+
+/// Unless `all_layers`, the terminal shows only those that matter most.
+Report report_of(const Comparison& comparison, bool all_layers);
+/// A row for each run's whole step, and one for each of its layers.
+Sheet sheet_of(const Comparison& comparison);
+Json to_json(const Comparison& comparison);
+
+}  // namespace netlap

@@ -1,0 +1,237 @@
+#include "tools/explain/curves.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tools/explain/layers.h"
+#include "tools/report/profile_report.h"
+
+namespace netlap {
+namespace {
+
+constexpr Align kRight = Align::Right;
+constexpr size_t kPointsShown = 40;
+constexpr size_t kCliffsShown = 6;
+
+/// "5 ms", without the digits that a measurement would have.
+std::string tick_seconds(double seconds) {
+  if (seconds == 0) return "0";
+  if (seconds >= 1) return fmt::format("{:.4g} s", seconds);
+  if (seconds >= 1e-3) return fmt::format("{:.4g} ms", seconds * 1e3);
+  return fmt::format("{:.4g} us", seconds * 1e6);
+}
+
+Cell per_unit(const Point& point) {
+  if (point.value == 0) return {};
+  const double seconds = point.step.median / static_cast<double>(point.value);
+  Cell cell = Cell::seconds(seconds);
+  if (seconds < 1e-6) cell.text = fmt::format("{:#.3g} ns", seconds * 1e9);
+  return cell;
+}
+
+std::string text_of(const Sides& sides) {
+  return sides.before == sides.after ? sides.after + " (unchanged)"
+                                     : sides.before + " -> " + sides.after;
+}
+
+void add_cliff(Report& report, const std::string& size, const Curve& curve, size_t index) {
+  const Cliff& cliff = curve.cliffs[index];
+  const Culprit& culprit = curve.culprits[index];
+  const Point& from = curve.points[cliff.after - 1];
+  const Point& to = curve.points[cliff.after];
+  Report::Facts facts;
+  if (!culprit.layer.empty()) facts.emplace_back("layer", culprit.layer);
+  facts.emplace_back("engine", text_of(culprit.engine));
+  if (culprit.kernels.before != culprit.kernels.after) {
+    facts.emplace_back("kernel", shortened(culprit.kernels.before, 200));
+    facts.emplace_back("becomes", shortened(culprit.kernels.after, 200));
+  }
+  if (!culprit.why.empty()) {
+    facts.emplace_back(fmt::format("at {}", (cliff.time_ratio > 1 ? to : from).value), culprit.why);
+  }
+  report.callout(
+      fmt::format("{} = {} -> {}{}: {} -> {}, {} the time for {} the work", size, from.value,
+                  to.value, curve.name.empty() ? "" : " (" + curve.name + ')',
+                  format_seconds(from.step.median), format_seconds(to.step.median),
+                  Cell::ratio(cliff.time_ratio).text, Cell::ratio(cliff.work_ratio).text),
+      facts);
+}
+
+void add_cliffs(Report& report, const Sweep& sweep, bool all) {
+  std::vector<std::pair<const Curve*, size_t>> cliffs;
+  for (const Curve& curve : sweep.curves) {
+    for (size_t i = 0; i < curve.cliffs.size(); ++i) cliffs.emplace_back(&curve, i);
+  }
+  if (cliffs.empty()) return report.paragraph("No cliffs: the time keeps in step with the work.");
+  std::ranges::stable_sort(cliffs, std::greater(),
+                           [](auto& one) { return one.first->cliffs[one.second].steepness; });
+  report.heading(cliffs.size() == 1 ? "1 cliff"
+                                    : fmt::format("{} cliffs, steepest first", cliffs.size()));
+  Report rest("");
+  for (size_t i = 0; i < cliffs.size(); ++i) {
+    add_cliff(all || i < kCliffsShown ? report : rest, sweep.ranges[0].name, *cliffs[i].first,
+              cliffs[i].second);
+  }
+  report.page_only(rest);
+  if (!all && cliffs.size() > kCliffsShown) report.paragraph("--all lists every cliff.");
+}
+
+/// The curves side by side, a row for each value.
+Sheet side_by_side(const Sweep& sweep) {
+  const Range& range = sweep.ranges[0];
+  Sheet sheet{{{range.name, kRight}}};
+  for (const int64_t value : range.values) sheet.rows.push_back({Cell::count(value)});
+  const bool few = sweep.curves.size() <= 2;
+  for (const Curve& curve : sweep.curves) {
+    sheet.columns.push_back({curve.name.empty() ? "step" : curve.name, kRight});
+    if (few) sheet.columns.push_back({"per " + range.name, kRight});
+    if (few) sheet.columns.push_back({"engine", Align::Left, 16, 1});
+    auto point = curve.points.begin();
+    for (size_t i = 0; i < range.values.size(); ++i) {
+      std::vector<Cell>& row = sheet.rows[i];
+      if (point != curve.points.end() && point->value == range.values[i]) {
+        row.insert(row.end(), {Cell::seconds(point->step.median), per_unit(*point), point->engine});
+        ++point;
+      }
+      row.resize(sheet.columns.size());
+    }
+  }
+  return sheet;
+}
+
+Json json_of(const Sides& sides) {
+  return Json::object({{"before", sides.before}, {"after", sides.after}});
+}
+
+}  // namespace
+
+Culprit Culprit::of(const ProfileRecord& before, const ProfileRecord& after) {
+  const bool rises = after.step.median > before.step.median;
+  const std::vector<LayerChange> changes = rises ? line_up(before, after) : line_up(after, before);
+  if (changes.empty()) return {};
+  const LayerChange& worst = *std::ranges::min_element(changes, {}, &LayerChange::saved_seconds);
+  const LayerWork& left = rises ? worst.before : worst.after;
+  const LayerWork& right = rises ? worst.after : worst.before;
+  return {changes.size() > 1 ? worst.label() : "",
+          {left.engine(), right.engine()},
+          {left.kernels(), right.kernels()},
+          worst.symptom};
+}
+
+void Curve::mark_cliffs() {
+  std::vector<Timing> timings;
+  for (const Point& point : points) {
+    timings.push_back({point.step.median, point.step.min,
+                       point.flops > 0 ? point.flops : static_cast<double>(point.bytes)});
+  }
+  cliffs = find_cliffs(timings);
+  culprits.clear();
+  for (const Cliff& cliff : cliffs) {
+    culprits.push_back({.engine = {points[cliff.after - 1].engine, points[cliff.after].engine}});
+  }
+}
+
+Plot plot_of(const Sweep& sweep) {
+  const Range& range = sweep.ranges[0];
+  Plot plot{fmt::format("{} on {}", sweep.model, sweep.device.name),
+            {range.name, range.is_geometric()},
+            {"step time", range.is_geometric(), tick_seconds}};
+  for (const Curve& curve : sweep.curves) {
+    Series series{curve.name};
+    for (const Point& point : curve.points) {
+      series.marks.push_back({static_cast<double>(point.value), point.step.median,
+                              fmt::format("{} = {}: {}, {}", range.name, point.value,
+                                          format_seconds(point.step.median), point.engine)});
+    }
+    for (size_t i = 0; i < curve.cliffs.size(); ++i) {
+      Mark& mark = series.marks[curve.cliffs[i].after];
+      mark.flag = Cell::ratio(curve.cliffs[i].time_ratio).text;
+      mark.tip += fmt::format("; engine {}; kernel {}", text_of(curve.culprits[i].engine),
+                              text_of(curve.culprits[i].kernels));
+    }
+    plot.series.push_back(std::move(series));
+  }
+  return plot;
+}
+
+Report report_of(const Sweep& sweep, bool all_points) {
+  Report report(
+      fmt::format("{}: {}, over {}", sweep.model, sweep.training ? "training" : "inference",
+                  join(sweep.ranges, " and ", [](const Range& range) { return range.name; })));
+  report.facts(setting_of({.device = sweep.device}));
+  const Plot plot = plot_of(sweep);
+  report.figure(plot.svg(), plot.text(terminal_width()));
+  const Sheet points = side_by_side(sweep);
+  Report hidden("");
+  (all_points || points.rows.size() <= kPointsShown ? report : hidden).sheet(points);
+  add_cliffs(report, sweep, all_points);
+  report.page_only(hidden);
+  if (!sweep.failures.empty()) {
+    report.callout(fmt::format("{} of the points could not be run", sweep.failures.size()),
+                   {{"the first", sweep.failures.front()}});
+  }
+  return report;
+}
+
+Sheet sheet_of(const Sweep& sweep) {
+  Sheet sheet{{{"curve"},
+               {sweep.ranges[0].name},
+               {"median"},
+               {"min"},
+               {"p95"},
+               {"memory"},
+               {"engine"},
+               {"cliff"}}};
+  for (const Curve& curve : sweep.curves) {
+    const size_t first = sheet.rows.size();
+    for (const Point& point : curve.points) {
+      sheet.rows.push_back({curve.name, Cell::count(point.value), Cell::seconds(point.step.median),
+                            Cell::seconds(point.step.min), Cell::seconds(point.step.p95),
+                            Cell::bytes(point.peak_bytes), point.engine});
+    }
+    for (const Cliff& cliff : curve.cliffs) {
+      sheet.rows[first + cliff.after].push_back(Cell::ratio(cliff.time_ratio));
+    }
+  }
+  return sheet;
+}
+
+Json to_json(const Sweep& sweep) {
+  Json points = Json::array();
+  Json cliffs = Json::array();
+  for (const Curve& curve : sweep.curves) {
+    for (const Point& point : curve.points) {
+      points.push(Json::object({{"value", point.value},
+                                {"second_value", curve.second},
+                                {"curve", curve.name},
+                                {"step_ms", to_json(point.step)},
+                                {"flops", point.flops},
+                                {"bytes", point.bytes},
+                                {"peak_bytes", point.peak_bytes},
+                                {"engine", point.engine}}));
+    }
+    for (size_t i = 0; i < curve.cliffs.size(); ++i) {
+      const Cliff& cliff = curve.cliffs[i];
+      const Culprit& culprit = curve.culprits[i];
+      cliffs.push(Json::object({{"curve", curve.name},
+                                {"from", curve.points[cliff.after - 1].value},
+                                {"to", curve.points[cliff.after].value},
+                                {"time_ratio", cliff.time_ratio},
+                                {"work_ratio", cliff.work_ratio},
+                                {"layer", culprit.layer},
+                                {"engine", json_of(culprit.engine)},
+                                {"kernels", json_of(culprit.kernels)},
+                                {"why", culprit.why}}));
+    }
+  }
+  return Json::object({{"schema", kSchema},
+                       {"model", sweep.model},
+                       {"device", sweep.device.name},
+                       {"libraries", sweep.device.libraries},
+                       {"over", Json::array(sweep.ranges, [](auto& range) { return range.name; })},
+                       {"points", std::move(points)},
+                       {"cliffs", std::move(cliffs)},
+                       {"failures", sweep.failures}});
+}
+
+}  // namespace netlap

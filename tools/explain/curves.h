@@ -1,0 +1,67 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/explain/cliffs.h"
+#include "tools/explain/range.h"
+#include "tools/record.h"
+#include "tools/report/plot.h"
+#include "tools/report/report.h"
+
+namespace netlap {
+
+/// All that a sweep keeps of one size, so that a thousand of them take little memory.
+struct Point {
+  int64_t value = 0;
+  StepTime step;  ///< without its samples
+  double flops = 0;
+  int64_t bytes = 0;  ///< of the inputs and outputs
+  int64_t peak_bytes = 0;
+  std::string engine;  ///< of the launch with the most work
+};
+
+/// Something on either side of a cliff.
+struct Sides {
+  std::string before;
+  std::string after;
+};
+
+/// The layer that makes most of a cliff, and what changed in it.
+struct Culprit {
+  std::string layer;
+  Sides engine;
+  Sides kernels;
+  std::string why;  ///< the slower side is slow
+
+  static Culprit of(const ProfileRecord& before, const ProfileRecord& after);
+};
+
+struct Curve {
+  std::string name;               ///< empty if it is the only one
+  std::optional<int64_t> second;  ///< the value of the second size, if two are swept
+  std::vector<Point> points;
+  std::vector<Cliff> cliffs;
+  std::vector<Culprit> culprits;  ///< one a cliff
+
+  /// Sets `cliffs`, and `culprits` as far as the points' engines tell.
+  void mark_cliffs();
+};
+
+struct Sweep {
+  std::string model;
+  bool training = false;
+  DeviceInfo device;
+  std::vector<Range> ranges;  ///< one or two; the first runs along the curves
+  std::vector<Curve> curves;
+  std::vector<std::string> failures;  ///< a line for each point that could not be run
+};
+
+Plot plot_of(const Sweep& sweep);
+/// Unless `all_points`, the terminal lists the points of short sweeps only.
+Report report_of(const Sweep& sweep, bool all_points);
+/// A row for each point of each curve.
+Sheet sheet_of(const Sweep& sweep);
+Json to_json(const Sweep& sweep);
+
+}  // namespace netlap

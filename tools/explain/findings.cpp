@@ -1,0 +1,215 @@
+#include "tools/explain/findings.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/text.h"
+#include "tools/explain/symptoms.h"
+
+namespace netlap {
+namespace {
+
+constexpr double kLeastShare = 0.05;  ///< of the step, that a finding must be able to save
+constexpr size_t kMostFindings = 5;
+constexpr double kLaunchSeconds = 3e-6;  ///< about what the smallest kernel takes in a CUDA Graph
+
+/// A check gives the kind, cause, remedy and saving; the caller says which op they are about.
+using Check = std::optional<Finding> (*)(const OpRecord&, const ProfileRecord&);
+
+Finding finding(const char* kind, std::string cause, std::string remedy, double saving) {
+  return {.cause = std::move(cause),
+          .remedy = std::move(remedy),
+          .kind = kind,
+          .saving_seconds = saving};
+}
+
+/// The time above what a good kernel would take: twice the roofline, and a launch.
+double excess(const OpRecord& op, const DeviceInfo& device) {
+  const std::optional<Roofline> roofline = roofline_of(op, device);
+  return op.seconds - kLaunchSeconds - (roofline ? 2 * roofline->seconds : op.seconds / 2);
+}
+
+std::optional<Finding> on_the_cpu(const OpRecord& op, const ProfileRecord& record) {
+  if (!op.on_host) return {};
+  return finding("on-cpu",
+                 fmt::format("{} runs on the CPU, with a copy each way: {}.", op.op,
+                             op.note.empty() ? "no GPU engine takes it" : op.note),
+                 "Export it in a form or type that the GPU takes, or move it out of the model.",
+                 excess(op, record.device));
+}
+
+std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& record) {
+  for (const Choice* choice : {&op.region_choice, &op.engine_choice}) {
+    const Measurement* taken = timed_winner(*choice);
+    const Measurement* best = fastest(*choice);
+    if (!taken || !best || taken->seconds < 1.15 * best->seconds) continue;
+    const bool for_bits = !setting(record, "deterministic").empty() && !best->deterministic;
+    Finding found = finding(
+        "slow-candidate",
+        fmt::format("It runs as {} ({}), but {} was timed at {}.", taken->name,
+                    format_seconds(taken->seconds), best->name, format_seconds(best->seconds)),
+        for_bits ? "That is the price of --deterministic."
+                 : fmt::format("Leave the choice to the tuner, or give {}.",
+                               shell_option("pin", op.name + '=' + best->name)),
+        op.seconds * (1 - best->seconds / taken->seconds));
+    found.measured = true;
+    return found;
+  }
+  return {};
+}
+
+std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& /*record*/) {
+  if (!is_copy(op) || op.inputs.empty() || op.outputs.empty()) return {};
+  if (op.useful_share < 1) {
+    return finding("unaligned-channels",
+                   "Its channels are padded to suit the tensor cores, and that takes a copy.",
+                   "Make the channel counts multiples of 8 in the model.", op.seconds);
+  }
+  const std::string why = op.note.empty() ? fmt::format("{} becomes {}", layout_name(op.inputs[0]),
+                                                        layout_name(op.outputs[0]))
+                                          : op.note;
+  Finding found = finding(
+      "forced-copy", fmt::format("A copy of {}: {}.", to_string(op.outputs[0].type()), why),
+      strided_operand(op)
+          ? "Fold the slice into the layer that reads it (as a stride, a dilation or less "
+            "padding); `netlap compare --contiguity auto,copy,strided` times the other ways."
+          : "Keep one axis order through this part of the model; `netlap compare --layout "
+            "auto,nchw,nhwc` times the other layouts.",
+      op.seconds);
+  found.measured = true;
+  return found;
+}
+
+std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& record) {
+  const View* view = strided_operand(op);
+  if (!view || !is_product(op)) return {};
+  return finding("strided-operand",
+                 fmt::format("It reads {} with strides {} in place, which leaves it with {}.",
+                             to_string(view->type()), to_string(view->strides), op.engine),
+                 "Let --contiguity auto copy the view first.", excess(op, record.device));
+}
+
+std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<Obstacle> obstacle = tensor_core_obstacle(op, record);
+  if (!obstacle || obstacle->remedy.empty()) return {};
+  OpRecord other = op;
+  other.math = Math::Fp32;
+  const std::optional<Roofline> without = roofline_of(other, record.device);
+  if (without && without->memory_bound) return {};  // faster arithmetic would only wait longer
+  other.math = op.math == Math::Fp32 ? Math::Tf32 : op.math;
+  other.tensor_cores = true;
+  return finding("off-tensor-cores",
+                 fmt::format("It is off the tensor cores: {}.", obstacle->cause), obstacle->remedy,
+                 excess(other, record.device));
+}
+
+std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<std::string> sizes = misalignment(op);
+  if (!sizes || record.device.kind != DeviceKind::Cuda) return {};
+  const bool untuned = setting(record, "tune") == "off";
+  return finding("unaligned-channels",
+                 fmt::format("Its {}, which rules out the fastest kernels.", *sizes),
+                 untuned ? "Use --tune on, which pads it, or round that size up in the model."
+                         : "Round that size up in the model.",
+                 excess(op, record.device));
+}
+
+std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<Roofline> roofline = roofline_of(op, record.device);
+  if (!roofline || op.seconds < 10 * (roofline->seconds + kLaunchSeconds)) return {};
+  // Against the tensor cores' roofline, any op that is rightly off them would look slow.
+  if (op.math != Math::Fp32 && !op.tensor_cores && !roofline->memory_bound) return {};
+  return finding(
+      "far-from-roofline",
+      fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.op, op.engine,
+                  100 * roofline->seconds / op.seconds,
+                  roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
+      setting(record, "tune") == "off"
+          ? "Use --tune on, which times the other engines and rewrites."
+          : fmt::format("`netlap engines {}` lists what was tried, and `netlap inspect {} -o "
+                        "layer.onnx` saves the layer for a bug report.",
+                        shell_option("node", op.name), shell_option("extract", op.name)),
+      excess(op, record.device));
+}
+
+/// The most specific cause first.
+constexpr Check kChecks[] = {on_the_cpu,       slow_candidate, forced_copy,      strided_product,
+                             off_tensor_cores, unaligned,      far_from_roofline};
+
+std::optional<Finding> examine(const OpRecord& op, const ProfileRecord& record) {
+  for (const Check check : kChecks) {
+    std::optional<Finding> found = check(op, record);
+    if (found && found->saving_seconds > 0) return found;
+  }
+  return {};
+}
+
+/// One finding for all ops with a problem of one kind, told of the worst.
+Finding merge(std::vector<Finding> alike) {
+  std::ranges::stable_sort(alike, std::greater(), &Finding::saving_seconds);
+  Finding all = alike.front();
+  for (size_t i = 1; i < alike.size(); ++i) {
+    all.rows.push_back(alike[i].rows.front());
+    all.seconds += alike[i].seconds;
+    all.saving_seconds += alike[i].saving_seconds;
+    all.measured &= alike[i].measured;
+  }
+  return all;
+}
+
+/// Most of the step goes to many kernels that are over before they fill the card.
+std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vector<int>& rows) {
+  if (record.device.kind != DeviceKind::Cuda) return {};
+  Finding found{.kind = "launch-bound"};
+  double work = 0;
+  for (const int row : rows) {
+    const OpRecord& op = record.ops[row];
+    const double least = roofline_of(op, record.device).value_or(Roofline{}).seconds;
+    if (op.seconds > 4 * kLaunchSeconds || op.seconds < 5 * least) continue;
+    found.rows.push_back(row);
+    found.seconds += op.seconds;
+    work += least;
+  }
+  if (found.rows.size() < 20 || found.seconds < record.op_seconds() / 2) return {};
+  found.cause = fmt::format(
+      "The step is launch-bound: {} of its {} launches take {} on average, and are over before "
+      "they fill the card.",
+      found.rows.size(), record.ops.size(),
+      format_seconds(found.seconds / static_cast<double>(found.rows.size())));
+  found.remedy = fmt::format(
+      "Put more samples in a step if latency allows; `netlap sweep --over batch={}:{}:x2` shows "
+      "how many come nearly free.",
+      record.batch, 32 * record.batch);
+  found.saving_seconds = found.seconds - (work > 0 ? 2 * work : found.seconds / 2);
+  return found;
+}
+
+}  // namespace
+
+std::vector<Finding> find_problems(const ProfileRecord& record) {
+  std::map<std::string, std::vector<Finding>> by_kind;
+  std::vector<int> unremarkable;
+  for (int row = 0; row < std::ssize(record.ops); ++row) {
+    const OpRecord& op = record.ops[row];
+    std::optional<Finding> found = examine(op, record);
+    if (!found) {
+      unremarkable.push_back(row);
+      continue;
+    }
+    found->op = op.name;
+    found->rows = {row};
+    found->seconds = op.seconds;
+    by_kind[found->kind].push_back(*found);
+  }
+  std::vector<Finding> findings;
+  for (auto& [kind, alike] : by_kind) findings.push_back(merge(std::move(alike)));
+  if (const auto found = launch_bound(record, unremarkable)) findings.push_back(*found);
+
+  const double least = std::max(kLeastShare * record.op_seconds(), 2 * kLaunchSeconds);
+  std::erase_if(findings, [&](const Finding& found) { return found.saving_seconds < least; });
+  std::ranges::stable_sort(findings, std::greater(), &Finding::saving_seconds);
+  findings.resize(std::min(findings.size(), kMostFindings));
+  return findings;
+}
+
+}  // namespace netlap

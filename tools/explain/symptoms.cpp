@@ -1,0 +1,132 @@
+#include "tools/explain/symptoms.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "ops/attention.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+struct Size {
+  int64_t count;
+  const char* noun;
+};
+
+/// The innermost sizes of a product's operands. A saved profile may lack the shapes.
+std::vector<Size> inner_sizes(const OpRecord& op) {
+  if (op.inputs.size() < 2 || op.outputs.empty()) return {};
+  const Shape& a = op.inputs[0].shape;
+  const Shape& b = op.inputs[1].shape;
+  const Shape& result = op.outputs[0].shape;
+  if (std::min({a.size(), b.size(), result.size()}) < 2) return {};
+  if (op.op == MatMul::kName) return {{result.back(), "columns"}, {a.back(), "inner elements"}};
+  const bool depthwise = (op.op == ConvGradWeight::kName ? result : b)[1] == 1;
+  if (depthwise) return {};
+  if (op.op == Conv::kName) return {{result[1], "filters"}, {a[1], "input channels"}};
+  if (op.op == ConvGradInput::kName) return {{a[1], "filters"}, {result[1], "input channels"}};
+  if (op.op == ConvGradWeight::kName) return {{b[1], "filters"}, {a[1], "input channels"}};
+  return {};
+}
+
+bool lost_to_a_plainer_engine(const Choice& choice) {
+  const Measurement* best = fastest(choice);
+  return best && !best->tensor_cores && std::ranges::any_of(choice.candidates, [](const auto& one) {
+           return one.tensor_cores && one.seconds > 0;
+         });
+}
+
+}  // namespace
+
+bool is_product(const OpRecord& op) {
+  return op.op.starts_with(Conv::kName) || op.op == MatMul::kName ||
+         op.op.starts_with(Attention::kName);
+}
+
+bool is_copy(const OpRecord& op) { return op.op == Copy::kName; }
+
+const View* strided_operand(const OpRecord& op) {
+  // Matrices may have gaps between their rows at no cost.
+  if (!is_copy(op) && !op.op.starts_with(Conv::kName)) return nullptr;
+  for (size_t i = 0; i < std::min<size_t>(op.inputs.size(), 2); ++i) {
+    if (!op.inputs[i].is_dense()) return &op.inputs[i];
+  }
+  return nullptr;
+}
+
+DType operand_type(const OpRecord& op) {
+  return op.inputs.empty() ? DType::F32 : op.inputs[0].dtype;
+}
+
+std::optional<std::string> misalignment(const OpRecord& op) {
+  if (op.math == Math::Fp32) return std::nullopt;
+  const int64_t multiple = 16 / size_of(operand_type(op));
+  for (const auto& [count, noun] : inner_sizes(op)) {
+    if (count > 4 && count % multiple != 0) {
+      return fmt::format("{} {} are not a multiple of {}", count, noun, multiple);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
+  if (record.device.compute_capability < 70 || !is_product(op) || op.tensor_cores) return {};
+  if (setting(record, "tensor-ops") == "off") {
+    return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off."}};
+  }
+  if (op.math == Math::Fp32) {
+    if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
+    if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 holds it in FP32"}};
+    return {{"true FP32 cannot use them",
+             "Allow --precision tf32 or fp16; `netlap compare --precision fp32,tf32,fp16` shows "
+             "what each gains and what it costs in accuracy."}};
+  }
+  if (lost_to_a_plainer_engine(op.engine_choice)) return {{"the engines on them were slower"}};
+  if (const auto sizes = misalignment(op)) {
+    return {{*sizes, "Round that size up in the model, or let --tune on pad it."}};
+  }
+  if (!setting(record, "pin").empty() || !setting(record, "choices").empty()) {
+    return {{"the engine that was asked for does not use them", "Leave the choice to the tuner."}};
+  }
+  if (setting(record, "tune") == "off") {
+    return {{"the library's first choice does not use them", "Use --tune on."}};
+  }
+  return {{"no engine on them takes these shapes",
+           "`netlap engines --node` lists what was tried; `netlap sweep` finds sizes that do."}};
+}
+
+std::string setting(const ProfileRecord& record, const std::string& option) {
+  const auto found = record.settings.find(option);
+  return found == record.settings.end() ? "" : found->second;
+}
+
+const Measurement* timed_winner(const Choice& choice) {
+  const auto found = std::ranges::find(choice.candidates, choice.winner, &Measurement::name);
+  return found != choice.candidates.end() && found->seconds > 0 ? &*found : nullptr;
+}
+
+const Measurement* fastest(const Choice& choice) {
+  const Measurement* best = nullptr;
+  for (const Measurement& one : choice.candidates) {
+    if (one.seconds > 0 && one.rejected.empty() && (!best || one.seconds < best->seconds)) {
+      best = &one;
+    }
+  }
+  return best;
+}
+
+std::string shell_option(const std::string& option, const std::string& value) {
+  const bool plain = std::ranges::all_of(value, [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("/._-=:,+").find(c) != std::string_view::npos;
+  });
+  if (plain && !value.empty()) return fmt::format("--{} {}", option, value);
+  std::string quoted;
+  for (const char c : value) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return fmt::format("--{} '{}'", option, quoted);
+}
+
+}  // namespace netlap

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tools/record.h"
+
+namespace netlap {
+
+// What can be read off one op of a profile. Findings, comparisons and sweeps build on these.
+
+/// A convolution, matrix product or attention: the work that tensor cores can take.
+bool is_product(const OpRecord& op);
+bool is_copy(const OpRecord& op);
+/// A Slice or a broadcast has left gaps or repeats in what the op multiplies or copies.
+const View* strided_operand(const OpRecord& op);
+
+/// The type of its first operand.
+DType operand_type(const OpRecord& op);
+
+/// "33 filters are not a multiple of 8", for a product whose rows do not fill whole 16-byte loads.
+/// Sizes up to 4 pass, since images and sound have them by nature.
+std::optional<std::string> misalignment(const OpRecord& op);
+
+/// Why a product on a GPU is off the tensor cores; nothing if it is on them or there are none.
+struct Obstacle {
+  std::string cause;
+  std::string remedy;  ///< empty if the user asked for just this, or it was timed to be best
+};
+std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record);
+
+/// The value that an option was given; empty if it was not.
+std::string setting(const ProfileRecord& record, const std::string& option);
+
+/// The winner's own entry, if it was timed.
+const Measurement* timed_winner(const Choice& choice);
+/// The fastest usable candidate, if any was timed.
+const Measurement* fastest(const Choice& choice);
+
+/// "--pin 'conv1=eng41_k2=4'", quoted for a shell where that is needed.
+std::string shell_option(const std::string& option, const std::string& value);
+
+}  // namespace netlap

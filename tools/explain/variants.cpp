@@ -1,0 +1,63 @@
+#include "tools/explain/variants.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/text.h"
+#include "tools/shared_options.h"
+#include "tools/step.h"
+
+namespace netlap {
+namespace {
+
+constexpr std::array kListed = {"precision", "tensor-ops", "layout", "contiguity", "tune"};
+constexpr size_t kMostVariants = 16;
+
+std::vector<Variant> by_operand(const Arguments& arguments) {
+  std::vector<Variant> variants;
+  for (const std::string& operand : arguments.operands) {
+    variants.push_back({arguments.operands.size() > 1 ? operand : "", arguments});
+    variants.back().arguments.operands = {operand};
+  }
+  return variants;
+}
+
+}  // namespace
+
+std::vector<OptionGroup> variant_options() {
+  std::vector<OptionGroup> groups = step_options();
+  for (OptionGroup& group : groups) {
+    std::erase_if(group.options, [](const Option& one) { return one.name == "save-choices"; });
+    for (Option& option : group.options) {
+      if (std::ranges::count(kListed, option.name) > 0) option.help += " (or a list: A,B)";
+    }
+  }
+  return groups;
+}
+
+std::string joined_names(const std::string& first, const std::string& second) {
+  return first.empty() || second.empty() ? first + second : first + ", " + second;
+}
+
+std::vector<Variant> variants_of(const Arguments& arguments) {
+  std::vector<Variant> variants = by_operand(arguments);
+  for (const std::string option : kListed) {
+    const std::vector<std::string> values = split(arguments.text(option), ',');
+    if (values.size() < 2) continue;
+    if (variants.size() * values.size() > kMostVariants) {
+      fail("the lists make more than {} variants; give fewer values", kMostVariants);
+    }
+    std::vector<Variant> more;
+    for (const auto& [name, given] : variants) {
+      for (const std::string& value : values) {
+        more.push_back({joined_names(name, option == "precision" ? value : option + ' ' + value),
+                        given.with(option, value)});
+      }
+    }
+    variants = std::move(more);
+  }
+  for (const Variant& variant : variants) read_compile_options(variant.arguments);
+  return variants;
+}
+
+}  // namespace netlap

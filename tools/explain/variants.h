@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/command.h"
+
+namespace netlap {
+
+/// One of the ways in which a command line asks for a model to be run.
+struct Variant {
+  std::string name;  ///< "fp16", "tf32, tune off"; empty if there is only one
+  Arguments arguments;
+};
+
+/// `step_options`, where --precision, --tensor-ops, --layout, --contiguity and --tune take lists.
+std::vector<OptionGroup> variant_options();
+
+/// Every combination of the operands and of the values in those lists, in the order given. Throws
+/// if a value is wrong, before any work is done.
+std::vector<Variant> variants_of(const Arguments& arguments);
+
+/// Both names with a comma between them, or whichever is not empty.
+std::string joined_names(const std::string& first, const std::string& second);
+
+}  // namespace netlap
