@@ -28,6 +28,14 @@ struct Engine {
   bool on_host = false;
 };
 
+/// One thing that is so about a device or its software.
+struct Fact {
+  std::string topic;
+  std::string value;
+  std::string problem;  ///< empty if all is well
+  std::string remedy;
+};
+
 /// A device and the engines that run on it.
 class Backend {
  public:
@@ -43,6 +51,9 @@ class Backend {
 
   /// A hint that these will be instantiated soon, so that their kernels can compile side by side.
   virtual void anticipate(std::span<const Call> /*calls*/) {}
+
+  /// The card, the driver, the library files in use, other users of the card, and throttling.
+  virtual std::vector<Fact> diagnose() { return {}; }
 };
 
 }  // namespace netlap

@@ -32,8 +32,9 @@ std::string to_string(const Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     inputs.push_back((call.is_constant(i) ? "constant " : "") + describe(call.inputs[i]));
   }
-  return fmt::format("{}: {} -> {}{}", to_string(call.op), join(inputs, ", "),
-                     join(call.outputs, ", ", describe), call.allow_tf32 ? " tf32" : "");
+  return fmt::format("{}: {} -> {}{}{}", to_string(call.op), join(inputs, ", "),
+                     join(call.outputs, ", ", describe), call.allow_tf32 ? " tf32" : "",
+                     call.allow_tensor_cores ? "" : " no tensor cores");
 }
 
 }  // namespace netlap

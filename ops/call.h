@@ -16,6 +16,7 @@ struct Call {
   /// For each input, whether it holds the same data on every launch. Empty means none does.
   std::vector<bool> constant;
   bool allow_tf32 = false;
+  bool allow_tensor_cores = true;
 
   bool is_constant(size_t input) const { return input < constant.size() && constant[input]; }
   double flops() const;

@@ -26,13 +26,15 @@ struct Race {
   std::vector<Contender> contenders;  ///< the best guess first
   /// The plain program whose outputs the contenders must match. If empty, the first that runs.
   std::function<Program()> reference;
+  /// Enters only if no contender works.
+  std::optional<Contender> last_resort;
   double tolerance = 0;  ///< relative L2 error
 };
 
 /// Picks the fastest correct way to do a piece of work, and remembers it on disk.
 class Tuner {
  public:
-  /// Once `budget_seconds` are spent, races take their first contender that builds.
+  /// Once `budget_seconds` are spent, a race ends with the first contender that works.
   Tuner(Device& device, double budget_seconds) : device_(device), budget_(budget_seconds) {}
 
   std::optional<Choice> recall(const std::string& key);
@@ -41,9 +43,14 @@ class Tuner {
 
   /// Wall time spent in races so far.
   double seconds() const { return spent_; }
+  bool has_budget() const { return spent_ < budget_; }
+
+  /// Gives back the device memory that races run in.
+  void release_memory();
 
  private:
   class Heat;
+  class Judge;
 
   std::string disk_key(const std::string& key) const;
 

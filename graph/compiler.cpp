@@ -1,0 +1,54 @@
+#include "graph/compiler.h"
+
+#include "graph/lower/lower.h"
+#include "graph/passes/decompose.h"
+#include "graph/passes/swap_product_operands.h"
+#include "graph/tune/choose_engines.h"
+#include "runtime/notice.h"
+#include "runtime/plan_memory.h"
+
+namespace netlap {
+namespace {
+
+void simplify_for_kernels(Graph& graph) {
+  decompose(graph);
+  swap_product_operands(graph);
+  verify(graph);
+}
+
+}  // namespace
+
+struct Compiler::State {
+  Selection selection;
+};
+
+Compiler::Compiler(std::shared_ptr<Backend> backend, CompileOptions options)
+    : state_(new State{{std::move(backend), std::move(options)}}) {}
+Compiler::Compiler(Compiler&&) noexcept = default;
+Compiler& Compiler::operator=(Compiler&&) noexcept = default;
+Compiler::~Compiler() = default;
+
+Program Compiler::compile(Graph graph) {
+  Selection& selection = state_->selection;
+  simplify_for_kernels(graph);
+  Program program = choose_engines(lower(graph, options()), selection);
+  selection.tuner().release_memory();
+  progress("");
+  selection.expect_pins_met();
+  return program;
+}
+
+Program Compiler::outline(Graph graph) const {
+  simplify_for_kernels(graph);
+  Program program = lower(graph, options()).program;
+  plan_memory(program, state_->selection.concurrency());
+  return program;
+}
+
+Backend& Compiler::backend() const { return state_->selection.backend(); }
+
+const CompileOptions& Compiler::options() const { return state_->selection.options(); }
+
+double Compiler::tuning_seconds() const { return state_->selection.tuner().seconds(); }
+
+}  // namespace netlap

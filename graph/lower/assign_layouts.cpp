@@ -1,0 +1,214 @@
+#include "graph/lower/assign_layouts.h"
+
+#include <set>
+
+#include "graph/leaves.h"
+#include "ops/conv.h"
+#include "ops/cpu/evaluate.h"
+#include "ops/fused.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+bool is_convolution(const Op& op) {
+  return op.as<Conv>() || op.as<ConvGradInput>() || op.as<ConvGradWeight>();
+}
+
+class Placing {
+ public:
+  Placing(const Graph& old, const CompileOptions& options) : old_(old), options_(options) {}
+
+  LaidOut run() && {
+    for (int i = 0; i < old_.size(); ++i) {
+      Node node = old_.nodes[i];
+      node.inputs = moved_.at(node.inputs);
+      const Values results = visit(std::move(node));
+      for (int j = 0; j < std::ssize(results); ++j) moved_[{i, j}] = results[j];
+    }
+    Graph& graph = out_.graph;
+    graph.inputs = moved_.at(old_.inputs);
+    for (const auto& [name, value] : old_.outputs) {
+      graph.outputs.push_back({name, own_buffer(moved_.at(value), "an output")});
+      out_.buffers[place(graph.outputs.back().value).buffer].kind = Buffer::Kind::Output;
+    }
+    for (const auto& [variable, value] : old_.updates) {
+      graph.updates.push_back({moved_.at(variable), own_buffer(moved_.at(value), "a variable")});
+    }
+    return std::move(out_);
+  }
+
+ private:
+  const Operand& place(Value value) const { return out_.places.at(value); }
+  const View& view(Value value) const { return place(value).view; }
+
+  Operand new_buffer(const TensorType& type, const Axes& order, Buffer buffer = {}) {
+    buffer.bytes = type.bytes();
+    out_.buffers.push_back(std::move(buffer));
+    return {static_cast<int>(out_.buffers.size()) - 1, View::dense(type, order)};
+  }
+
+  Values append(Node node, const std::vector<Operand>& places) {
+    const int index = out_.graph.size();
+    for (int i = 0; i < std::ssize(places); ++i) {
+      out_.places[{index, i}] = places[i];
+      out_.roots[{index, i}] = node.op.is_view() ? out_.roots.at(node.input(0)) : Value{index, i};
+    }
+    out_.graph.nodes.push_back(std::move(node));
+    return out_.graph.results(index);
+  }
+
+  Values visit(Node node) {
+    if (node.inputs.empty()) return visit_leaf(std::move(node));
+    if (node.op.is_view()) return visit_view(std::move(node));
+    std::vector<View> views;
+    for (const Value input : node.inputs) views.push_back(view(input));
+    Layouts layouts = node.op.layouts(views, node.types);
+    override_as_asked(node, layouts);
+    std::vector<Operand> places;
+    for (size_t i = 0; i < node.types.size(); ++i) {
+      places.push_back(new_buffer(node.types[i], layouts.outputs[i]));
+    }
+    if (const auto* concat = node.as<Concat>()) gather_parts(node, concat->axis, places[0]);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!layouts.copies[i]) continue;
+      node.inputs[i] = copy(node.inputs[i], *layouts.copies[i], node.op.name(), node.origin);
+    }
+    return append(std::move(node), places);
+  }
+
+  Values visit_leaf(Node node) {
+    Buffer buffer{.kind = Buffer::Kind::Input};
+    if (const auto* constant = node.as<Constant>()) {
+      buffer = {.kind = Buffer::Kind::Constant, .data = constant->value};
+    } else if (const auto* variable = node.as<Variable>()) {
+      buffer = {.kind = Buffer::Kind::Variable, .data = variable->initial, .name = variable->name};
+    }
+    const Operand operand = new_buffer(node.types[0], all_axes(node.types[0].rank()), buffer);
+    return append(std::move(node), {operand});
+  }
+
+  Values visit_view(Node node) {
+    Value& source = node.inputs[0];
+    if (!node.op.view(view(source))) {
+      source = copy(source, all_axes(view(source).rank()), node.op.name(), node.origin);
+    }
+    const Operand operand{place(source).buffer, node.op.view(view(source)).value()};
+    return append(std::move(node), {operand});
+  }
+
+  /// Applies the options that exist to show what another choice would cost.
+  void override_as_asked(const Node& node, Layouts& layouts) const {
+    if (!is_convolution(node.op) && !node.as<MatMul>()) return;
+    const bool nchw = is_convolution(node.op) && options_.layout == ConvLayout::Nchw;
+    if (nchw) layouts.outputs[0] = all_axes(node.types[0].rank());
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const View& operand = view(node.inputs[i]);
+      const bool is_constant =
+          out_.buffers[place(node.inputs[i]).buffer].kind == Buffer::Kind::Constant;
+      std::optional<Axes>& copy = layouts.copies[i];
+      if (nchw) copy = unless_dense(operand, all_axes(operand.rank()));
+      if (options_.contiguity == Contiguity::Strided && i < 2 && !is_constant) copy.reset();
+      if (options_.contiguity == Contiguity::Copy && !copy && !operand.is_dense()) {
+        copy = all_axes(operand.rank());
+      }
+    }
+  }
+
+  /// `Slice "a", Transpose "b"`: the views between a value and the memory that it is in.
+  std::string views_behind(Value value) const {
+    std::vector<std::string> labels;
+    for (; out_.graph.producer(value).op.is_view(); value = out_.graph.producer(value).input(0)) {
+      const Origin& origin = out_.graph.producer(value).origin;
+      if (origin.sources().empty() || labels.size() == 3) continue;
+      if (labels.empty() || labels.front() != origin.label())
+        labels.insert(labels.begin(), origin.label());
+    }
+    return join(labels, ", ");
+  }
+
+  Value copy_to(Value value, const Operand& target, std::string reason, const Origin& origin) {
+    return append({Copy{std::move(reason)}, {value}, {view(value).type()}, origin}, {target})[0];
+  }
+
+  std::string reason_for(Value value, const View& wanted, std::string_view reader) const {
+    const View& found = view(value);
+    const std::string views = views_behind(value);
+    const bool is_misaligned = found.strides == wanted.strides && found.alignment() < 16;
+    if (found.strides == wanted.strides && !is_misaligned) {
+      return fmt::format("{} needs memory of its own", reader);
+    }
+    return fmt::format("{} needs {}, but its operand is {}{}", reader,
+                       is_misaligned ? "16-byte alignment" : layout_name(wanted),
+                       is_misaligned ? "offset" : layout_name(found),
+                       views.empty() ? "" : " after " + views);
+  }
+
+  Value copy(Value value, const Axes& order, std::string_view reader, const Origin& origin) {
+    Value& made = copies_[{value, order}];
+    if (made) return made;
+    const TensorType type = view(value).type();
+    if (const Buffer source = out_.buffers[place(value).buffer];
+        source.kind == Buffer::Kind::Constant) {
+      const Tensor data = cpu::materialize({source.data, view(value)}, order);
+      const Operand target =
+          new_buffer(type, order, {.kind = Buffer::Kind::Constant, .data = data});
+      return made = append({Constant{data.reshaped(type.shape)}, {}, {type}, origin}, {target})[0];
+    }
+    const Operand target = new_buffer(type, order);
+    return made = copy_to(value, target, reason_for(value, target.view, reader), origin);
+  }
+
+  /// Takes the temporary buffer that `value` fills exactly, unless something else has taken it.
+  bool claim(Value value) {
+    const Buffer& buffer = out_.buffers[place(value).buffer];
+    return buffer.kind == Buffer::Kind::Temporary && view(value).is_dense() &&
+           view(value).type().bytes() == buffer.bytes &&
+           claimed_.insert(place(value).buffer).second;
+  }
+
+  Value own_buffer(Value value, std::string_view reader) {
+    const TensorType type = view(value).type();
+    if (view(value) == View::row_major(type) && claim(value)) return value;
+    const Operand target = new_buffer(type, all_axes(type.rank()));
+    claimed_.insert(target.buffer);
+    if (type.count() == 0) return append({Constant{Tensor(type)}, {}, {type}}, {target})[0];
+    const Origin origin = out_.graph.producer(value).origin;
+    return copy_to(value, target, reason_for(value, target.view, reader), origin);
+  }
+
+  /// Has each part written into its slice of `whole`: directly if a library call can do so, and
+  /// else by a Copy, which fusion joins to whatever pointwise work makes the part.
+  void gather_parts(Node& concat, int64_t axis, const Operand& whole) {
+    Shape starts(whole.view.rank());
+    for (Value& part : concat.inputs) {
+      const View slice = whole.view.sliced(starts, Shape(starts.size(), 1), view(part).shape);
+      starts[axis] += slice.shape[axis];
+      const Node& maker = out_.graph.producer(out_.roots.at(part));
+      if (!is_fusible(maker.op) && slice.strides == view(part).strides &&
+          slice.alignment() >= 128 && claim(part)) {
+        out_.nestings[place(part).buffer] = {whole.buffer, slice.offset};
+      } else {
+        const Origin origin = is_fusible(maker.op) ? maker.origin : concat.origin;
+        part = copy_to(part, {whole.buffer, slice}, "Concat needs its parts side by side", origin);
+      }
+    }
+  }
+
+  const Graph& old_;
+  const CompileOptions& options_;
+  LaidOut out_;
+  ValueMap<Value> moved_;
+  std::map<std::pair<Value, Axes>, Value> copies_;
+  std::set<int> claimed_;
+};
+
+}  // namespace
+
+LaidOut assign_layouts(const Graph& graph, const CompileOptions& options) {
+  return Placing(graph, options).run();
+}
+
+}  // namespace netlap

@@ -1,0 +1,167 @@
+#include "graph/lower/inline_pointwise.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+
+namespace netlap {
+namespace {
+
+// Bounds on one formula, which keep kernels within their registers and compile time linear.
+constexpr size_t kMostSteps = 48;
+constexpr size_t kMostLoads = 10;
+
+std::vector<bool> find_escapes(const LaidOut& laid) {
+  std::vector<bool> escapes(laid.graph.nodes.size());
+  for (const Value root : laid.graph.roots()) escapes[laid.roots.at(root).node] = true;
+  for (const Node& node : laid.graph.nodes) {
+    if (node.op.is_view() || is_fusible(node.op)) continue;
+    for (const Value input : node.inputs) escapes[laid.roots.at(input).node] = true;
+  }
+  return escapes;
+}
+
+/// For each node, how many kernels would compute it if nothing more were stored; at most 4.
+/// Reductions over one domain count as one, since they will share a kernel.
+std::vector<int64_t> count_kernels(const Graph& graph, const std::vector<bool>& escapes) {
+  std::vector<std::set<int>> kernels(graph.nodes.size());
+  std::map<std::pair<Shape, Axes>, int> reductions;
+  std::vector<int64_t> counts(graph.nodes.size());
+  for (int i = graph.size() - 1; i >= 0; --i) {
+    const Node& node = graph.nodes[i];
+    std::set<int> own = std::move(kernels[i]);
+    counts[i] = std::ssize(own);
+    if (const auto* reduce = node.as<Reduce>()) {
+      own = {
+          reductions.try_emplace({graph.type(node.input(0)).shape, reduce->axes}, i).first->second};
+    } else if (escapes[i]) {
+      own = {i};
+    }
+    if (!node.op.is_view() && !is_fusible(node.op)) continue;
+    for (const Value input : node.inputs) {
+      for (const int kernel : own) {
+        if (kernels[input.node].size() < 4) kernels[input.node].insert(kernel);
+      }
+    }
+  }
+  return counts;
+}
+
+class Inlining {
+ public:
+  explicit Inlining(const LaidOut& laid)
+      : laid_(laid),
+        graph_(laid.graph),
+        out_{std::vector<std::optional<Formula>>(graph_.nodes.size()), find_escapes(laid)},
+        uses_(count_uses(graph_)),
+        kernels_(count_kernels(graph_, out_.escapes)),
+        pending_(graph_.nodes.size()) {}
+
+  Inlined run() && {
+    for (int i = 0; i < graph_.size(); ++i) {
+      const Node& node = graph_.nodes[i];
+      if (node.op.is_view()) visit_view(i);
+      if (!is_fusible(node.op)) continue;
+      pending_[i] = formula_for(node);
+      if (out_.escapes[i] || node.as<Reduce>() || is_cheaper_stored(i)) store({i});
+    }
+    return std::move(out_);
+  }
+
+ private:
+  bool is_pending(Value value) const {
+    return pending_[value.node] && !out_.stored[laid_.roots.at(value).node];
+  }
+
+  void store(Value value) {
+    if (!is_pending(value)) return;
+    const int root = laid_.roots.at(value).node;
+    out_.stored[root] = std::move(pending_[root]);
+  }
+
+  Formula formula_of(Value value) const {
+    if (is_pending(value)) return *pending_[value.node];
+    Formula formula;
+    const Operand& place = laid_.places.at(value);
+    const Buffer& buffer = laid_.buffers[place.buffer];
+    if (buffer.kind == Buffer::Kind::Constant && buffer.data.count() == 1) {
+      formula.expression.add(Step::literal(buffer.data));
+    } else {
+      formula.expression.add(Load{laid_.roots.at(value), place});
+    }
+    return formula;
+  }
+
+  void visit_view(int index) {
+    const Node& node = graph_.nodes[index];
+    if (!is_pending(node.input(0))) return;
+    Formula formula = formula_of(node.input(0));
+    const bool repeats_work = node.as<Broadcast>() && formula.expression.computes();
+    if (repeats_work || !formula.expression.look_through(node.op)) {
+      store(node.input(0));
+    } else {
+      pending_[index] = std::move(formula);
+    }
+  }
+
+  /// Padding is read as zeros, so only conversions can come between it and the load.
+  Formula formula_for_pad(const Node& node) {
+    const auto can_pad = [](const Expression& e) {
+      return !e.computes() && e.loads.size() == 1 && e.loads[0].padding.empty();
+    };
+    const Value x = node.input(0);
+    if (!can_pad(formula_of(x).expression)) store(x);
+    Formula formula = formula_of(x);
+    if (formula.expression.loads.empty()) {
+      formula.expression = {};
+      formula.result = formula.expression.add(Load{laid_.roots.at(x), laid_.places.at(x)});
+    }
+    formula.expression.loads[0].padding = Fused::of(node.op, graph_.types({x})).paddings[0];
+    formula.origin = formula.origin.merged(node.origin);
+    return formula;
+  }
+
+  Formula formula_for(const Node& node) {
+    if (node.as<Pad>()) return formula_for_pad(node);
+    Formula formula;
+    Step last = Fused::of(node.op, graph_.types(node.inputs)).steps.back();
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Formula operand = formula_of(node.input(i));
+      last.args[i] = formula.expression.merge(operand.expression)[operand.result];
+      if (operand.origin.phase() == node.origin.phase()) {
+        formula.origin = formula.origin.merged(operand.origin);
+      }
+    }
+    formula.result = node.as<Copy>() ? last.args[0] : formula.expression.add(last);
+    formula.origin = formula.origin.merged(node.origin);
+    return formula;
+  }
+
+  bool is_cheaper_stored(int index) const {
+    const Expression& expression = pending_[index]->expression;
+    if (expression.steps.size() > kMostSteps || expression.loads.size() > kMostLoads) return true;
+    if (uses_.at(Value{index}) < 2) return false;
+    // Stored, it is computed once, written, and read back by all kernels but the first.
+    // The margin keeps a few parameters for each channel from tipping the balance.
+    const double loaded = static_cast<double>(expression.loaded_bytes());
+    const auto own = static_cast<double>(graph_.type({index}).bytes());
+    const auto kernels = static_cast<double>(kernels_[index]);
+    return 1.1 * (loaded + own * kernels) < loaded * kernels;
+  }
+
+  const LaidOut& laid_;
+  const Graph& graph_;
+  Inlined out_;
+  ValueMap<int> uses_;
+  std::vector<int64_t> kernels_;
+  std::vector<std::optional<Formula>> pending_;
+};
+
+}  // namespace
+
+Inlined inline_pointwise(const LaidOut& laid) { return Inlining(laid).run(); }
+
+}  // namespace netlap

@@ -1,0 +1,146 @@
+#include "graph/lower/lower.h"
+
+#include <algorithm>
+
+#include "graph/leaves.h"
+#include "graph/lower/merge_kernels.h"
+#include "graph/lower/update_in_place.h"
+#include "ops/movement.h"
+
+namespace netlap {
+namespace {
+
+Math math_of(const Call& call) {
+  if (call.op.numerics() != Numerics::Multiplies) return Math::Fp32;
+  if (is_16_bit_float(call.inputs[0].dtype)) return Math::Fp16;
+  return call.allow_tf32 ? Math::Tf32 : Math::Fp32;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const CompileOptions& options)
+      : laid_(assign_layouts(graph, options)), options_(options) {}
+
+  Plan run() && {
+    Program& program = plan_.program;
+    program.buffers = laid_.buffers;
+    for (const Task& task : merge_kernels(laid_, inline_pointwise(laid_))) {
+      task.node ? add_node(task) : add_fused(task);
+    }
+    for (const Value input : laid_.graph.inputs) {
+      program.inputs.push_back({laid_.graph.producer(input).as<Input>()->name, place_of(input)});
+    }
+    for (const auto& [name, value] : laid_.graph.outputs) {
+      program.outputs.push_back({name, place_of(value)});
+    }
+    std::vector<Assignment> assignments;
+    for (const auto& [variable, value] : laid_.graph.updates) {
+      assignments.push_back(
+          {place_of(variable), place_of(value), laid_.graph.producer(value).origin});
+    }
+    update_in_place(plan_, assignments);
+    drop_unused_buffers();
+    return std::move(plan_);
+  }
+
+ private:
+  Operand resolved(Operand operand) const {
+    for (auto nesting = laid_.nestings.find(operand.buffer); nesting != laid_.nestings.end();
+         nesting = laid_.nestings.find(operand.buffer)) {
+      operand.buffer = nesting->second.parent;
+      operand.view.offset += nesting->second.offset;
+    }
+    return operand;
+  }
+
+  Operand place_of(Value value) const { return resolved(laid_.places.at(value)); }
+
+  void add(const Op& op, Launch launch) {
+    Call call{op};
+    for (const Operand& input : launch.inputs) {
+      call.inputs.push_back(input.view);
+      call.constant.push_back(laid_.buffers[input.buffer].kind == Buffer::Kind::Constant);
+    }
+    for (const Operand& output : launch.outputs) call.outputs.push_back(output.view);
+    if (op.numerics() == Numerics::Multiplies) {
+      call.allow_tensor_cores = options_.tensor_ops;
+      call.allow_tf32 = options_.precision == Precision::Tf32 && options_.tensor_ops &&
+                        call.inputs[0].dtype == DType::F32;
+    }
+    LaunchInfo& info = launch.info;
+    info.math = math_of(call);
+    info.flops = call.flops();
+    info.bytes = call.bytes();
+    if (const Decision* decision = info.origin.decision()) {
+      info.region_choice = decision->choice;
+      if (op.numerics() == Numerics::Multiplies) info.flops *= decision->useful_share;
+    }
+    plan_.program.launches.push_back(std::move(launch));
+    plan_.calls.push_back(std::move(call));
+  }
+
+  void add_node(const Task& task) {
+    const Node& node = laid_.graph.nodes[*task.node];
+    Launch launch{.info = {std::string(node.op.name()), node.op.attributes(), node.origin}};
+    for (const Value input : node.inputs) launch.inputs.push_back(place_of(input));
+    for (const Value result : laid_.graph.results(*task.node)) {
+      launch.outputs.push_back(place_of(result));
+    }
+    add(node.op, std::move(launch));
+  }
+
+  void add_fused(const Task& task) {
+    Fused fused{task.shape, task.axes, task.expression.steps};
+    Launch launch{.info = {.op = "Copy", .origin = task.origin}};
+    for (const Load& load : task.expression.loads) {
+      launch.inputs.push_back(resolved(load.operand));
+      fused.paddings.push_back(load.padding);
+    }
+    for (const Store& store : task.stores) {
+      launch.outputs.push_back(resolved(store.operand));
+      fused.results.push_back(store.step);
+      if (const auto* copy = laid_.graph.producer(store.root).as<Copy>()) {
+        launch.info.note = copy->reason;
+      }
+    }
+    launch.info.detail = fused.summary();
+    if (task.expression.computes() || launch.info.note.empty()) {
+      launch.info.op = task.axes.empty() ? "Pointwise" : "Reduce";
+      launch.info.note.clear();  // a copy that rides on other work costs nothing
+    }
+    add(fused, std::move(launch));
+  }
+
+  void drop_unused_buffers() {
+    Program& program = plan_.program;
+    std::vector<Buffer> kept;
+    std::vector<int> numbers(program.buffers.size(), -1);
+    const auto keep = [&](Operand& operand) {
+      int& number = numbers[operand.buffer];
+      if (number < 0) {
+        number = static_cast<int>(kept.size());
+        kept.push_back(std::move(program.buffers[operand.buffer]));
+      }
+      operand.buffer = number;
+    };
+    for (Port& port : program.inputs) keep(port.operand);
+    for (Launch& launch : program.launches) {
+      std::ranges::for_each(launch.inputs, keep);
+      std::ranges::for_each(launch.outputs, keep);
+    }
+    for (Port& port : program.outputs) keep(port.operand);
+    program.buffers = std::move(kept);
+  }
+
+  LaidOut laid_;
+  const CompileOptions& options_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan lower(const Graph& graph, const CompileOptions& options) {
+  return Lowering(graph, options).run();
+}
+
+}  // namespace netlap

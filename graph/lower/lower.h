@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/options.h"
+#include "ops/call.h"
+#include "runtime/program.h"
+
+namespace netlap {
+
+/// A program as plain data: its launches have no kernels yet, and its memory is not planned.
+struct Plan {
+  Program program;
+  std::vector<Call> calls;  ///< one for each launch
+};
+
+/// Assigns layouts and fuses. The graph must hold only ops that have kernels. Touches no device.
+Plan lower(const Graph& graph, const CompileOptions& options);
+
+}  // namespace netlap

@@ -1,0 +1,188 @@
+#include "graph/lower/merge_kernels.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "ops/views.h"
+
+namespace netlap {
+namespace {
+
+constexpr size_t kMostSteps = 160;
+constexpr size_t kMostOperands = 32;
+
+/// Restates a kernel without reductions over another shape with as many elements.
+bool reshape(Task& task, const Shape& shape) {
+  if (task.shape == shape) return true;
+  if (!task.axes.empty() || element_count(shape) != element_count(task.shape) ||
+      !task.expression.look_through(Reshape{shape})) {
+    return false;
+  }
+  for (Store& store : task.stores) {
+    const std::optional<View> view = store.operand.view.reshaped(shape);
+    if (!view) return false;
+    store.operand.view = *view;
+  }
+  task.shape = shape;
+  return true;
+}
+
+/// Whether a kernel can finish its reductions and then walk the same elements again, and still keep
+/// the device busy. One team of threads must then see all that goes into a result.
+bool can_make_another_pass(const Task& task) {
+  const int64_t kept = element_count(reduced_shape(task.shape, task.axes));
+  const int64_t reduced = element_count(task.shape) / kept;
+  if (reduced <= 256) return true;
+  const auto bytes = [](const Load& load) { return load.operand.view.distinct_bytes(); };
+  const auto largest = std::ranges::max_element(task.expression.loads, {}, bytes);
+  if (largest == task.expression.loads.end()) return false;
+  const auto is_innermost = [&](int64_t axis) { return largest->operand.view.strides[axis] == 1; };
+  return std::ranges::any_of(task.axes, is_innermost) && (reduced <= 16384 || kept >= 128);
+}
+
+/// `first` and then `second` as one kernel, if they can be.
+std::optional<Task> joined(Task first, Task second) {
+  if (first.node) return std::nullopt;
+  const Shape reduced = reduced_shape(first.shape, first.axes);
+  const bool is_epilogue = !first.axes.empty() && second.axes.empty() &&
+                           element_count(second.shape) == element_count(reduced);
+  if (is_epilogue) {
+    if (!reshape(second, reduced)) return std::nullopt;
+    if (!second.expression.look_through(Broadcast{first.shape})) return std::nullopt;
+  } else if (second.axes.empty() ? !reshape(second, first.shape) : !reshape(first, second.shape)) {
+    return std::nullopt;
+  }
+  if (first.axes.empty()) first.axes = second.axes;
+  if (!second.axes.empty() && second.axes != first.axes) return std::nullopt;
+
+  const bool may_reread = is_epilogue || can_make_another_pass(first);
+  bool fits = true;
+  const auto forward = [&](const Load& load) -> std::optional<int> {
+    const auto same_buffer = [&](const Store& s) {
+      return s.operand.buffer == load.operand.buffer;
+    };
+    const auto store = std::ranges::find_if(first.stores, same_buffer);
+    if (store == first.stores.end()) return std::nullopt;
+    const View& written = store->operand.view;
+    fits &= store->root == load.root && load.padding.empty() &&
+            written.strides == load.operand.view.strides &&
+            written.offset == load.operand.view.offset &&
+            (written.shape == first.shape || may_reread);
+    return store->step;
+  };
+  const std::vector<int> numbers = first.expression.merge(second.expression, forward);
+  for (Store& store : second.stores) {
+    store.step = numbers[store.step];
+    first.stores.push_back(store);
+  }
+  if (!fits || first.expression.steps.size() > kMostSteps ||
+      first.expression.loads.size() + first.stores.size() > kMostOperands) {
+    return std::nullopt;
+  }
+  first.origin = first.origin.merged(second.origin).in_phase(first.origin.phase());
+  return first;
+}
+
+class Merging {
+ public:
+  Merging(const LaidOut& laid, Inlined inlined)
+      : laid_(laid), inlined_(std::move(inlined)), homes_(laid.graph.nodes.size(), -1) {}
+
+  std::vector<Task> run() && {
+    for (int i = 0; i < laid_.graph.size(); ++i) {
+      const Node& node = laid_.graph.nodes[i];
+      if (node.as<Concat>()) {
+        for (const Value part : node.inputs) homes_[i] = std::max(homes_[i], home_of(part));
+      } else if (inlined_.stored[i]) {
+        place(i);
+      } else if (!node.inputs.empty() && !node.op.is_view() && !is_fusible(node.op)) {
+        homes_[i] = static_cast<int>(tasks_.size());
+        tasks_.push_back({.node = i, .origin = node.origin});
+      }
+    }
+    drop_unread_stores();
+    return std::move(tasks_);
+  }
+
+ private:
+  int home_of(Value value) const { return homes_[laid_.roots.at(value).node]; }
+
+  Task task_for(int index) {
+    const Node& node = laid_.graph.nodes[index];
+    Formula& formula = *inlined_.stored[index];
+    const auto* reduce = node.as<Reduce>();
+    return {.shape = laid_.graph.type(reduce ? node.input(0) : Value{index}).shape,
+            .axes = reduce ? reduce->axes : Axes(),
+            .expression = std::move(formula.expression),
+            .stores = {{{index}, laid_.places.at(Value{index}), formula.result}},
+            .origin = formula.origin};
+  }
+
+  /// A kernel may join the last task it depends on, or a later one that reads the same data.
+  std::set<int> hosts_for(const Task& task) const {
+    int ready = -1;
+    for (const Load& load : task.expression.loads) ready = std::max(ready, home_of(load.root));
+    std::set<int> hosts;
+    // Joining a Concat's last writer would race with the part that it writes.
+    const bool reads_concat = std::ranges::any_of(task.expression.loads, [&](const Load& load) {
+      return home_of(load.root) == ready && laid_.graph.producer(load.root).as<Concat>();
+    });
+    if (ready >= 0 && !reads_concat) hosts.insert(ready);
+    for (const Load& load : task.expression.loads) {
+      const auto reader = last_readers_.find(load.root);
+      if (reader != last_readers_.end() && reader->second > ready &&
+          tasks_[reader->second].origin.phase() == task.origin.phase()) {
+        hosts.insert(reader->second);
+      }
+    }
+    return hosts;
+  }
+
+  void place(int index) {
+    const Task task = task_for(index);
+    int& home = homes_[index];
+    for (const int host : hosts_for(task)) {
+      if (std::optional<Task> both = joined(tasks_[host], task)) {
+        tasks_[home = host] = std::move(*both);
+        break;
+      }
+    }
+    if (home < 0) {
+      home = static_cast<int>(tasks_.size());
+      tasks_.push_back(task);
+    }
+    for (const Load& load : task.expression.loads) {
+      int& reader = last_readers_[load.root];
+      reader = std::max(reader, home);
+    }
+  }
+
+  void drop_unread_stores() {
+    std::vector<bool> is_read = inlined_.escapes;
+    for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
+      std::erase_if(task->stores, [&](const Store& store) { return !is_read[store.root.node]; });
+      std::vector<int> results;
+      for (const Store& store : task->stores) results.push_back(store.step);
+      task->expression.prune(results);
+      for (size_t i = 0; i < results.size(); ++i) task->stores[i].step = results[i];
+      for (const Load& load : task->expression.loads) is_read[load.root.node] = true;
+    }
+    std::erase_if(tasks_, [](const Task& task) { return !task.node && task.stores.empty(); });
+  }
+
+  const LaidOut& laid_;
+  Inlined inlined_;
+  std::vector<Task> tasks_;
+  std::vector<int> homes_;  ///< for each node, the last task that writes its result
+  std::map<Value, int> last_readers_;
+};
+
+}  // namespace
+
+std::vector<Task> merge_kernels(const LaidOut& laid, Inlined inlined) {
+  return Merging(laid, std::move(inlined)).run();
+}
+
+}  // namespace netlap

@@ -1,0 +1,138 @@
+#include "graph/passes/attach_epilogues.h"
+
+#include <algorithm>
+
+#include "graph/leaves.h"
+#include "graph/rewrite.h"
+#include "ops/conv.h"
+#include "ops/matmul.h"
+
+namespace netlap {
+namespace {
+
+/// A Conv or MatMul taken apart.
+struct Product {
+  const Node* node = nullptr;
+  int64_t channel_axis = 0;
+  Value weight;
+  Value bias;
+  Value residual;
+  std::optional<Fn> activation;
+
+  /// Only one that nothing else reads and that has no activation yet.
+  static std::optional<Product> of(const Rewriter& b, Value value) {
+    const Node* conv = b.sole_producer<Conv>(value);
+    const Node* node = conv ? conv : b.sole_producer<MatMul>(value);
+    if (!node || !is_float(b.dtype(value))) return std::nullopt;
+    const Epilogue& epilogue = conv ? node->as<Conv>()->epilogue : node->as<MatMul>()->epilogue;
+    if (epilogue.activation) return std::nullopt;
+    return Product{node, conv ? 1 : b.rank(value) - 1, node->input(1),
+                   epilogue.bias ? node->input(Epilogue::bias_input()) : Value(),
+                   epilogue.residual ? node->input(epilogue.residual_input()) : Value()};
+  }
+
+  Values emit(Rewriter& b) const {
+    const Epilogue epilogue{static_cast<bool>(bias), static_cast<bool>(residual), activation};
+    Values inputs = {node->input(0), weight, bias, residual};
+    std::erase(inputs, Value());
+    b.absorb(*node);
+    const auto* conv = node->as<Conv>();
+    return b.emit_all(conv ? Op(Conv{conv->window, conv->groups, epilogue}) : Op(MatMul{epilogue}),
+                      inputs);
+  }
+
+  bool varies_by_channel_only(const Builder& b, Value value) const {
+    const Shape& shape = b.shape(b.unbroadcast(value));
+    return element_count(shape) == shape[channel_axis] &&
+           (b.unbroadcast(value) != value || b.is_constant(value) || !bias);
+  }
+
+  Value by_channel(Builder& b, Value value) const {
+    const Value small = b.unbroadcast(value);
+    return b.broadcast(b.reshape(small, {b.type(small).count()}), {b.shape(value)[channel_axis]});
+  }
+};
+
+class Attacher {
+ public:
+  explicit Attacher(const Graph& graph)
+      : for_training_(std::ranges::any_of(graph.nodes, [](const Node& node) {
+          return node.as<Variable>() && node.as<Variable>()->trainable;
+        })) {}
+
+  std::optional<Values> operator()(Rewriter& b, const Node& node) {
+    const auto* op = node.as<Pointwise>();
+    if (!op) return std::nullopt;
+    if (node.inputs.size() == 1) return activate(b, op->fn, node.input(0));
+    if (node.inputs.size() != 2) return std::nullopt;
+    Value first = node.input(0);
+    Value second = node.input(1);
+    // Of two products the later one takes the other in, so that the earlier can run beside it.
+    const bool commutes = op->fn == Fn::Add || op->fn == Fn::Mul;
+    if (commutes && Product::of(b, second) &&
+        (!Product::of(b, first) || depth_of(b, second) > depth_of(b, first))) {
+      std::swap(first, second);
+    }
+    const std::optional<Product> product = Product::of(b, first);
+    if (!product) return std::nullopt;
+    if (op->fn == Fn::Add || op->fn == Fn::Sub) return shift(b, *product, op->fn, second);
+    if (op->fn == Fn::Mul || op->fn == Fn::Div) return scale(b, *product, op->fn, second);
+    return std::nullopt;
+  }
+
+ private:
+  std::optional<Values> activate(Rewriter& b, Fn fn, Value x) const {
+    std::optional<Product> product = Product::of(b, x);
+    if (!product) return std::nullopt;
+    // GELU's gradient needs the value before it, which an epilogue does not keep.
+    const bool is_gemm_gelu = fn == Fn::GeluTanh && product->node->as<MatMul>() && !for_training_;
+    if (fn != Fn::Relu && !is_gemm_gelu) return std::nullopt;
+    product->activation = fn;
+    return product->emit(b);
+  }
+
+  static std::optional<Values> shift(Rewriter& b, Product product, Fn fn, Value other) {
+    if (product.varies_by_channel_only(b, other)) {
+      const Value amount = product.by_channel(b, other);
+      product.bias = b.apply(fn, {product.bias ? Term(product.bias) : Term(0.0), amount});
+      return product.emit(b);
+    }
+    if (fn != Fn::Add || product.residual || b.unbroadcast(other) != other) return std::nullopt;
+    product.residual = other;
+    return product.emit(b);
+  }
+
+  static std::optional<Values> scale(Rewriter& b, Product product, Fn fn, Value other) {
+    if (!b.is_constant(other) || !b.is_constant(product.weight) || product.residual ||
+        !product.varies_by_channel_only(b, other)) {
+      return std::nullopt;
+    }
+    const Value factors = product.by_channel(b, other);
+    Shape along(b.rank(product.weight), 1);
+    (product.node->as<Conv>() ? along.front() : along.back()) = b.shape(factors)[0];
+    product.weight = b.apply(fn, {product.weight, b.reshape(factors, along)});
+    if (product.bias) product.bias = b.apply(fn, {product.bias, factors});
+    return product.emit(b);
+  }
+
+  /// The length of the longest path from a leaf.
+  int depth_of(const Builder& b, Value value) {
+    while (std::ssize(depths_) <= value.node) {
+      int depth = 0;
+      for (const Value input : b.graph().nodes[depths_.size()].inputs) {
+        depth = std::max(depth, depths_[input.node] + 1);
+      }
+      depths_.push_back(depth);
+    }
+    return depths_[value.node];
+  }
+
+  bool for_training_;
+  std::vector<int> depths_;
+};
+
+}  // namespace
+
+bool attach_epilogues(Graph& graph) { return rewrite(graph, Attacher(graph)); }
+
+}  // namespace netlap

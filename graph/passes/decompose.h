@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace netlap {
+
+/// Spells Norm and Softmax out as reductions and pointwise work in at least FP32, which fusion then
+/// turns into kernels together with their neighbours.
+bool decompose(Graph& graph);
+
+}  // namespace netlap

@@ -1,0 +1,20 @@
+#include "graph/passes/swap_product_operands.h"
+
+#include "graph/rewrite.h"
+#include "ops/matmul.h"
+#include "ops/views.h"
+
+namespace netlap {
+
+bool swap_product_operands(Graph& graph) {
+  return rewrite(graph, [](Rewriter& b, const Node& node) -> std::optional<Values> {
+    if (!node.as<Transpose>() || node.types[0].rank() != 2) return std::nullopt;
+    const Node* product = b.sole_producer<MatMul>(node.input(0));
+    if (!product || !product->as<MatMul>()->epilogue.empty()) return std::nullopt;
+    b.absorb(*product);
+    return b.emit_all(MatMul{},
+                      {b.swap_axes(product->input(1), 0, 1), b.swap_axes(product->input(0), 0, 1)});
+  });
+}
+
+}  // namespace netlap

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/lower/lower.h"
+#include "graph/tune/selection.h"
+
+namespace netlap {
+
+/// Gives each launch a kernel and plans the memory. The engine is the pinned one, the saved one,
+/// the fastest that gives the plain engine's result, or else the backend's first.
+Program choose_engines(Plan plan, Selection& selection);
+
+}  // namespace netlap

@@ -1,0 +1,25 @@
+#include "runtime/pattern.h"
+
+#include <regex>
+
+#include "runtime/text.h"
+
+namespace netlap {
+
+struct Pattern::Compiled {
+  std::regex regex;
+};
+
+Pattern::Pattern(std::string text) : text_(std::move(text)) {
+  try {
+    compiled_ = std::make_shared<Compiled>(Compiled{std::regex(text_)});
+  } catch (const std::regex_error& error) {
+    fail("\"{}\" is not a regular expression: {}", text_, error.what());
+  }
+}
+
+bool Pattern::found_in(const std::string& name) const {
+  return std::regex_search(name.substr(0, 1024), compiled_->regex);
+}
+
+}  // namespace netlap

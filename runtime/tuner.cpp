@@ -1,0 +1,249 @@
+#include "runtime/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "runtime/notice.h"
+#include "runtime/random.h"
+#include "runtime/stopwatch.h"
+#include "runtime/text.h"
+
+namespace netlap {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, name, seconds, workspace_bytes, tensor_cores,
+                                   deterministic, rejected)
+
+namespace {
+
+/// A prime, so that an indexing fault cannot land on an equal value by some power of two.
+constexpr int64_t kNoiseElements = 2'000'003;
+
+Measurement describe(std::string name, const Program& program) {
+  Measurement measurement{std::move(name)};
+  for (const Launch& launch : program.launches) {
+    measurement.tensor_cores |= launch.info.tensor_cores;
+    measurement.deterministic &= launch.info.deterministic;
+    measurement.workspace_bytes =
+        std::max(measurement.workspace_bytes, launch.kernel->workspace_bytes());
+  }
+  return measurement;
+}
+
+}  // namespace
+
+/// One program in the tuner's scratch memory, on random inputs.
+class Tuner::Heat {
+ public:
+  Heat(Tuner& tuner, Program program)
+      : tuner_(tuner),
+        residents_(tuner.device_),
+        executable_(std::move(program), residents_, tuner.scratch_) {
+    tuner.scratch_ = executable_.arena();
+    const std::vector<Port>& inputs = executable_.program().inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) fill(inputs[i].operand, 4099 * (i % 256));
+  }
+
+  /// Runs once, and returns runs of each output from its first elements to its last.
+  Tensor sample() {
+    constexpr int64_t kRuns = 16;
+    Device& device = tuner_.device_;
+    const std::vector<Port>& outputs = executable_.program().outputs;
+    for (const Port& port : outputs) {
+      device.fill(executable_.address(port.operand), 0xff, port.operand.view.type().bytes());
+    }
+    executable_.start();
+    std::vector<double> values;
+    for (const Port& port : outputs) {
+      const View& view = port.operand.view;
+      const int64_t run = std::min<int64_t>(1024, ceil_div(view.count(), kRuns));
+      const Tensor runs({view.dtype, {kRuns, run}});
+      for (int64_t i = 0; i < kRuns; ++i) {
+        const int64_t first = (view.count() - run) * i / (kRuns - 1);
+        const int64_t size = size_of(view.dtype);
+        device.copy(runs.data() + i * run * size, executable_.address(port.operand) + first * size,
+                    run * size);
+      }
+      device.synchronize();
+      std::ranges::copy(runs.to_vector<double>(), std::back_inserter(values));
+    }
+    return Tensor::of<double>({std::ssize(values)}, values);
+  }
+
+  /// One bounded trial if that is far above `best`; else the best of `rounds` careful ones.
+  double time(double best, int rounds) {
+    constexpr double kRoundSeconds = 300e-6;
+    const double trial = executable_.recording().time(1);
+    if (trial > 2 * best + 50e-6 || trial > 0.05) return trial;
+    // Launching costs more than a short kernel takes, so those are timed as a chain in one launch.
+    const int repeats = static_cast<int>(std::clamp(kRoundSeconds / trial, 1.0, 16.0));
+    std::vector<BoundLaunch> chain;
+    for (int i = 0; i < repeats; ++i) {
+      for (BoundLaunch launch : executable_.launches()) {
+        launch.after.assign(chain.empty() ? 0 : 1, static_cast<int>(chain.size()) - 1);
+        chain.push_back(std::move(launch));
+      }
+    }
+    const std::unique_ptr<Recording> recording = tuner_.device_.record(std::move(chain));
+    double fastest = HUGE_VAL;
+    for (int round = 0; round < rounds; ++round) fastest = std::min(fastest, recording->time(2));
+    return fastest / repeats;
+  }
+
+ private:
+  void fill(const Operand& operand, int64_t skipped) {
+    Device& device = tuner_.device_;
+    const DType dtype = operand.view.dtype;
+    const int64_t size = size_of(dtype);
+    Memory& noise = tuner_.noise_[dtype];
+    if (!noise) {
+      // Integers are all zero, which is a valid index into anything.
+      const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, is_float(dtype) ? -1 : 0);
+      noise = device.allocate(values.bytes());
+      device.copy(noise.get(), values.data(), values.bytes());
+    }
+    std::byte* start = executable_.address({operand.buffer});
+    const int64_t bytes = executable_.program().buffers[operand.buffer].bytes;
+    int64_t filled = std::min(bytes, (kNoiseElements - skipped) * size);
+    device.copy(start, noise.get() + skipped * size, filled);
+    for (; filled < bytes; filled *= 2) {
+      device.copy(start + filled, start, std::min(filled, bytes - filled));
+    }
+  }
+
+  Tuner& tuner_;
+  Residents residents_;
+  Executable executable_;
+};
+
+/// One race under way.
+class Tuner::Judge {
+ public:
+  Judge(Tuner& tuner, const Race& race)
+      : tuner_(tuner), race_(race), choice_{race.key}, spent_before_(tuner.spent_) {}
+
+  /// False if the budget ran out before all contenders were tried.
+  bool try_all() {
+    if (race_.reference) expected_ = Heat(tuner_, race_.reference()).sample();
+    for (const bool slow : {false, true}) {
+      if (slow && best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores) break;
+      int tried = 0;
+      for (const Contender& contender : race_.contenders) {
+        if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
+        if (best_ < HUGE_VAL && spent() > tuner_.budget_) return false;
+        enter(contender);
+      }
+    }
+    if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);
+    return true;
+  }
+
+  /// Times the leaders again, since among dozens the first place is partly luck.
+  Choice decide() {
+    if (best_ == HUGE_VAL) {
+      const auto reason = [](const Measurement& m) { return m.name + ": " + m.rejected; };
+      choice_.candidates.resize(std::min<size_t>(choice_.candidates.size(), 3));
+      fail_device("no candidate works for {} ({})", race_.label,
+                  join(choice_.candidates, "; ", reason));
+    }
+    std::erase_if(leaders_, [&](const auto& entry) { return entry.first > best_ * kClose; });
+    if (leaders_.size() > 1) {
+      for (auto& [seconds, entry] : leaders_) {
+        choice_.candidates[entry.index].seconds = Heat(tuner_, entry.program).time(best_, 5);
+      }
+    }
+    choice_.winner = choice_.candidates[leader()].name;
+    return choice_;
+  }
+
+  /// By the tuner so far. A region's race holds those of its launches, which must not count twice.
+  double spent() const { return spent_before_ + watch_.seconds(); }
+
+ private:
+  static constexpr int kMostSlowToBuild = 2;
+  static constexpr size_t kMostLeaders = 4;
+  static constexpr double kClose = 1.1;
+
+  struct Entry {
+    size_t index;
+    Program program;
+  };
+
+  size_t leader() const {
+    const auto time_of = [&](const auto& entry) {
+      return choice_.candidates[entry.second.index].seconds;
+    };
+    return std::ranges::min_element(leaders_, {}, time_of)->second.index;
+  }
+
+  void enter(const Contender& contender) {
+    progress(fmt::format("tuning {}: {} of {}, {}", race_.label, choice_.candidates.size() + 1,
+                         race_.contenders.size(), contender.name));
+    Measurement measurement{contender.name};
+    try {
+      Program program = contender.build();
+      measurement = describe(contender.name, program);
+      Heat heat(tuner_, program);
+      const Tensor actual = heat.sample();
+      if (!expected_) expected_ = actual;
+      if (const double error = relative_error(actual, expected_); error <= race_.tolerance) {
+        measurement.seconds = heat.time(best_, 2);
+        best_ = std::min(best_, measurement.seconds);
+        leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
+        if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));
+      } else {
+        measurement.rejected = fmt::format("its result is off by {:.1e}", error);
+      }
+    } catch (const Error& error) {
+      measurement.rejected = error.what();
+      tuner_.device_.synchronize();  // throws if the device itself is lost
+    }
+    choice_.candidates.push_back(std::move(measurement));
+  }
+
+  Tuner& tuner_;
+  const Race& race_;
+  Choice choice_;
+  double spent_before_;
+  Stopwatch watch_;
+  Tensor expected_;
+  double best_ = HUGE_VAL;
+  std::multimap<double, Entry> leaders_;
+};
+
+std::string Tuner::disk_key(const std::string& key) const {
+  const DeviceInfo& info = device_.info();
+  return fmt::format("{} ({} SMs)\n{}\n{}", info.name, info.multiprocessors, info.libraries, key);
+}
+
+std::optional<Choice> Tuner::recall(const std::string& key) {
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const std::optional<std::string> stored = disk_.load(disk_key(key));
+  if (!stored) return std::nullopt;
+  try {
+    const auto json = nlohmann::json::parse(*stored);
+    return known_[key] = {key, json.at("winner"), json.at("candidates")};
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
+Choice Tuner::run(const Race& race) {
+  Judge judge(*this, race);
+  const bool complete = judge.try_all();
+  const Choice choice = judge.decide();
+  spent_ = judge.spent();
+  if (complete) {
+    const nlohmann::json json = {{"winner", choice.winner}, {"candidates", choice.candidates}};
+    disk_.store(disk_key(race.key),
+                json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  }
+  return known_[race.key] = choice;
+}
+
+void Tuner::release_memory() {
+  scratch_ = {};
+  noise_.clear();
+}
+
+}  // namespace netlap

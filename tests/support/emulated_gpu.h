@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "ops/backend.h"
+
+namespace netlap::test {
+
+/// An H100 as far as planning can tell, on the CPU. Each run takes the launches in another order
+/// that their edges allow, and fresh memory is poisoned.
+std::shared_ptr<Backend> emulated_gpu();
+
+}  // namespace netlap::test
