@@ -1,0 +1,17 @@
+#pragma once
+
+#include "graph/builder.h"
+
+namespace netlap {
+
+/// Adds the backward pass to `b`: given `dy`, the gradient of `y`, it returns the gradient of each
+/// of `sources`, in that source's type. The sources must be leaves. Only what they need is added,
+/// with the forward node's origin in Phase::Backward. Throws an InputError that names the node if
+/// an op on the way has no gradient.
+Values add_gradients(Builder& b, Value y, Value dy, const Values& sources);
+
+/// Makes ops keep what their gradients need, such as the place of a pool's maximum. Without this
+/// pass the backward pass runs them a second time.
+bool keep_for_gradients(Graph& graph);
+
+}  // namespace netlap
