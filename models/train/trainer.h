@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,9 +49,6 @@ class Trainer {
   /// Trains on one batch. If the loss or, beyond what loss scaling can mend, a gradient is not
   /// finite, it leaves the parameters alone and throws an InputError that names the op at fault.
   StepResult step(const NamedTensors& batch);
-  /// The two halves of `step`. In between the host is free, but must leave the batch as it is.
-  void start(const NamedTensors& batch);
-  StepResult finish();
 
   /// The loss with running statistics and without dropout. Changes nothing.
   Evaluation evaluate(const NamedTensors& batch);

@@ -1,0 +1,183 @@
+#include "models/data/audio_manifest.h"
+
+#include <algorithm>
+
+#include "models/audio/audio_file.h"
+#include "runtime/file.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSeparators = "\t,;| ";
+constexpr size_t kLongestPath = 4096;
+constexpr size_t kMostBuckets = 8;
+/// A clip starts a new bucket if it is shorter than this share of the last one's length.
+constexpr double kLeastFill = 0.75;
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  return text.substr(0, text.find_last_not_of(" \t") + 1);
+}
+
+/// Takes off CSV's quotes, inside which a quote is written twice.
+std::string unquoted(std::string_view text) {
+  text = trimmed(text);
+  if (text.size() < 2 || text.front() != '"' || text.back() != '"') return std::string(text);
+  std::string plain;
+  for (size_t i = 1; i + 1 < text.size(); i += text.substr(i, 2) == "\"\"" ? 2 : 1) {
+    plain += text[i];
+  }
+  return plain;
+}
+
+/// The path ends at the first separator that follows an audio extension, so it may hold others.
+std::optional<ManifestRow> parse_row(std::string_view row, int64_t line) {
+  for (size_t end = row.find_first_of(kSeparators); end < kLongestPath;
+       end = row.find_first_of(kSeparators, end + 1)) {
+    std::string file = unquoted(row.substr(0, end));
+    if (!is_audio_file(file)) continue;
+    std::string_view rest = trimmed(row.substr(end));
+    if (!rest.empty() && kSeparators.find(rest[0]) != std::string_view::npos) rest.remove_prefix(1);
+    return ManifestRow{line, std::move(file), unquoted(rest)};
+  }
+  return std::nullopt;
+}
+
+struct Clip {
+  fs::path file;
+  int64_t length = 0;
+  std::vector<int64_t> labels;
+  int bucket = 0;
+};
+
+struct Bucket {
+  int64_t length = 0;
+  int64_t labels = 1;
+};
+
+class AudioManifest : public Dataset {
+ public:
+  AudioManifest(std::vector<Clip> clips, std::vector<Signature> inputs, AudioOptions audio)
+      : clips_(std::move(clips)), inputs_(std::move(inputs)), audio_(audio) {
+    const int64_t fixed = inputs_[0].shape ? inputs_[0].shape->back().size.value_or(0) : 0;
+    std::vector<Clip*> by_length;
+    for (Clip& clip : clips_) by_length.push_back(&clip);
+    std::ranges::stable_sort(by_length, std::greater(), &Clip::length);
+    if (const Clip& longest = *by_length[0]; fixed > 0 && longest.length > fixed) {
+      fail("{} has {} samples, but input \"{}\" takes {}", longest.file.string(), longest.length,
+           inputs_[0].name, fixed);
+    }
+    buckets_.push_back({std::max(fixed, by_length[0]->length)});
+    for (Clip* clip : by_length) {
+      const double fill =
+          static_cast<double>(clip->length) / static_cast<double>(buckets_.back().length);
+      if (fixed == 0 && fill < kLeastFill && buckets_.size() < kMostBuckets) {
+        buckets_.push_back({clip->length});
+      }
+      clip->bucket = static_cast<int>(buckets_.size()) - 1;
+      buckets_.back().labels = std::max(buckets_.back().labels, std::ssize(clip->labels));
+    }
+  }
+
+  int64_t size() const override { return std::ssize(clips_); }
+  int bucket_count() const override { return static_cast<int>(buckets_.size()); }
+  int bucket_of(int64_t index) const override { return clips_[index].bucket; }
+
+  BatchTypes sample_types(int bucket) const override {
+    BatchTypes types = {{kTarget, {DType::I64, {buckets_[bucket].labels}}},
+                        {kTargetLength, {DType::I64, {}}},
+                        {kInputShare, {DType::F32, {}}}};
+    for (const Signature& input : inputs_) {
+      Shape shape(input.shape && input.shape->size() == 3 ? 2 : 1, 1);
+      shape.back() = buckets_[bucket].length;
+      types[input.name] = {input.dtype, shape};
+    }
+    return types;
+  }
+
+  NamedTensors sample(int64_t index, std::optional<uint64_t> /*variation*/) const override {
+    const Clip& clip = clips_[index];
+    const Bucket& bucket = buckets_[clip.bucket];
+    std::vector<float> samples = read_audio(clip.file, audio_.rate);
+    if (audio_.normalize) normalize_waveform(samples);
+    const double share = static_cast<double>(clip.length) / static_cast<double>(bucket.length);
+    NamedTensors tensors = {{inputs_[0].name, padded(std::move(samples), bucket.length)},
+                            {kTarget, padded(clip.labels, bucket.labels)},
+                            {kTargetLength, Tensor::of<int64_t>({}, {std::ssize(clip.labels)})},
+                            {kInputShare, Tensor::full({DType::F32, {}}, share)}};
+    if (inputs_.size() > 1) {
+      tensors[inputs_[1].name] = padded(std::vector<uint8_t>(clip.length, 1), bucket.length);
+    }
+    return tensors;
+  }
+
+ private:
+  template <class T>
+  static Tensor padded(std::vector<T> values, int64_t length) {
+    values.resize(length);
+    return Tensor::of<T>({length}, values);
+  }
+
+  std::vector<Clip> clips_;
+  std::vector<Signature> inputs_;
+  AudioOptions audio_;
+  std::vector<Bucket> buckets_;
+};
+
+bool takes_waveform(const Signature& input) {
+  if (!input.shape || input.shape->size() == 2) return true;
+  return input.shape->size() == 3 && (*input.shape)[1].size.value_or(1) == 1;
+}
+
+}  // namespace
+
+std::vector<ManifestRow> parse_manifest(std::string_view content, const std::string& name) {
+  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
+    fail("{} is in UTF-16; save it as UTF-8", name);
+  }
+  if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
+  std::vector<ManifestRow> rows;
+  bool may_be_heading = true;
+  for (int64_t line = 1; !content.empty(); ++line) {
+    const std::string_view row = content.substr(0, content.find_first_of("\r\n"));
+    content.remove_prefix(row.size());
+    content.remove_prefix(content.starts_with("\r\n") ? 2 : std::min<size_t>(content.size(), 1));
+    if (row.find_first_not_of(kSeparators) == std::string_view::npos) continue;
+    if (std::optional<ManifestRow> parsed = parse_row(row, line)) {
+      rows.push_back(*std::move(parsed));
+    } else if (!may_be_heading || is_audio_file(unquoted(row))) {
+      fail("{}, line {}: expected an audio file, a tab or comma, and its text, but found \"{}\"",
+           name, line, row.substr(0, 80));
+    }
+    may_be_heading = false;
+  }
+  if (rows.empty()) fail("{} has no row with an audio file, a tab or comma, and its text", name);
+  return rows;
+}
+
+std::shared_ptr<const Dataset> open_audio_manifest(const fs::path& path,
+                                                   const std::vector<Signature>& inputs,
+                                                   const Vocabulary& vocabulary,
+                                                   const AudioOptions& audio) {
+  if (inputs.empty() || inputs.size() > 2 || !is_float(inputs[0].dtype) ||
+      !std::ranges::all_of(inputs, takes_waveform)) {
+    fail(
+        "a manifest feeds a waveform [batch, samples] and perhaps its mask, but the model takes {}",
+        join(inputs, ", ", [](const Signature& input) { return to_string(input); }));
+  }
+  std::vector<Clip> clips;
+  for (const ManifestRow& row : parse_manifest(read_file(path), path.string())) {
+    const fs::path file = path.parent_path() / row.file;
+    try {
+      clips.push_back({file, audio_length(file, audio.rate), vocabulary.encode(row.text)});
+    } catch (const InputError& error) {
+      fail("{}, line {}: {}", path.string(), row.line, error.what());
+    }
+  }
+  return std::make_shared<AudioManifest>(std::move(clips), inputs, audio);
+}
+
+}  // namespace netlap

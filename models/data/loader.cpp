@@ -1,0 +1,85 @@
+#include "models/data/loader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "models/data/array_dataset.h"
+#include "runtime/scalar_math.h"
+
+namespace netlap {
+
+Loader::Loader(BatchOrder order, Device& device, int workers, int64_t first)
+    : order_(std::move(order)), device_(device), next_(first), requested_(first) {
+  for (int i = 0; i < std::max(workers, 1); ++i) {
+    workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  }
+}
+
+const Batch& Loader::next() {
+  while (requested_ < next_ + std::ssize(slots_)) request(requested_++);
+  Slot& slot = slot_at(next_++);
+  std::unique_lock lock(mutex_);
+  slot_full_.wait(lock, [&] { return slot.rows_left == 0; });
+  if (slot.error) std::rethrow_exception(slot.error);
+  return slot.batch;
+}
+
+void Loader::request(int64_t position) {
+  Slot& slot = slot_at(position);
+  slot.recipe = order_.at(position);
+  slot.batch.samples = std::ssize(slot.recipe.samples);
+  slot.error = nullptr;
+  for (const auto& [name, type] : slot.recipe.types) {
+    Tensor& storage = slot.storage[name];
+    if (!storage || storage.bytes() < type.bytes()) {
+      storage = Tensor(type, device_.allocate_pinned(type.bytes()));
+    }
+    slot.batch.tensors[name] = Tensor(type, storage.memory());
+  }
+  const int64_t rows = slot.recipe.types.begin()->second.shape[0];
+  const int64_t share = ceil_div(rows, std::ssize(workers_));
+  const std::scoped_lock lock(mutex_);
+  slot.rows_left = rows;
+  for (int64_t row = 0; row < rows; row += share) {
+    jobs_.push_back({&slot, row, std::min(row + share, rows)});
+  }
+  has_job_.notify_all();
+}
+
+void Loader::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (has_job_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
+    const Job job = jobs_.front();
+    jobs_.pop_front();
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      for (int64_t row = job.begin; row < job.end; ++row) fill_row(*job.slot, row);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    if (error) job.slot->error = error;
+    job.slot->rows_left -= job.end - job.begin;
+    if (job.slot->rows_left == 0) slot_full_.notify_one();
+  }
+}
+
+void Loader::fill_row(const Slot& slot, int64_t row) const {
+  const int64_t index = slot.recipe.samples[row % slot.batch.samples];
+  std::optional<uint64_t> variation = slot.recipe.variation;
+  if (variation) variation = scalar::scramble(*variation + index);
+  NamedTensors sample = order_.data().sample(index, variation);
+  const bool is_filler = row >= slot.batch.samples;
+  if (slot.batch.tensors.contains(kSampleWeight) &&
+      (is_filler || !sample.contains(kSampleWeight))) {
+    sample[kSampleWeight] = Tensor::full({DType::F32, {}}, is_filler ? 0 : 1);
+  }
+  for (const auto& [name, tensor] : slot.batch.tensors) {
+    const Tensor place = row_of(tensor, row);
+    const Tensor value = sample.at(name).cast(place.dtype()).reshaped(place.shape());
+    std::memcpy(place.data(), value.data(), place.bytes());
+  }
+}
+
+}  // namespace netlap

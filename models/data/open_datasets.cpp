@@ -1,0 +1,93 @@
+#include "models/data/open_datasets.h"
+
+#include "models/data/array_dataset.h"
+#include "models/data/audio_manifest.h"
+#include "models/data/idx_dataset.h"
+#include "models/data/image_folder.h"
+#include "models/files/file_kind.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+const Signature& sole_input(const Network& network, std::string_view data) {
+  if (network.inputs().size() == 1) return network.inputs()[0];
+  fail("{} can feed one input, but the model has {}; use an .npz file with an array for each", data,
+       network.inputs().size());
+}
+
+Datasets open_idx(const Network& network, const DataSources& sources, const fs::path& images) {
+  const Signature& input = sole_input(network, "IDX files");
+  fs::path others = sources.validation;
+  if (others.empty() && is_folder(sources.training)) others = sources.training;
+  if (is_folder(others)) others = find_idx_images(others, IdxPart::Test);
+  if (others.empty() && !sources.validation.empty()) {
+    fail("{} holds no IDX test images", sources.validation.string());
+  }
+  return {open_idx_dataset(images, input),
+          others.empty() ? nullptr : open_idx_dataset(others, input)};
+}
+
+Datasets open_images(const Network& network, const DataSources& sources) {
+  const Signature& input = sole_input(network, "a folder of images");
+  fs::path training = sources.training;
+  fs::path validation = sources.validation;
+  if (is_folder(training / "train")) {
+    for (const char* name : {"val", "valid", "validation", "test"}) {
+      if (validation.empty() && is_folder(training / name)) validation = training / name;
+    }
+    // Alone, "train" may well be a class.
+    if (!validation.empty() || list_classes(training).size() == 1) training /= "train";
+  }
+  const std::vector<std::string> classes = list_classes(training);
+  const auto open = [&](const fs::path& folder) {
+    return open_image_folder(folder, classes, input, sources.image_size);
+  };
+  return {open(training), validation.empty() ? nullptr : open(validation)};
+}
+
+std::shared_ptr<const Dataset> open_file(const Network& network, const DataSources& sources,
+                                         const fs::path& path) {
+  if (path.empty()) return nullptr;
+  const std::string extension = extension_of(path);
+  if (extension == ".npz" || extension == ".safetensors") {
+    return make_array_dataset(read_tensors(path), network.inputs(), path.string());
+  }
+  if (sources.vocabulary) {
+    return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio);
+  }
+  fail(
+      "cannot tell what {} is: expected an .npz file, IDX images, a folder of images a class, or "
+      "a manifest of audio files with --loss ctc and --vocab",
+      path.string());
+}
+
+}  // namespace
+
+Datasets open_datasets(const Network& network, const DataSources& sources) {
+  for (const fs::path& path : {sources.training, sources.validation}) {
+    std::error_code ignored;
+    if (!path.empty() && !fs::exists(path, ignored)) fail("{} does not exist", path.string());
+  }
+  try {
+    if (is_idx_images(sources.training)) return open_idx(network, sources, sources.training);
+    if (is_folder(sources.training)) {
+      const fs::path images = find_idx_images(sources.training, IdxPart::Training);
+      return images.empty() ? open_images(network, sources) : open_idx(network, sources, images);
+    }
+  } catch (const fs::filesystem_error& error) {
+    fail("cannot read {}: {}", error.path1().string(), error.code().message());
+  }
+  if (sources.training.empty()) fail("the path of the training data is empty");
+  return {open_file(network, sources, sources.training),
+          open_file(network, sources, sources.validation)};
+}
+
+}  // namespace netlap

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/tensor.h"
+
+namespace netlap {
+
+/// Computes the outputs of a graph, for the inputs and Variables that went wrong.
+using GraphRunner = std::function<std::vector<Tensor>(Graph)>;
+
+/// Says which op made `symptom` NaN or infinite. It runs the graph once more, without its updates
+/// and with a probe on each value, and follows the damage upstream. An infinity that does no harm,
+/// as in an attention mask, is therefore never blamed.
+std::string find_non_finite(const Graph& graph, Value symptom, const GraphRunner& run);
+
+}  // namespace netlap

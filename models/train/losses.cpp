@@ -1,0 +1,219 @@
+#include "models/train/losses.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/ctc.h"
+#include "ops/norm.h"
+#include "ops/views.h"
+#include "runtime/random.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+/// Whether two shapes differ only by axes of size 1, as [64] and [64,1] do.
+bool agree(const Shape& a, const Shape& b) { return without_ones(a) == without_ones(b); }
+
+/// Axis 1 as in PyTorch, or else the last, as sequence models have it.
+std::optional<int64_t> class_axis(const Shape& scores, const Shape& labels) {
+  const int64_t rank = std::ssize(scores);
+  for (const int64_t axis : {int64_t{1}, rank - 1}) {
+    if (rank >= 2 && agree(reduced_shape(scores, {axis}), labels)) return axis;
+  }
+  return std::nullopt;
+}
+
+/// What a sigmoid made `y` of, seen through casts and reshapes; null if none did.
+Value logits_behind(const Builder& b, Value y) {
+  for (;; y = b.producer(y).input(0)) {
+    const auto* op = b.producer(y).as<Pointwise>();
+    if (op && op->fn == Fn::Sigmoid) return b.producer(y).input(0);
+    if (!(op && op->fn == Fn::Cast) && !b.producer(y).as<Reshape>()) return {};
+  }
+}
+
+class LossWriter {
+ public:
+  LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch)
+      : b_(b), loss_(loss), batch_(batch), output_(scored_output(b.graph(), loss)) {
+    if (!is_float(b.dtype(output_.value))) reject_output("floats");
+    y_ = b.widen(output_.value);
+    result_.labels = result_.correct = b.scalar(0, b.dtype(y_));
+  }
+
+  LossValues write() {
+    result_.loss = value();
+    return result_;
+  }
+
+ private:
+  Value value() {
+    switch (loss_.kind) {
+      case Loss::Kind::CrossEntropy: return cross_entropy();
+      case Loss::Kind::Mse: return mean(b_.apply(Fn::Pow, {b_.sub(y_, dense_target()), 2.0}));
+      case Loss::Kind::L1: return mean(b_.apply(Fn::Abs, {b_.sub(y_, dense_target())}));
+      case Loss::Kind::Bce: return binary_cross_entropy();
+      case Loss::Kind::Ctc: return ctc();
+      case Loss::Kind::Output: break;
+    }
+    return mean(y_);
+  }
+
+  [[noreturn]] void reject_output(std::string_view expected) const {
+    fail("{} needs {}, but output \"{}\" is {}", name_of(loss_), expected, output_.name,
+         to_string(b_.type(output_.value)));
+  }
+
+  [[noreturn]] void reject_target(std::string_view expected) const {
+    fail("{} of output \"{}\", {}, needs {}, but \"{}\" is {}", name_of(loss_), output_.name,
+         to_string(b_.type(output_.value)), expected, kTarget, to_string(batch_.at(kTarget)));
+  }
+
+  Value input(const char* name) {
+    const auto found = batch_.find(name);
+    if (found == batch_.end()) fail("{} needs \"{}\" in each batch", name_of(loss_), name);
+    return b_.input(name, found->second);
+  }
+
+  Value dense_target() {
+    const Value target = input(kTarget);
+    if (!agree(b_.shape(target), b_.shape(y_))) reject_target("a target of that shape");
+    return b_.cast(b_.reshape(target, b_.shape(y_)), b_.dtype(y_));
+  }
+
+  Value total(Value x) { return b_.reshape(b_.sum(x, all_axes(b_.rank(x))), {}); }
+
+  /// `x` times each sample's weight.
+  Value weighted(Value x) {
+    if (!batch_.contains(kSampleWeight) || b_.rank(x) == 0) return x;
+    Shape column(b_.rank(x), 1);
+    column[0] = b_.shape(x)[0];
+    return b_.mul(x, b_.cast(b_.reshape(input(kSampleWeight), column), b_.dtype(x)));
+  }
+
+  Value mean(Value terms) {
+    if (!batch_.contains(kSampleWeight)) {
+      return b_.div(total(terms), static_cast<double>(b_.type(terms).count()));
+    }
+    return b_.div(total(weighted(terms)), total(weighted(b_.full(b_.type(terms), 1))));
+  }
+
+  Value cross_entropy() {
+    if (b_.rank(y_) < 2) reject_output("scores [samples, classes, ...]");
+    const Value target = input(kTarget);
+    if (const auto axis = class_axis(b_.shape(y_), b_.shape(target))) {
+      const Shape labels = reduced_shape(b_.shape(y_), {*axis});
+      return class_entropy(b_.cast(b_.reshape(target, labels), DType::I64), *axis);
+    }
+    if (b_.shape(target) != b_.shape(y_)) reject_target("a class a sample, or probabilities");
+    const Value logs = b_.emit(Softmax{1, true}, {y_});
+    return b_.neg(mean(smoothed(b_.sum(b_.mul(dense_target(), logs), {1}), logs, 1)));
+  }
+
+  Value smoothed(Value picked, Value logs, int64_t axis) {
+    const double share = loss_.label_smoothing;
+    if (share == 0) return picked;
+    return b_.add(b_.mul(picked, 1 - share), b_.mul(b_.mean(logs, {axis}), share));
+  }
+
+  /// Picks by comparison, not with a Gather, so that it and its gradient fuse with the softmax.
+  Value class_entropy(Value labels, int64_t axis) {
+    const DType real = b_.dtype(y_);
+    const Value classes = b_.iota(b_.shape(y_), axis);
+    const Value logs = b_.emit(Softmax{axis, true}, {y_});
+    const Value picked = b_.sum(b_.where(b_.equal(classes, labels), logs, 0.0), {axis});
+    const Value counts = weighted(b_.cast(b_.less_equal(0.0, labels), real));
+
+    result_.classes = b_.shape(y_)[axis];
+    const Value below_best = b_.less(y_, b_.reduce(Fn::Max, y_, {axis}));
+    const Value best = b_.reduce(
+        Fn::Min, b_.where(below_best, static_cast<double>(result_.classes), classes), {axis});
+    result_.labels = total(counts);
+    result_.correct = total(b_.where(b_.equal(best, labels), counts, 0.0));
+    return b_.div(b_.neg(total(b_.mul(smoothed(picked, logs, axis), counts))),
+                  b_.max(result_.labels, 1e-30));
+  }
+
+  Value binary_cross_entropy() {
+    const Value behind = logits_behind(b_, y_);
+    const Value z = behind ? b_.cast(b_.reshape(behind, b_.shape(y_)), b_.dtype(y_)) : y_;
+    const Value tail = b_.apply(Fn::Log1p, {b_.exp(b_.neg(b_.apply(Fn::Abs, {z})))});
+    return mean(b_.add(b_.sub(b_.max(z, 0.0), b_.mul(z, dense_target())), tail));
+  }
+
+  Value ctc() {
+    if (b_.rank(y_) != 3) reject_output("scores [samples, frames, classes]");
+    const auto most = static_cast<double>(b_.shape(y_)[1]);
+    Value frames = b_.full({DType::F32, {b_.shape(y_)[0]}}, most);
+    if (batch_.contains(kInputShare)) {
+      frames = b_.apply(Fn::Round, {b_.mul(frames, b_.cast(input(kInputShare), DType::F32))});
+    }
+    const Value lengths = b_.cast(input(kTargetLength), DType::I64);
+    const Value each = b_.emit(
+        CtcLoss{loss_.blank}, {b_.emit(Softmax{2, true}, {y_}), b_.cast(input(kTarget), DType::I64),
+                               b_.cast(frames, DType::I64), lengths});
+    return mean(b_.div(each, b_.max(b_.cast(lengths, b_.dtype(y_)), 1.0)));
+  }
+
+  Builder& b_;
+  const Loss& loss_;
+  const BatchTypes& batch_;
+  Output output_;
+  Value y_;
+  LossValues result_;
+};
+
+}  // namespace
+
+const Output& scored_output(const Graph& graph, const Loss& loss) {
+  const auto found = std::ranges::find_if(graph.outputs, [&](const Output& output) {
+    return loss.output.empty() || output.name == loss.output;
+  });
+  if (found != graph.outputs.end()) return *found;
+  fail("the model has no output \"{}\" to take the loss of; it has {}", loss.output,
+       join(graph.outputs, ", ", [](const Output& output) { return '"' + output.name + '"'; }));
+}
+
+LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch) {
+  b.set_origin(Origin({name_of(loss), "Loss", "loss"}));
+  return LossWriter(b, loss, batch).write();
+}
+
+void expect_classes(const Tensor& target, int64_t classes) {
+  for (const double label : target.to_vector<double>()) {
+    const bool known = label >= 0 && label < static_cast<double>(classes);
+    if ((known && label == std::floor(label)) || label == kIgnoredClass) continue;
+    fail("\"{}\" holds class {}, but the model scores classes 0 to {}", kTarget, label,
+         classes - 1);
+  }
+}
+
+NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t seed) {
+  const auto classes = [&](Shape shape, int64_t count) {
+    return random_uniform({DType::I64, std::move(shape)}, seed, 0, static_cast<double>(count));
+  };
+  const Shape& shape = output.shape;
+  if (loss.kind == Loss::Kind::Output) return {};
+  if (loss.kind == Loss::Kind::CrossEntropy && output.rank() >= 2) {
+    Shape labels = shape;
+    const int64_t axis = output.rank() == 3 ? 2 : 1;
+    labels.erase(labels.begin() + axis);
+    return {{kTarget, classes(labels, shape[*class_axis(shape, labels)])}};
+  }
+  if (loss.kind == Loss::Kind::Ctc && output.rank() == 3) {
+    const int64_t length = std::max<int64_t>(shape[1] / 4, 1);
+    const Tensor text = classes({shape[0], length}, shape[2] - 1);
+    for (int64_t& label : text.values<int64_t>()) label += label >= loss.blank ? 1 : 0;
+    return {{kTarget, text},
+            {kTargetLength, Tensor::full({DType::I64, {shape[0]}}, static_cast<double>(length))}};
+  }
+  return {{kTarget, random_uniform({widened(output.dtype), shape}, seed, 0, 1)}};
+}
+
+}  // namespace netlap

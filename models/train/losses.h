@@ -1,0 +1,30 @@
+#pragma once
+
+#include "graph/builder.h"
+#include "models/train/batch.h"
+#include "models/train/train_options.h"
+
+namespace netlap {
+
+struct LossValues {
+  Value loss;  ///< a scalar of the output's widened type
+  /// If the target is classes: how many count, and how many of those had the highest score. Both
+  /// are scalars of the loss's type. Otherwise they are zero.
+  Value labels;
+  Value correct;
+  int64_t classes = 0;  ///< 0 unless the target is classes
+};
+
+/// The output that the loss is taken of. Throws an InputError that lists the names.
+const Output& scored_output(const Graph& graph, const Loss& loss);
+
+/// Adds the loss of a forward graph, and an Input for each tensor of the batch that it reads.
+LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch);
+
+/// Throws an InputError unless each value is one of the classes, or kIgnoredClass.
+void expect_classes(const Tensor& target, int64_t classes);
+
+/// What a batch needs beside the model's inputs, as seeded random data.
+NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t seed);
+
+}  // namespace netlap

@@ -1,0 +1,221 @@
+#include "models/train/parameter_pack.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/leaves.h"
+#include "graph/rewrite.h"
+#include "ops/conv.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+/// In elements: 128 bytes of 16-bit weights, which is what the tensor cores' loads like.
+constexpr int64_t kAlignment = 64;
+constexpr std::string_view kBufferPrefix = "netlap.flat.";
+constexpr std::string_view kLeafPrefix = "netlap.leaf.";
+
+/// The float type that a node casts to, if it is such a cast.
+std::optional<DType> float_cast(const Node& node) {
+  const auto* op = node.as<Pointwise>();
+  return op && op->fn == Fn::Cast && is_float(op->to) ? std::optional(op->to) : std::nullopt;
+}
+
+/// How the layers read a parameter.
+struct Usage {
+  const Variable* variable = nullptr;
+  std::optional<DType> dtype;
+  bool as_filter = false;
+
+  void note(DType read_as) {
+    dtype = !dtype || dtype == read_as ? read_as : widened(variable->initial.dtype());
+  }
+};
+
+/// By node, so in the order of the forward pass.
+std::map<int, Usage> find_usage(const Graph& graph, Value scored) {
+  std::vector<bool> live(graph.size());
+  live[scored.node] = true;
+  for (int i = scored.node; i >= 0; --i) {
+    if (!live[i]) continue;
+    for (const Value input : graph.nodes[i].inputs) live[input.node] = true;
+  }
+  std::map<int, Usage> found;
+  ValueMap<Usage*> source;  // of each parameter, and of the views and casts of one
+  for (int i = 0; i <= scored.node; ++i) {
+    const Node& node = graph.nodes[i];
+    if (!live[i]) continue;
+    if (const auto* variable = node.as<Variable>(); variable && variable->trainable) {
+      source[{i}] = &(found[i] = {variable});
+    } else if (node.op.is_view() || float_cast(node)) {
+      source[{i}] = source.at(node.input(0));
+      continue;
+    }
+    for (size_t k = 0; k < node.inputs.size(); ++k) {
+      Usage* usage = source.at(node.input(k));
+      if (usage == nullptr) continue;
+      const TensorType& type = graph.type(node.input(k));
+      usage->note(type.dtype);
+      usage->as_filter |= k == 1 && (node.as<Conv>() || node.as<ConvGradInput>()) &&
+                          type.shape == usage->variable->initial.shape();
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+ParameterPack::ParameterPack(const Graph& graph, Value scored) {
+  std::vector<DType> dtypes;
+  std::vector<int64_t> sizes;
+  NamedTensors initial;
+  for (const auto& [node, usage] : find_usage(graph, scored)) {
+    const Tensor& value = initial[usage.variable->name] = usage.variable->initial;
+    const DType dtype = usage.dtype.value_or(value.dtype());
+    const size_t buffer = std::ranges::find(dtypes, dtype) - dtypes.begin();
+    if (buffer == dtypes.size()) {
+      dtypes.push_back(dtype);
+      sizes.push_back(0);
+    }
+    slot_by_name_[usage.variable->name] = slots_.size();
+    slots_.push_back({usage.variable->name, value.shape(),
+                      usage.as_filter ? channels_last(value.rank()) : all_axes(value.rank()),
+                      buffer, sizes[buffer]});
+    sizes[buffer] += round_up(value.count(), kAlignment);
+  }
+  std::vector<Tensor> weights;
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    weights.push_back(Tensor::full({widened(dtypes[i]), {sizes[i]}}, 0));
+    buffers_.push_back({.weights = weights[i], .zeros = weights[i].clone()});
+  }
+  pack(initial, weights);
+  for (size_t i = 0; i < dtypes.size(); ++i) buffers_[i].working = weights[i].cast(dtypes[i]);
+}
+
+std::vector<std::string> ParameterPack::names() const {
+  std::vector<std::string> found;
+  for (const Slot& slot : slots_) found.push_back(slot.name);
+  return found;
+}
+
+int64_t ParameterPack::value_count() const {
+  int64_t count = 0;
+  for (const Slot& slot : slots_) count += element_count(slot.shape);
+  return count;
+}
+
+bool ParameterPack::is_buffer(std::string_view variable) {
+  return variable.starts_with(kBufferPrefix);
+}
+
+std::string ParameterPack::variable_name(std::string_view role, size_t buffer) const {
+  return fmt::format("{}{}.{}", kBufferPrefix, role, name_of(working_type(buffer)));
+}
+
+Value ParameterPack::variable(Builder& b, std::string_view role, size_t buffer) const {
+  const Buffer& initial = buffers_[buffer];
+  if (role == kWorkingCopy && !is_16_bit_float(working_type(buffer))) role = kWeights;
+  const Tensor& value =
+      role == kWeights ? initial.weights : (role == kWorkingCopy ? initial.working : initial.zeros);
+  return b.variable(variable_name(role, buffer), value, false);
+}
+
+Value ParameterPack::leaf(Builder& b, const Slot& slot) const {
+  const Tensor type_only({working_type(slot.buffer), slot.shape}, nullptr);
+  return b.variable(std::string(kLeafPrefix) + slot.name, type_only, false);
+}
+
+Values ParameterPack::leaves(Builder& b) const {
+  Values found;
+  for (const Slot& slot : slots_) found.push_back(leaf(b, slot));
+  return found;
+}
+
+void ParameterPack::make_leaves(Graph& graph) const {
+  // Views and casts go to the leaf itself, so a cast to the working type comes to nothing.
+  ValueMap<Value> uncast;
+  rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
+    Value working;
+    if (const auto* variable = node.as<Variable>(); variable && variable->trainable) {
+      const auto slot = slot_by_name_.find(variable->name);
+      if (slot == slot_by_name_.end()) return {{b.constant(variable->initial)}};
+      working = leaf(b, slots_[slot->second]);
+    } else if (node.op.is_view() || float_cast(node)) {
+      working = uncast.at(node.input(0));
+      if (working && node.op.is_view()) working = b.emit(node.op, {working});
+    }
+    if (!working) return std::nullopt;
+    const Value result = b.cast(working, node.types[0].dtype);
+    uncast[result] = working;
+    return {{result}};
+  });
+}
+
+void ParameterPack::place_leaves(Graph& graph) const {
+  rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
+    const auto* named = node.as<Variable>();
+    if (named == nullptr || !named->name.starts_with(kLeafPrefix)) return std::nullopt;
+    const Slot& slot = slots_[slot_by_name_.at(named->name.substr(kLeafPrefix.size()))];
+    const Value run =
+        b.slice(variable(b, kWorkingCopy, slot.buffer), 0, slot.offset, element_count(slot.shape));
+    return {{b.transpose(b.reshape(run, permuted(slot.shape, slot.order)), inverse(slot.order))}};
+  });
+}
+
+Values ParameterPack::flatten(Builder& b, const Values& parts) const {
+  std::vector<Values> runs(buffers_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    const int64_t count = element_count(slot.shape);
+    runs[slot.buffer].push_back(b.reshape(b.transpose(parts[i], slot.order), {count}));
+    runs[slot.buffer].push_back(
+        b.full({working_type(slot.buffer), {round_up(count, kAlignment) - count}}, 0));
+  }
+  Values flat;
+  for (const Values& run : runs) flat.push_back(b.concat(run, 0));
+  return flat;
+}
+
+void ParameterPack::pack(const NamedTensors& values, const std::vector<Tensor>& flat) const {
+  for (const Slot& slot : slots_) {
+    const Tensor& buffer = flat[slot.buffer];
+    const Tensor value = values.at(slot.name).cast(buffer.dtype());
+    if (value.count() == 0) continue;
+    const Tensor laid = cpu::materialize({value, View::row_major(value.type())}, slot.order);
+    std::memcpy(buffer.data() + slot.offset * size_of(buffer.dtype()), laid.data(), laid.bytes());
+  }
+}
+
+NamedTensors ParameterPack::unpack(const std::vector<Tensor>& buffers) const {
+  NamedTensors values;
+  for (const Slot& slot : slots_) {
+    View view = View::dense({buffers[slot.buffer].dtype(), slot.shape}, slot.order);
+    view.offset = slot.offset;
+    values[slot.name] = cpu::materialize({buffers[slot.buffer], view});
+  }
+  return values;
+}
+
+NamedTensors ParameterPack::read(const Residents& residents, std::string_view role) const {
+  std::vector<Tensor> flat;
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    flat.push_back(residents.read(variable_name(role, i)));
+  }
+  return unpack(flat);
+}
+
+void ParameterPack::write(Residents& residents, std::string_view role,
+                          const NamedTensors& values) const {
+  std::vector<Tensor> flat;
+  for (const Buffer& buffer : buffers_) flat.push_back(buffer.zeros.clone());
+  pack(values, flat);
+  for (size_t i = 0; i < flat.size(); ++i) {
+    residents.write(variable_name(role, i), flat[i]);
+    if (role == kWeights && is_16_bit_float(working_type(i))) {
+      residents.write(variable_name(kWorkingCopy, i), flat[i].cast(working_type(i)));
+    }
+  }
+}
+
+}  // namespace netlap

@@ -1,0 +1,102 @@
+#include "models/train/step_graph.h"
+
+#include <algorithm>
+
+#include "graph/autodiff/gradients.h"
+#include "graph/prepare.h"
+#include "models/train/losses.h"
+#include "models/train/trainable.h"
+#include "models/train/update.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+bool computes_in_fp16(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [](const Node& node) { return node.types[0].dtype == DType::F16; });
+}
+
+void expect_known_names(const Network& network, const BatchTypes& batch) {
+  std::vector<std::string> known = {kTarget, kSampleWeight, kTargetLength, kInputShare};
+  for (const Signature& input : network.inputs()) known.push_back(input.name);
+  const auto listed = [&] {
+    return join(network.inputs(), ", ", [](const Signature& in) { return '"' + in.name + '"'; });
+  };
+  for (const auto& [name, type] : batch) {
+    if (std::ranges::find(known, name) != known.end()) continue;
+    fail("the batch holds \"{}\", but the model takes {} and the loss \"{}\"", name, listed(),
+         kTarget);
+  }
+  for (const Signature& input : network.inputs()) {
+    if (batch.contains(input.name)) continue;
+    fail("the batch lacks \"{}\"; the model takes {}", input.name, listed());
+  }
+}
+
+void add_backward_and_update(Builder& b, const ParameterPack& pack, const TrainOptions& training,
+                             Value loss) {
+  const Value scale = computes_in_fp16(b.graph()) ? loss_scale_variable(b, training) : Value{};
+  const Value seed = scale ? b.cast(scale, b.dtype(loss)) : b.scalar(1, b.dtype(loss));
+  const Values each = add_gradients(b, loss, seed, pack.leaves(b));
+  b.set_origin(Origin({"gradients", "Gradients", "optimizer"}, Phase::Update));
+  const Values gradients = pack.flatten(b, each);
+  b.output("netlap.report", add_update(b, pack, training, loss, gradients, scale));
+  for (const Value gradient : gradients) {
+    b.output(fmt::format("netlap.gradients.{}", name_of(b.dtype(gradient))), gradient);
+  }
+}
+
+}  // namespace
+
+StepWriter::StepWriter(Network network, TrainOptions training, CompileOptions options)
+    : network_(std::move(network)), training_(std::move(training)), options_(std::move(options)) {
+  check(training_);
+}
+
+Graph StepWriter::import(const BatchTypes& batch, Purpose purpose) const {
+  expect_known_names(network_, batch);
+  std::vector<TensorType> types;
+  for (const Signature& input : network_.inputs()) types.push_back(batch.at(input.name));
+  const bool trains = purpose == Purpose::Training;
+  return network_.import(types, {.training = true,
+                                 .freeze_batch_norm = training_.freeze_batch_norm || !trains,
+                                 .dropout = trains});
+}
+
+Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
+  Graph graph = import(batch, purpose);
+  const std::vector<std::string> held = hold_parameters(graph, training_.freeze);
+  if (!pack_) warn_of_lossy_export(graph);
+  graph = prepare(std::move(graph), options_);
+  if (!pack_) {
+    ParameterPack pack(graph, scored_output(graph, training_.loss).value);
+    announce_parameters(pack, held);
+    pack_ = std::move(pack);
+  }
+  pack_->make_leaves(graph);
+  if (purpose == Purpose::Training) keep_for_gradients(graph);
+  return graph;
+}
+
+StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose) {
+  Builder b(forward(batch, purpose));
+  const std::vector<Output> outputs = b.graph().outputs;
+  const LossValues loss = add_loss(b, training_.loss, batch);
+  b.clear_outputs();
+  if (purpose == Purpose::Training) {
+    add_backward_and_update(b, *pack_, training_, loss.loss);
+  } else {
+    Values report = {loss.loss, loss.labels, loss.correct};
+    for (Value& entry : report) entry = b.reshape(entry, {1});
+    b.output("netlap.report", b.concat(report, 0));
+  }
+  if (purpose == Purpose::Evaluation || training_.keep_outputs) {
+    for (const auto& [name, value] : outputs) b.output(name, value);
+  }
+  Graph graph = std::move(b).finish();
+  pack_->place_leaves(graph);
+  return {std::move(graph), loss.classes};
+}
+
+}  // namespace netlap

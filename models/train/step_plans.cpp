@@ -1,0 +1,90 @@
+#include "models/train/step_plans.h"
+
+#include <algorithm>
+
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+constexpr size_t kMostPlans = 32;
+
+int64_t sample_count(const BatchTypes& batch) {
+  for (const auto& [name, type] : batch) {
+    if (type.rank() > 0) return type.shape[0];
+  }
+  return 1;
+}
+
+}  // namespace
+
+StepPlan StepPlans::find(const BatchTypes& batch, Purpose purpose) {
+  const auto found = std::ranges::find_if(
+      plans_, [&](const StepPlan& plan) { return plan.purpose == purpose && plan.batch == batch; });
+  if (found != plans_.end()) {
+    std::rotate(plans_.begin(), found, found + 1);
+    return plans_.front();
+  }
+  plans_.push_front(compile(batch, purpose));
+  if (plans_.size() > kMostPlans) plans_.pop_back();
+  return plans_.front();
+}
+
+StepPlan StepPlans::compile(const BatchTypes& batch, Purpose purpose) {
+  if (purpose == Purpose::Evaluation && !variables_.is_uploaded()) {
+    variables_.upload(writer_.write(batch, Purpose::Training).graph);
+  }
+  const StepGraph step = writer_.write(batch, purpose);
+  const int64_t free = compiler_.backend().device().free_bytes() + arena_.bytes;
+  expect_fit(compiler_.outline(step.graph), free, batch, purpose);
+  Program program = compiler_.compile(step.graph);
+  expect_fit(program, free, batch, purpose);
+  variables_.upload(step.graph);
+  if (program.arena_bytes > arena_.bytes) {
+    plans_.clear();
+    arena_ = {};
+  }
+  auto executable =
+      std::make_shared<Executable>(std::move(program), variables_.residents(), arena_);
+  arena_ = executable->arena();
+  return {batch, purpose, step.classes, std::move(executable)};
+}
+
+int64_t StepPlans::bytes_needed(const Program& program) const {
+  return variables_.is_uploaded() ? program.arena_bytes : program.peak_bytes();
+}
+
+void StepPlans::expect_fit(const Program& program, int64_t free, const BatchTypes& batch,
+                           Purpose purpose) {
+  const int64_t needed = bytes_needed(program);
+  if (needed <= free) return;
+  const DeviceInfo& device = compiler_.backend().device().info();
+  // An outline has no workspaces, and the advice must hold with them.
+  const int64_t reserve = std::min(compiler_.options().workspace_limit, free / 10);
+  const int64_t largest = largest_batch(batch, purpose, free - reserve);
+  fail_device("a step at batch {} needs {} ({} bytes), but {} has {} ({} bytes) free; {}",
+              sample_count(batch), format_bytes(needed), needed, device.name, format_bytes(free),
+              free,
+              largest > 0 ? fmt::format("the largest batch that fits is {}", largest)
+                          : "no smaller batch of this model fits");
+}
+
+int64_t StepPlans::largest_batch(BatchTypes batch, Purpose purpose, int64_t bytes) {
+  int64_t fitting = 0;
+  for (int64_t too_large = sample_count(batch); too_large - fitting > 1;) {
+    const int64_t middle = fitting + (too_large - fitting) / 2;
+    const int64_t before = sample_count(batch);
+    for (auto& [name, type] : batch) {
+      if (type.rank() > 0 && type.shape[0] == before) type.shape[0] = middle;
+    }
+    try {
+      const Program outline = compiler_.outline(writer_.write(batch, purpose).graph);
+      (bytes_needed(outline) <= bytes ? fitting : too_large) = middle;
+    } catch (const InputError&) {
+      break;  // The model takes no other batch size.
+    }
+  }
+  return fitting;
+}
+
+}  // namespace netlap

@@ -1,0 +1,170 @@
+#include "models/train/trainer.h"
+
+#include <cmath>
+#include <utility>
+
+#include "models/train/find_non_finite.h"
+#include "models/train/losses.h"
+#include "models/train/step_plans.h"
+#include "models/train/update.h"
+#include "ops/open_backend.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+std::vector<Tensor> in_port_order(const Executable& executable, const NamedTensors& batch) {
+  std::vector<Tensor> inputs;
+  for (const Port& port : executable.program().inputs) inputs.push_back(batch.at(port.name));
+  return inputs;
+}
+
+}  // namespace
+
+struct Trainer::State {
+  State(Network network, TrainOptions training, std::shared_ptr<Backend> opened,
+        CompileOptions options)
+      : backend(std::move(opened)),
+        writer(std::move(network), std::move(training), options),
+        compiler(backend, std::move(options)),
+        variables(backend->device(), writer),
+        plans(writer, compiler, variables) {}
+
+  /// A batch's elements may lie in the device's memory.
+  Tensor on_host(const Tensor& tensor) const {
+    Tensor copy(tensor.type());
+    backend->device().copy(copy.data(), tensor.data(), tensor.bytes());
+    backend->device().synchronize();
+    return copy;
+  }
+
+  /// Returns the step's report.
+  std::vector<double> run(const NamedTensors& batch, Purpose purpose) {
+    last = {};  // Its arena may have to make way for a larger one.
+    StepPlan plan = plans.find(batch_types(batch), purpose);
+    if (plan.classes > 0) expect_classes(on_host(batch.at(kTarget)), plan.classes);
+    last = std::move(plan);
+    const std::vector<Tensor> inputs = in_port_order(*last.executable, batch);
+    for (size_t i = 0; i < inputs.size(); ++i) last.executable->set_input(i, inputs[i]);
+    last.executable->start();
+    last.executable->finish();
+    return last.executable->output(0).to_vector<double>();
+  }
+
+  /// An unsound step has changed nothing that it read, so it can be run again.
+  std::string find_cause(const NamedTensors& batch, Reported symptom) {
+    const Graph graph = writer.write(last.batch, Purpose::Training).graph;
+    last = {};
+    CompileOptions quick = compiler.options();
+    quick.tune = false;
+    quick.pins.clear();
+    quick.choices.clear();
+    const Value entry = graph.producer(graph.outputs[0].value).input(static_cast<size_t>(symptom));
+    return find_non_finite(graph, entry, [&](Graph probed) {
+      Executable executable(Compiler(backend, quick).compile(std::move(probed)),
+                            variables.residents(), plans.arena());
+      return executable.run(in_port_order(executable, batch));
+    });
+  }
+
+  std::shared_ptr<Backend> backend;
+  StepWriter writer;
+  Compiler compiler;
+  VariableStore variables;
+  StepPlans plans;
+  StepPlan last;
+  double last_loss_scale = 1;
+};
+
+Trainer::Trainer(Network network, TrainOptions training, const std::string& device,
+                 CompileOptions options)
+    : Trainer(std::move(network), std::move(training), open_backend(device), std::move(options)) {}
+
+Trainer::Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
+                 CompileOptions options)
+    : state_(std::make_unique<State>(std::move(network), std::move(training), std::move(backend),
+                                     std::move(options))) {}
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+Device& Trainer::device() const { return state_->backend->device(); }
+const TrainOptions& Trainer::training() const { return state_->writer.training(); }
+const CompileOptions& Trainer::options() const { return state_->compiler.options(); }
+double Trainer::tuning_seconds() const { return state_->compiler.tuning_seconds(); }
+
+StepResult Trainer::step(const NamedTensors& batch) {
+  const std::vector<double> report = state_->run(batch, Purpose::Training);
+  const auto entry = [&](Reported which) { return report[static_cast<size_t>(which)]; };
+  const StepResult result{entry(Reported::Loss), entry(Reported::GradientNorm),
+                          entry(Reported::LearningRate), entry(Reported::LossScale),
+                          entry(Reported::Updated) != 0};
+  state_->last_loss_scale = result.loss_scale;
+  if (entry(Reported::Sound) != 0) return result;
+  const bool in_loss = !std::isfinite(result.loss);
+  fail("the {} is {}: {}", in_loss ? "loss" : "gradient",
+       std::isnan(in_loss ? result.loss : result.gradient_norm) ? "NaN" : "infinite",
+       state_->find_cause(batch, in_loss ? Reported::Loss : Reported::GradientNorm));
+}
+
+Evaluation Trainer::evaluate(const NamedTensors& batch) {
+  const std::vector<double> report = state_->run(batch, Purpose::Evaluation);
+  return {report[0], std::llround(report[1]), std::llround(report[2])};
+}
+
+std::vector<Tensor> Trainer::outputs() const {
+  const StepPlan& last = state_->last;
+  if (!last.executable || (last.purpose == Purpose::Training && !training().keep_outputs)) {
+    fail("there are outputs only after an evaluation, or after a step with keep_outputs");
+  }
+  const size_t end = last.executable->program().outputs.size();
+  std::vector<Tensor> values;
+  for (size_t i = end - state_->writer.network().outputs().size(); i < end; ++i) {
+    values.push_back(last.executable->output(i));
+  }
+  return values;
+}
+
+NamedTensors Trainer::gradients() const {
+  const StepPlan& last = state_->last;
+  if (!last.executable || last.purpose != Purpose::Training) {
+    fail("there are gradients only right after a training step");
+  }
+  const ParameterPack& pack = state_->writer.pack();
+  std::vector<Tensor> flat;
+  for (size_t i = 0; i < pack.buffer_count(); ++i) {
+    flat.push_back(last.executable->output(1 + i).cast(widened(pack.working_type(i))));
+    if (state_->last_loss_scale == 1 || flat[i].dtype() != DType::F32) continue;
+    for (float& value : flat[i].values<float>()) {
+      value = static_cast<float>(value / state_->last_loss_scale);
+    }
+  }
+  return pack.unpack(flat);
+}
+
+void Trainer::set_learning_rate(double rate) { state_->variables.set_learning_rate(rate); }
+NamedTensors Trainer::parameters() const { return state_->variables.parameters(); }
+NamedTensors Trainer::state() const { return state_->variables.state(); }
+void Trainer::restore(NamedTensors state) { state_->variables.restore(std::move(state)); }
+
+Network Trainer::network() const {
+  return state_->writer.network().with_initializers(parameters());
+}
+
+std::shared_ptr<Executable> Trainer::plan(const BatchTypes& types) {
+  state_->last = {};
+  return state_->plans.find(types, Purpose::Training).executable;
+}
+
+std::shared_ptr<Executable> Trainer::plan_with_random_targets(NamedTensors inputs) {
+  const Graph graph = state_->writer.import(batch_types(inputs), Purpose::Training);
+  const TensorType& scored = graph.type(scored_output(graph, training().loss).value);
+  inputs.merge(random_targets(training().loss, scored, training().seed));
+  // A loss that is not finite on random data takes as long as any other.
+  state_->last_loss_scale =
+      state_->run(inputs, Purpose::Training)[static_cast<size_t>(Reported::LossScale)];
+  return state_->last.executable;
+}
+
+}  // namespace netlap

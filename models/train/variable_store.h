@@ -1,0 +1,40 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "models/train/step_graph.h"
+#include "runtime/residents.h"
+
+namespace netlap {
+
+/// The Variables of a training run: on the device, and seen from the host by parameter name, so
+/// that a saved state does not depend on the device, the precision or the packing.
+class VariableStore {
+ public:
+  /// `writer` must outlive it.
+  VariableStore(Device& device, const StepWriter& writer);
+
+  Residents& residents() { return residents_; }
+  /// False until the first `upload`. Before that, a state to restore is only kept.
+  bool is_uploaded() const { return uploaded_; }
+  /// Puts the Variables of a training step on the device.
+  void upload(const Graph& step);
+
+  void set_learning_rate(double rate);
+  /// Weights and running statistics, in the initializers' own types.
+  NamedTensors parameters() const;
+  NamedTensors state() const;
+  void restore(NamedTensors state);
+
+ private:
+  /// Throws unless `state` has the names and shapes of the present one.
+  void expect_like_state(const NamedTensors& state) const;
+
+  const StepWriter& writer_;
+  Residents residents_;
+  bool uploaded_ = false;
+  double learning_rate_;
+  BatchTypes unpacked_;  ///< the Variables outside the pack
+  NamedTensors pending_;
+};
+
+}  // namespace netlap
