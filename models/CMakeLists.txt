@@ -11,3 +11,7 @@ target_include_directories(netlap_models SYSTEM PRIVATE ${JPEG_INCLUDE_DIRS} ${P
 target_link_libraries(netlap_models PUBLIC netlap_graph
                       PRIVATE ONNX::onnx nlohmann_json::nlohmann_json ${NETLAP_JPEG} ${NETLAP_PNG}
                               ${NETLAP_MINIZIP} ${NETLAP_ZLIB} ${CMAKE_DL_LIBS})
+
+include(imagenet_labels.cmake)
+netlap_imagenet_labels(${CMAKE_CURRENT_BINARY_DIR}/imagenet_labels.inc)
+set_property(SOURCE files/labels.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,14 +2,18 @@
 
 #include <set>
 
+#include "models/builtin/open_network.h"
 #include "tools/terminal.h"
 
 namespace netlap {
 namespace {
 
-constexpr std::string_view kModelHelp =
-    "MODEL is an .onnx file, a built-in network (resnet50, resnet50-v2, separator, small-cnn) or "
-    "one layer (conv:c=64,k=64,h=56,w=56,kernel=3 or gemm:m=512,n=512,k=512).";
+std::string model_help() {
+  return wrapped(
+      fmt::format("MODEL is an .onnx file, a built-in network ({}) or one layer "
+                  "(conv:c=64,k=64,h=56,w=56,kernel=3 or gemm:m=512,n=512,k=512).",
+                  join(built_in_names(), ", ")));
+}
 
 /// A term, and its meaning wrapped in a column beside it.
 std::string entry(const std::string& term, std::string_view meaning, size_t column) {
@@ -41,7 +45,7 @@ std::string program_help(const std::vector<Command>& commands) {
       "netlap runs, trains and times ONNX models.\n\n"
       "Usage: netlap COMMAND [ARGUMENTS] [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) text += entry(command.name, command.summary, 14);
-  return text + '\n' + wrapped(kModelHelp) +
+  return text + '\n' + model_help() +
          "\nExamples:\n  netlap profile resnet50\n  netlap profile --help\n  netlap --version\n";
 }
 
@@ -49,7 +53,7 @@ std::string command_help(const Command& command) {
   std::string text = wrapped(command.summary + '.');
   text += fmt::format("\nUsage: netlap {} {}{}[OPTIONS]\n", command.name, command.operands,
                       command.operands.empty() ? "" : " ");
-  if (command.operands.find("MODEL") != std::string::npos) text += '\n' + wrapped(kModelHelp);
+  if (command.operands.find("MODEL") != std::string::npos) text += '\n' + model_help();
   text += "\nExamples:\n";
   for (const std::string& example : command.examples) text += "  " + example + '\n';
   for (const OptionGroup& group : groups_of(command)) {

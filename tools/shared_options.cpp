@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "models/audio/audio_file.h"
 #include "models/files/file_kind.h"
 #include "runtime/file.h"
 #include "tools/record.h"
@@ -39,6 +40,33 @@ Shape parse_shape(std::string text) {
   Shape shape;
   for (const std::string& size : split(text, 'x')) shape.push_back(parse_integer(size, "--shape"));
   return shape;
+}
+
+/// One value serves for all three colours.
+std::optional<std::array<float, 3>> read_colours(const Arguments& arguments,
+                                                 const std::string& name, double least) {
+  if (!arguments.has(name)) return std::nullopt;
+  std::vector<std::string> texts = split(arguments.text(name), ',');
+  if (texts.size() == 1) texts = {texts[0], texts[0], texts[0]};
+  if (texts.size() != 3) fail("--{}: expected R,G,B, found \"{}\"", name, arguments.text(name));
+  std::array<float, 3> values{};
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = static_cast<float>(arguments.with(name, texts[i]).number(name, 0, least));
+  }
+  return values;
+}
+
+void read_media_options(const Arguments& arguments, InputSources& sources) {
+  sources.image = {read_colours(arguments, "image-mean", 0),
+                   read_colours(arguments, "image-std", 1e-6)};
+  if (arguments.has("image-crop")) sources.image.crop = arguments.number("image-crop", 1, 0.01);
+  if (sources.image.crop > 1) fail("--image-crop: a fraction cannot be more than 1");
+  AudioOptions& audio = sources.audio;
+  if (std::ranges::any_of(sources.files, is_audio_file, &InputFile::path)) {
+    audio = AudioOptions::beside(arguments.operands.at(0));
+  }
+  audio.rate = arguments.integer("sample-rate", audio.rate, 1000, 384'000);
+  if (arguments.has("no-normalize")) audio.normalize = false;
 }
 
 Pin parse_pin(const std::string& text) {
@@ -92,7 +120,8 @@ Network read_network(const Arguments& arguments) {
                       {.weights = arguments.text("weights"),
                        .seed = static_cast<uint64_t>(arguments.integer("seed", 0)),
                        .precision = read_precision(arguments),
-                       .layout = read_layout(arguments)});
+                       .layout = read_layout(arguments),
+                       .training = arguments.has("train") || arguments.has("data")});
 }
 
 OptionGroup input_options() {
@@ -107,10 +136,18 @@ OptionGroup input_options() {
            {"shape", "INPUT=2x3x224x224", "The whole shape of an input; may be repeated"}}};
 }
 
+OptionGroup media_options() {
+  return {"Images and audio",
+          {{"image-mean", "R,G,B", "Subtracted from values in [0, 1] (default: ImageNet's)"},
+           {"image-std", "R,G,B", "Divides them after that (default: ImageNet's)"},
+           {"image-crop", "X", "The central fraction of an image to keep (default: 0.875)"},
+           {"sample-rate", "N", "The rate that the model expects (default: 16000)"},
+           {"no-normalize", "", "Do not bring a waveform to zero mean and unit variance"}}};
+}
+
 InputSources read_input_sources(const Arguments& arguments) {
   InputSources sources{.archive = arguments.text("inputs"),
                        .seed = static_cast<uint64_t>(arguments.integer("seed", 0))};
-  if (!arguments.operands.empty()) sources.model = arguments.operands[0];
   if (arguments.has("batch")) sources.batch = arguments.integer("batch", 1, 1);
   for (const std::string& text : arguments.texts("input")) {
     sources.files.push_back(input_file(text));
@@ -123,6 +160,7 @@ InputSources read_input_sources(const Arguments& arguments) {
     const auto [name, shape] = sides_of(text, "--shape INPUT=2x3x224x224");
     sources.shapes[name] = parse_shape(shape);
   }
+  read_media_options(arguments, sources);
   return sources;
 }
 

@@ -26,6 +26,9 @@ Network read_network(const Arguments& arguments);
 
 /// -i, --inputs, --batch, --dim, --shape.
 OptionGroup input_options();
+/// --image-mean, --image-std, --image-crop, --sample-rate, --no-normalize.
+OptionGroup media_options();
+/// Reads both groups.
 InputSources read_input_sources(const Arguments& arguments);
 
 /// --precision, --keep-fp32, --tensor-ops.

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "graph/options.h"
 #include "models/network.h"
@@ -11,14 +13,20 @@
 namespace netlap {
 
 struct NetworkOptions {
-  /// Parameters by name, in a .safetensors or .npz file. Built-in networks have seeded ones without.
+  /// Parameters by name, in a .safetensors or .npz file. Built-in networks have seeded ones
+  /// without.
   std::filesystem::path weights;
   uint64_t seed = 0;
   /// A single layer declares its input and output in the type and layout that it will run in, so
   /// that no conversion hides its time.
   Precision precision = Precision::Own;
   ConvLayout layout = ConvLayout::Auto;
+  bool training = false;  ///< keeps a single layer's weight in FP32
 };
+
+std::vector<std::string_view> built_in_names();
+/// One of those, or a single layer.
+bool is_built_in(const std::string& model);
 
 /// `model` is an .onnx file, a built-in network ("resnet50", "resnet50-v2", "separator") or one
 /// layer ("conv:c=64,k=33,h=128,w=128,kernel=3", "gemm:m=512,n=512,k=512").

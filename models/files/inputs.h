@@ -7,7 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "models/audio/audio_input.h"
+#include "models/files/image_input.h"
 #include "models/network.h"
+#include "runtime/error.h"
 
 namespace netlap {
 
@@ -26,8 +29,14 @@ struct InputSources {
   std::map<std::string, int64_t> dimensions;
   std::map<std::string, Shape> shapes;
   uint64_t seed = 0;
-  /// Files beside it may say how to prepare images and audio.
-  std::filesystem::path model;
+  ImageOptions image;
+  AudioOptions audio;
+};
+
+/// Nothing says how large a dynamic axis of a made-up input is. The message says how to.
+class UnknownSize : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 /// A value of the declared type for every input. Those with no source are seeded random data.

@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <cctype>
 
+#include "models/builtin/open_network.h"
 #include "tools/command.h"
 #include "tools/help.h"
 #include "tools/terminal.h"
 
 namespace netlap {
 namespace {
-
-constexpr std::string_view kModels = "resnet50 resnet50-v2 separator small-cnn";
 
 /// The words that an option's value may be, with spaces between them; empty if it is free.
 std::string words_of(const Option& option) {
@@ -23,7 +22,7 @@ std::string words_of(const Option& option) {
 }
 
 std::string operand_words(const Command& command) {
-  if (command.operands.find("MODEL") != std::string::npos) return std::string(kModels);
+  if (command.operands.find("MODEL") != std::string::npos) return join(built_in_names(), " ");
   return words_of({.value = command.operands});
 }
 

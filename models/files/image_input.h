@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "models/network.h"
+
+namespace netlap {
+
+/// What is not set is ImageNet's for a colour input. A grey one gets the whole image, in [0, 1].
+struct ImageOptions {
+  std::optional<std::array<float, 3>> mean;
+  std::optional<std::array<float, 3>> deviation;
+  std::optional<double> crop;  ///< the central fraction to keep
+};
+
+/// An image as a batch of one, in the type and axis order that the input declares: channels first
+/// or last, with or without a batch axis. A dynamic height or width is the image's own, and an
+/// integer input gets values from 0 to 255.
+Tensor image_input(const Tensor& image, const Signature& input, const ImageOptions& options = {});
+
+}  // namespace netlap

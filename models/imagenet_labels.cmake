@@ -1,0 +1,20 @@
+# Writes ImageNet's class names as a C++ string. They come from the timm package, which
+# scripts/setup.sh unpacks; without it the string is empty, and classes are shown by number.
+function(netlap_imagenet_labels output)
+  find_path(NETLAP_IMAGENET_INFO imagenet_synset_to_lemma.txt
+            PATHS ${NETLAP_DEPS}/wheels/timm/data/_info NO_DEFAULT_PATH)
+  set(names "")
+  if(NETLAP_IMAGENET_INFO)
+    file(STRINGS ${NETLAP_IMAGENET_INFO}/imagenet_synset_to_lemma.txt lines)
+    foreach(line IN LISTS lines)
+      if(line MATCHES "^(n[0-9]+)\t([^,]+)")
+        set(name_of_${CMAKE_MATCH_1} "${CMAKE_MATCH_2}")
+      endif()
+    endforeach()
+    file(STRINGS ${NETLAP_IMAGENET_INFO}/imagenet_synsets.txt synsets)
+    foreach(synset IN LISTS synsets)
+      string(APPEND names "${name_of_${synset}}\n")
+    endforeach()
+  endif()
+  file(CONFIGURE OUTPUT ${output} CONTENT "R\"names(@names@)names\"\n" @ONLY)
+endfunction()

@@ -1,0 +1,172 @@
+#include <algorithm>
+
+#include "graph/compiler.h"
+#include "graph/prepare.h"
+#include "ops/open_backend.h"
+#include "tools/profile_view.h"
+#include "tools/shared_options.h"
+#include "tools/table.h"
+
+namespace netlap {
+namespace {
+
+Json signature_json(const Signature& signature) {
+  const auto axis_json = [](const Dimension& axis) {
+    if (axis.size) return Json(*axis.size);
+    return axis.name.empty() ? Json() : Json(axis.name);
+  };
+  return Json::object(
+      {{"name", signature.name},
+       {"dtype", name_of(signature.dtype)},
+       {"shape", signature.shape ? Json::array(*signature.shape, axis_json) : Json()}});
+}
+
+void report_interface(const Network& network, Json& json) {
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  for (const auto& [name, value] : network.initializers()) {
+    parameters += value.count();
+    bytes += value.bytes();
+  }
+  print_text(wrapped(fmt::format("{}: opset {}, {} parameters in {}", network.name(),
+                                 network.opset(), parameters, format_bytes(bytes))));
+  Table table({{""}, {"", Align::Left, 16}, {"", Align::Left, 32}});
+  for (const Signature& input : network.inputs())
+    table.add({"Input", input.name, to_string(input)});
+  for (const Signature& output : network.outputs()) {
+    table.add({"Output", output.name, to_string(output)});
+  }
+  print_text('\n' + table.render());
+  json.add("opset", network.opset());
+  json.add("parameters", parameters);
+  json.add("inputs", Json::array(network.inputs(), signature_json));
+  json.add("outputs", Json::array(network.outputs(), signature_json));
+}
+
+void report_operators(const Network& network, Json& json) {
+  std::vector<OperatorUse> uses = network.operators();
+  std::ranges::stable_sort(uses, {}, [](const OperatorUse& use) { return -use.count; });
+  Table table({{"Operator", Align::Left, 24}, {"Nodes", Align::Right}, {""}});
+  for (const OperatorUse& use : uses) {
+    table.add({use.name, std::to_string(use.count), use.supported ? "" : "unsupported"});
+  }
+  print_text('\n' + table.render());
+  json.add("operators", Json::array(uses, [](const OperatorUse& use) {
+             return Json::object(
+                 {{"name", use.name}, {"count", use.count}, {"supported", use.supported}});
+           }));
+}
+
+OpRecord planned_op(const Launch& launch) {
+  OpProfile op{launch.info};
+  for (const Operand& operand : launch.inputs) op.inputs.push_back(operand.view);
+  for (const Operand& operand : launch.outputs) op.outputs.push_back(operand.view);
+  return record_of(op);
+}
+
+Json planned_op_json(const OpRecord& op) {
+  const Json whole = to_json(op, {});
+  Json json = Json::object();
+  for (const char* key :
+       {"name", "layer", "op", "detail", "nodes", "flops", "bytes", "note", "inputs", "outputs"}) {
+    json.add(key, whole[key]);
+  }
+  return json;
+}
+
+void report_plan(const Program& program, const DeviceInfo& device, bool all, Json& json) {
+  constexpr size_t kOpsShown = 60;
+  std::vector<OpRecord> ops;
+  for (const Launch& launch : program.launches) ops.push_back(planned_op(launch));
+  Table table({{"Layer", Align::Left, 16}, {"Op", Align::Left, 9}, {"Shapes", Align::Left, 40}});
+  double flops = 0;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    flops += ops[i].flops;
+    if (!all && i >= kOpsShown) continue;
+    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i])});
+    if (!ops[i].note.empty()) table.add_remark(ops[i].note);
+  }
+  print_text('\n' + wrapped("Plan for " + device.name + ", before tuning") + table.render());
+  if (!all && ops.size() > kOpsShown) {
+    print_line("and {} more (--all lists every one)", ops.size() - kOpsShown);
+  }
+  print_text("\n");
+  print_line("Ops: {}, copies among them: {}; {:.4g} GFLOP a step", ops.size(),
+             std::ranges::count(ops, "Copy", &OpRecord::op), flops / 1e9);
+  print_text(
+      wrapped(fmt::format("Peak memory: {} (activations {}, weights {}), without workspaces",
+                          format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes),
+                          format_bytes(program.resident_bytes()))));
+  json.add("device", device.name);
+  json.add("peak_bytes", program.peak_bytes());
+  json.add("arena_bytes", program.arena_bytes);
+  json.add("weight_bytes", program.resident_bytes());
+  json.add("flops", flops);
+  json.add("ops", Json::array(ops, planned_op_json));
+}
+
+/// Makes up inputs, which may be too large to hold, only if their values shape the graph.
+Graph graph_of(const Network& network, const InputSources& sources,
+               const std::vector<TensorType>& types) {
+  try {
+    return network.import(types);
+  } catch (const InputError&) {
+    return network.trace(bind_inputs(network, sources)).graph;
+  }
+}
+
+Status inspect(const Arguments& arguments) {
+  const CompileOptions options = read_compile_options(arguments);
+  const InputSources sources = read_input_sources(arguments);
+  const Network network = read_network(arguments);
+  Json json = Json::object({{"schema", kSchema}, {"model", arguments.operands[0]}});
+  report_interface(network, json);
+  report_operators(network, json);
+  try {
+    network.expect_supported();
+    const std::vector<TensorType> types = input_types(network, sources);
+    Graph graph = prepare(graph_of(network, sources, types), options);
+    if (arguments.has("graph")) print_text('\n' + to_string(graph));
+    const Compiler compiler(open_backend(read_device(arguments)), options);
+    report_plan(compiler.outline(std::move(graph)), compiler.backend().device().info(),
+                arguments.has("all"), json);
+  } catch (const UnknownSize& error) {
+    print_text('\n' + wrapped(error.what(), "No plan: "));
+  } catch (const InputError& error) {
+    json.add("error", error.what());
+    write_json(arguments, json);
+    throw;
+  }
+  write_json(arguments, json);
+  return Status::Done;
+}
+
+}  // namespace
+
+Command inspect_command() {
+  OptionGroup planning = tuning_options();
+  std::erase_if(planning.options, [](const Option& option) {
+    return option.name != "layout" && option.name != "contiguity";
+  });
+  planning.title = "Plan";
+  return {
+      .name = "inspect",
+      .summary = "Shows a model's inputs, operators, plan, layouts and peak memory",
+      .operands = "MODEL",
+      .least_operands = 1,
+      .most_operands = 1,
+      .examples = {"netlap inspect model.onnx",
+                   "netlap inspect resnet50 --batch 256 --precision fp16"},
+      .groups = {{"Results",
+                  {json_option(),
+                   {"all", "", "List every op of a long plan"},
+                   {"graph", "", "Also print the graph of primitives that the plan is made from"}}},
+                 model_options(),
+                 input_options(),
+                 device_options(),
+                 precision_options(),
+                 planning},
+      .run = inspect};
+}
+
+}  // namespace netlap

@@ -1,0 +1,51 @@
+#include "ops/open_backend.h"
+#include "tools/explain/findings.h"
+#include "tools/profile_view.h"
+#include "tools/report/profile_report.h"
+#include "tools/shared_options.h"
+#include "tools/step.h"
+#include "tools/terminal.h"
+#include "tools/trace.h"
+
+namespace netlap {
+namespace {
+
+Status profile(const Arguments& arguments) {
+  const TimingOptions timing = read_timing(arguments);
+  const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
+  Step step = build_step(arguments, backend);
+  time_step(step, timing);
+  time_ops(step);
+  ProfileRecord& record = step.record;
+  record.findings = find_problems(record);
+
+  print_text(render_profile(record, arguments.has("all")));
+  save_choices(arguments, step.executable->program());
+  write_json(arguments, to_json(record));
+  write_reports(arguments, record);
+  if (arguments.has("trace")) write_output(arguments, "trace", chrome_trace(record).dump(false));
+  return Status::Done;
+}
+
+}  // namespace
+
+Command profile_command() {
+  OptionGroup results = report_options();
+  results.options.push_back(
+      {"trace", "FILE", "Write one step for Perfetto or chrome://tracing", Option::Kind::Output});
+  results.options.push_back({"all", "", "List every op, not only the slowest"});
+  std::vector<OptionGroup> groups = step_options();
+  groups.insert(groups.begin(), results);
+  return {.name = "profile",
+          .summary = "Times a step and each op in it, and says what to change",
+          .operands = "MODEL",
+          .least_operands = 1,
+          .most_operands = 1,
+          .examples = {"netlap profile resnet50 --batch 64 --precision fp16",
+                       "netlap profile model.onnx --dim samples=160000 --trace step.json",
+                       "netlap profile conv:c=64,k=33,h=128,w=128,kernel=3 --train"},
+          .groups = groups,
+          .run = profile};
+}
+
+}  // namespace netlap
