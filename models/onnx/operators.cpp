@@ -8,10 +8,11 @@ const Operators& all_operators() {
   static const Operators all = [] {
     Operators rows;
     for (const Operators& table :
-         {activation_operators(), arithmetic_operators(), convolution_operators(),
-          generator_operators(), indexing_operators(), matrix_operators(),
-          normalization_operators(), pooling_operators(), reduction_operators(),
-          shape_operators()}) {
+         {activation_operators(), arithmetic_operators(), control_flow_operators(),
+          convolution_operators(), generator_operators(), indexing_operators(), matrix_operators(),
+          normalization_operators(), pooling_operators(), quantization_operators(),
+          recurrent_operators(), reduction_operators(), resize_operators(), sampling_operators(),
+          selection_operators(), sequence_operators(), shape_operators(), signal_operators()}) {
       rows.insert(rows.end(), table.begin(), table.end());
     }
     std::ranges::sort(rows, {}, &Operator::name);

@@ -29,14 +29,22 @@ using Operators = std::vector<Operator>;
 // One table a file in operators/.
 Operators activation_operators();
 Operators arithmetic_operators();
+Operators control_flow_operators();
 Operators convolution_operators();
 Operators generator_operators();
 Operators indexing_operators();
 Operators matrix_operators();
 Operators normalization_operators();
 Operators pooling_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
+Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
 
 /// Sorted by name.
 const Operators& all_operators();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/onnx/limits.h"
+#include "ops/reduce.h"
 #include "runtime/text.h"
 
 namespace netlap::onnx {
@@ -107,6 +108,11 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes) {
          to_string(b.type(x)));
   }
   return parts;
+}
+
+Value saturate(Builder& b, Value x, DType dtype) {
+  const auto end = [&](Fn combine) { return identity_of(combine, dtype).to_vector<double>()[0]; };
+  return b.cast(b.min(b.max(x, end(Fn::Max)), end(Fn::Min)), dtype);
 }
 
 Value select(Builder& b, Value x, int64_t axis, int64_t index) {

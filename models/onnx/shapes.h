@@ -38,6 +38,8 @@ Value reverse(Builder& b, Value x, int64_t axis);
 Value stack(Builder& b, Values parts, int64_t axis);
 /// Consecutive parts of these sizes, which must add up to that of the axis.
 Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes);
+/// Casts floats to an integer type, with those beyond its range at its ends.
+Value saturate(Builder& b, Value x, DType dtype);
 /// Position `index` of an axis, without that axis.
 Value select(Builder& b, Value x, int64_t axis, int64_t index);
 

@@ -1,0 +1,209 @@
+// Resizing works axis by axis, from tables of positions and weights that fold to constants.
+#include <algorithm>
+#include <cmath>
+
+#include "models/onnx/interpolation.h"
+#include "models/onnx/operators.h"
+
+namespace netlap::onnx {
+namespace {
+
+struct Stretch {
+  int64_t axis = 0;
+  int64_t from = 0;
+  int64_t to = 0;
+  double scale = 1;
+  double start = 0;  ///< of the region, as a share of the input
+  double end = 1;
+};
+
+struct Method {
+  std::string_view mode;
+  std::string_view coordinates;
+  std::string_view rounding;
+  bool antialias = false;
+  bool exclude_outside = false;
+  double cubic_a = -0.75;
+  double outside = 0;  ///< the value beyond a cropped region
+
+  bool crops() const { return coordinates == "tf_crop_and_resize"; }
+};
+
+/// Where in the input an output position lies.
+double source_of(int64_t position, const Stretch& s, std::string_view coordinates) {
+  const auto x = static_cast<double>(position);
+  const auto from = static_cast<double>(s.from);
+  const auto to = static_cast<double>(s.to);
+  // Scales are floats. Rounding a quotient to one makes 3 / 0.6 come out as the 5 it stands for.
+  const auto unscaled = [&](double value) {
+    const auto rounded = static_cast<double>(static_cast<float>(value / s.scale));
+    return 2 * rounded == std::round(2 * rounded) ? rounded : value / s.scale;
+  };
+  if (coordinates == "asymmetric") return unscaled(x);
+  if (coordinates == "tf_half_pixel_for_nn") return unscaled(x + 0.5);
+  if (coordinates == "align_corners") return s.to > 1 ? x * (from - 1) / (to - 1) : 0;
+  if (coordinates == "pytorch_half_pixel" && s.to == 1) return 0;
+  if (coordinates == "tf_crop_and_resize") {
+    if (s.to == 1) return (s.start + s.end) / 2 * (from - 1);
+    return s.start * (from - 1) + x * (s.end - s.start) * (from - 1) / (to - 1);
+  }
+  const bool symmetric = coordinates == "half_pixel_symmetric";
+  return unscaled(x + 0.5) - 0.5 + (symmetric ? (from - to / s.scale) / 2 : 0);
+}
+
+double rounded(double x, std::string_view rounding) {
+  if (rounding == "floor") return std::floor(x);
+  if (rounding == "ceil") return std::ceil(x);
+  return rounding == "round_prefer_ceil" ? std::floor(x + 0.5) : std::ceil(x - 0.5);
+}
+
+Value resize_nearest(Builder& b, Value x, const Stretch& s, const Tensor& sources,
+                     const Method& method) {
+  Shape picks;
+  bool repeats = s.to % s.from == 0;
+  for (const double source : sources.values<double>()) {
+    const double pick =
+        std::clamp(rounded(source, method.rounding), 0.0, static_cast<double>(s.from - 1));
+    repeats = repeats && static_cast<int64_t>(pick) == std::ssize(picks) / (s.to / s.from);
+    picks.push_back(static_cast<int64_t>(pick));
+  }
+  if (!repeats) return b.take(x, b.constant(Tensor::of({s.to}, picks)), s.axis);
+  const Value spaced = b.unsqueeze(x, s.axis + 1);
+  Shape repeated = b.shape(spaced);
+  repeated[s.axis + 1] = s.to / s.from;
+  Shape result = b.shape(x);
+  result[s.axis] = s.to;
+  return b.reshape(b.broadcast(spaced, repeated), result);
+}
+
+Value resize_smoothly(Builder& b, Value x, const Stretch& s, Value sources, const Method& method) {
+  const double shrink = method.antialias ? std::min(s.scale, 1.0) : 1;
+  const double radius = std::ceil((method.mode == "cubic" ? 2 : 1) / shrink);
+  if (!(radius <= kMostTrips)) fail("the scale {} is too small for antialiasing", s.scale);
+  const auto taps = static_cast<int64_t>(2 * radius);
+  expect_table({taps, s.to});
+  const Value offsets = b.add(b.cast(b.iota({taps, 1}, 0), DType::F64), 1 - radius);
+  const Value at = b.add(b.apply(Fn::Floor, {sources}), offsets);
+  const Value distance = b.mul(b.apply(Fn::Abs, {b.sub(at, sources)}), shrink);
+  const Value clamped = b.min(b.max(at, 0.0), static_cast<double>(s.from - 1));
+  Value weights = method.mode == "cubic" ? cubic_weight(b, distance, method.cubic_a)
+                                         : b.max(b.sub(1.0, distance), 0.0);
+  if (method.exclude_outside) weights = b.where(b.equal(at, clamped), weights, 0.0);
+  const Value total = b.sum(weights, {0});
+  weights = b.cast(b.div(weights, b.where(b.equal(total, 0.0), 1.0, total)), b.dtype(x));
+  const Value indices = b.cast(clamped, DType::I64);
+  Value sum = b.scalar(0, b.dtype(x));
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const Value weight = along(b, select(b, weights, 0, tap), s.axis, b.rank(x));
+    sum = b.add(sum, b.mul(b.take(x, select(b, indices, 0, tap), s.axis), weight));
+  }
+  return sum;
+}
+
+Value resize_axis(Builder& b, Value x, const Stretch& s, const Method& method) {
+  if (s.to == 0) return b.slice(x, s.axis, 0, 0);
+  if (s.from == 0) fail("axis {} is empty, and cannot be resized to {}", s.axis, s.to);
+  const Tensor sources({DType::F64, {s.to}});
+  for (int64_t i = 0; i < s.to; ++i)
+    sources.values<double>()[i] = source_of(i, s, method.coordinates);
+  const Value at = b.constant(sources);
+  const Value y = method.mode == "nearest" ? resize_nearest(b, x, s, sources, method)
+                                           : resize_smoothly(b, x, s, at, method);
+  if (!method.crops()) return y;
+  const Value beyond =
+      b.apply(Fn::Or, {b.less(at, 0.0), b.less(static_cast<double>(s.from - 1), at)});
+  return b.where(along(b, beyond, s.axis, b.rank(y)), method.outside, y);
+}
+
+Value resize_all(Builder& b, Value x, const std::vector<Stretch>& stretches, const Method& method) {
+  const DType dtype = b.dtype(x);
+  const bool through_floats = !is_float(dtype) && method.mode != "nearest";
+  if (through_floats) x = b.cast(x, size_of(dtype) > 2 ? DType::F64 : DType::F32);
+  for (const Stretch& s : stretches) {
+    const bool same = s.from == s.to && s.scale == 1 && s.start == 0 && s.end == 1;
+    if (!same) x = resize_axis(b, x, s, method);
+  }
+  return through_floats ? saturate(b, b.apply(Fn::Round, {x}), dtype) : x;
+}
+
+void set_size(Stretch& s, double size) {
+  if (!(size >= 0 && size <= kMostTableElements))
+    fail("axis {} cannot have the size {}", s.axis, size);
+  s.to = static_cast<int64_t>(size);
+}
+
+std::vector<Stretch> by_scales(const Shape& shape, const Axes& axes,
+                               const std::vector<double>& scales) {
+  if (scales.size() != axes.size()) fail("{} axes have {} scales", axes.size(), scales.size());
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (!(scales[i] > 0)) fail("a scale must be positive, but is {}", scales[i]);
+    Stretch& s = stretches.emplace_back(Stretch{axes[i], shape[axes[i]], 0, scales[i]});
+    set_size(s, static_cast<float>(static_cast<double>(s.from) * s.scale));
+  }
+  return stretches;
+}
+
+std::vector<Stretch> by_sizes(const Shape& shape, const Axes& axes, const Shape& sizes,
+                              std::string_view policy) {
+  std::vector<Stretch> stretches;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Stretch& s = stretches.emplace_back(Stretch{axes[i], shape[axes[i]]});
+    set_size(s, static_cast<double>(sizes[i]));
+    if (s.from > 0) s.scale = static_cast<double>(s.to) / static_cast<double>(s.from);
+  }
+  if (policy == "stretch" || stretches.empty()) return stretches;
+  const auto [least, most] = std::ranges::minmax(stretches, {}, &Stretch::scale);
+  for (Stretch& s : stretches) {
+    s.scale = policy == "not_larger" ? least.scale : most.scale;
+    set_size(s, static_cast<double>(s.from) * s.scale + 0.5);
+  }
+  return stretches;
+}
+
+/// Also Resize in opset 10.
+Items upsample(Builder& b, const Site& op) {
+  const Method method{op.choice("mode", {"nearest", "linear", "bilinear"}), "asymmetric", "floor"};
+  const std::vector<double> scales = op.has(1) ? op.known_numbers(1) : op.numbers("scales");
+  return resize_all(b, op[0], by_scales(b.shape(op[0]), all_axes(b.rank(op[0])), scales), method);
+}
+
+Items resize(Builder& b, const Site& op) {
+  if (op.opset() < 11) return upsample(b, op);
+  const Method method{
+      op.choice("mode", {"nearest", "linear", "cubic"}),
+      op.choice("coordinate_transformation_mode",
+                {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                 "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+      op.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      op.flag("antialias"),
+      op.flag("exclude_outside"),
+      op.number("cubic_coeff_a", -0.75),
+      op.number("extrapolation_value", 0)};
+  const Shape& shape = b.shape(op[0]);
+  const Axes axes = to_axes(op.integers("axes", all_axes(b.rank(op[0]))), b.rank(op[0]));
+  std::vector<Stretch> stretches =
+      op.has(3) && b.type(op[3]).count() > 0
+          ? by_sizes(
+                shape, axes, sized(op.known_integers(3), std::ssize(axes), "sizes"),
+                op.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}))
+          : by_scales(shape, axes, op.known_numbers(2));
+  if (method.crops()) {
+    const std::vector<double> roi = op.known_numbers(1);
+    if (roi.size() != 2 * axes.size() ||
+        !std::ranges::all_of(roi, [](double x) { return std::abs(x) < 1e30; })) {
+      fail("roi must be {} finite numbers", 2 * axes.size());
+    }
+    for (size_t i = 0; i < axes.size(); ++i) {
+      stretches[i].start = roi[i];
+      stretches[i].end = roi[i + axes.size()];
+    }
+  }
+  return resize_all(b, op[0], stretches, method);
+}
+
+}  // namespace
+
+Operators resize_operators() { return {{"Resize", resize, 10}, {"Upsample", upsample}}; }
+
+}  // namespace netlap::onnx

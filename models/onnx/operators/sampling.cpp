@@ -1,0 +1,180 @@
+// Operators that read an image at positions which are themselves computed.
+#include <algorithm>
+
+#include "models/onnx/interpolation.h"
+#include "models/onnx/operators.h"
+#include "models/onnx/windows.h"
+
+namespace netlap::onnx {
+namespace {
+
+/// 0, 1, ... along one axis of `shape`, as floats.
+Value counting(Builder& b, const Shape& shape, int64_t axis, DType dtype) {
+  return b.cast(positions(b, shape, axis), dtype);
+}
+
+/// Folds positions into [low, high] as mirrors at both ends would.
+Value reflected(Builder& b, Value x, double low, double high) {
+  const double span = high - low;
+  if (span == 0) return b.full(b.type(x), low);
+  const Value phase = b.apply(Fn::Rem, {b.apply(Fn::Abs, {b.sub(x, low)}), 2 * span});
+  return b.sub(high, b.apply(Fn::Abs, {b.sub(phase, span)}));
+}
+
+/// The taps along one axis for grid coordinates, which run from -1 to 1.
+std::vector<Tap> grid_taps(Builder& b, const Site& op, Value coordinate, double size) {
+  const std::string_view mode =
+      op.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string_view padding = op.choice("padding_mode", {"zeros", "border", "reflection"});
+  const double margin = op.flag("align_corners") ? 0 : 0.5;
+  const auto padded = [&](Value x) {
+    if (padding == "zeros") return x;
+    if (padding == "reflection") x = reflected(b, x, -margin, size - 1 + margin);
+    return b.min(b.max(x, 0.0), size - 1);
+  };
+  const Value x = b.sub(b.mul(b.add(coordinate, 1.0), (size - 1) / 2 + margin), margin);
+  if (mode == "nearest") return {{b.apply(Fn::Round, {padded(x)}), b.scalar(1, b.dtype(x))}};
+  if (mode.ends_with("linear")) return linear_taps(b, padded(x));
+  std::vector<Tap> taps;
+  for (const double offset : {-1, 0, 1, 2}) {
+    const Value at = b.add(b.apply(Fn::Floor, {x}), offset);
+    taps.push_back({padded(at), cubic_weight(b, b.apply(Fn::Abs, {b.sub(at, x)}), -0.75)});
+  }
+  return taps;
+}
+
+Items grid_sample(Builder& b, const Site& op) {
+  const Shape& image = b.shape(op.ranked(0, 3, 7));
+  const int64_t rank = std::ssize(image) - 2;
+  const Shape points = part(b.shape(op.ranked(1, rank + 2, rank + 2)), 1, rank + 1);
+  expect_type("the grid", b.type(op[1]), {b.dtype(op[1]), Shape{image[0]} + points + Shape{rank}});
+  const Value grid = b.widen(b.reshape(op[1], {image[0], 1, element_count(points), rank}));
+  std::vector<std::vector<Tap>> axes;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Value coordinate = select(b, grid, 3, rank - 1 - axis);
+    axes.push_back(grid_taps(b, op, coordinate, static_cast<double>(image[axis + 2])));
+  }
+  return b.reshape(interpolate(b, op[0], axes), part(image, 0, 2) + points);
+}
+
+/// The samples of every region along one axis, each [regions, bins, samples a bin].
+struct Samples {
+  Value position;
+  Value used;   ///< a region may have fewer samples than the largest
+  Value count;  ///< a bin; [regions, 1, 1]
+};
+
+Samples region_samples(Builder& b, const Site& op, int64_t coordinate, int64_t bins) {
+  const bool centered =
+      op.opset() >= 16 && op.choice("coordinate_transformation_mode",
+                                    {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const auto corner = [&](int64_t index) {
+    const Value given = b.unsqueeze(b.slice(b.widen(op[1]), 1, index, 1), 2);
+    return b.sub(b.mul(given, op.number("spatial_scale", 1)), centered ? 0.5 : 0);
+  };
+  const Value start = corner(coordinate);
+  const Value extent = b.sub(corner(coordinate + 2), start);
+  const Value bin = b.div(centered ? extent : b.max(extent, 1.0), static_cast<double>(bins));
+  const auto ratio = static_cast<double>(op.integer("sampling_ratio", 0));
+  const Value count = ratio > 0 ? b.full(b.type(bin), ratio) : b.apply(Fn::Ceil, {bin});
+  const double most = op.known(b.max(b.reduce(Fn::Max, count, {0}), 1.0)).to_vector<double>()[0];
+  if (!(most <= kMostTrips)) fail("a region needs {} samples a bin", most);
+  const Shape shape = {1, bins, static_cast<int64_t>(most)};
+  const Value sample = counting(b, shape, 2, b.dtype(bin));
+  const Value within = b.div(b.add(sample, 0.5), b.max(count, 1.0));
+  const Value position =
+      b.add(start, b.mul(b.add(counting(b, shape, 1, b.dtype(bin)), within), bin));
+  return {position, b.broadcast(b.less(sample, count), b.shape(position)), b.max(count, 1.0)};
+}
+
+Items roi_align(Builder& b, const Site& op) {
+  const Shape& image = b.shape(op.ranked(0, 4, 4));
+  const int64_t regions = b.shape(op.ranked(2, 1, 1))[0];
+  expect_type("the regions", b.type(op[1]), {b.dtype(op[0]), {regions, 4}});
+  const int64_t height = bounded(op.integer("output_height", 1), 1, INT32_MAX, "output_height");
+  const int64_t width = bounded(op.integer("output_width", 1), 1, INT32_MAX, "output_width");
+  const Samples down = region_samples(b, op, 1, height);
+  const Samples across = region_samples(b, op, 0, width);
+  const Shape domain = b.shape(down.position) + part(b.shape(across.position), 1);
+  const auto spread = [&](Value x, bool is_down) {
+    const Shape own = part(b.shape(x), 1);
+    const Shape placed = Shape{regions} + (is_down ? own + Shape{1, 1} : Shape{1, 1} + own);
+    return b.reshape(b.broadcast(b.reshape(x, placed), domain), {1, 1, element_count(domain)});
+  };
+  const auto taps_of = [&](const Samples& samples, bool is_down) {
+    const auto size = static_cast<double>(image[is_down ? 2 : 3]);
+    const Value x = samples.position;
+    const Value near = b.apply(Fn::And, {b.less_equal(-1.0, x), b.less_equal(x, size)});
+    const Value counted = b.apply(Fn::And, {near, samples.used});
+    return linear_taps(b, spread(b.where(counted, b.min(b.max(x, 0.0), size - 1), -2.0), is_down));
+  };
+  // The batch is one more axis to pick along, which spares each region a copy of its image.
+  const Value batch = b.take(b.iota({image[0]}, 0), op.indices(2), 0);
+  const Value volume = b.unsqueeze(b.swap_axes(op[0], 0, 1), 0);
+  const DType dtype = b.dtype(down.position);
+  const Tap pick = {spread(b.cast(b.reshape(batch, {regions, 1, 1}), dtype), true),
+                    b.scalar(1, dtype)};
+  const auto sample = [&](const std::vector<Tap>& rows, const std::vector<Tap>& columns) {
+    return b.reshape(b.widen(interpolate(b, volume, {{pick}, rows, columns})),
+                     Shape{image[1]} + domain);
+  };
+  Value y;
+  if (op.choice("mode", {"avg", "max"}) == "avg") {
+    const Value count = b.reshape(b.mul(down.count, across.count), {regions, 1, 1, 1, 1});
+    y = b.div(b.sum(sample(taps_of(down, true), taps_of(across, false)), {3, 5}), count);
+  } else {
+    // The standard takes the largest of the weighted corners, not of their sums.
+    for (const Tap& row : taps_of(down, true)) {
+      for (const Tap& column : taps_of(across, false)) {
+        y = y ? b.max(y, sample({row}, {column})) : sample({row}, {column});
+      }
+    }
+    const Value used = b.apply(Fn::And, {spread(down.used, true), spread(across.used, false)});
+    const Value first = b.slice(b.slice(y, 3, 0, 1), 5, 0, 1);
+    y = b.reduce(Fn::Max, b.where(b.reshape(used, domain), y, first), {3, 5});
+  }
+  return b.cast(b.swap_axes(b.squeeze(y, {3, 5}), 0, 1), b.dtype(op[0]));
+}
+
+/// Samples the input at each tap of each output position, then multiplies by the weight.
+Items deform_conv(Builder& b, const Site& op) {
+  const Shape& x = b.shape(op.ranked(0, 3, 7));
+  const Shape& weight = b.shape(op.ranked(1, std::ssize(x), std::ssize(x)));
+  const Shape kernel = spatial(weight);
+  const Window window = stated_window(op, kernel);
+  const Shape points = spatial(window.output_shape(x, kernel));
+  const int64_t rank = window.rank();
+  const int64_t groups = bounded(op.integer("group", 1), 1, x[1], "group");
+  const int64_t fields = bounded(op.integer("offset_group", 1), 1, x[1], "offset_group");
+  const int64_t images = element_count({x[0], fields});
+  const Shape domain = kernel + points;
+  const Value offsets = b.widen(b.reshape(op[2], Shape{images} + kernel + Shape{rank} + points));
+  std::vector<std::vector<Tap>> axes;
+  for (int64_t i = 0; i < rank; ++i) {
+    const auto step = [&](int64_t axis, int64_t size) {
+      return b.mul(counting(b, domain, axis, b.dtype(offsets)), static_cast<double>(size));
+    };
+    const Value regular =
+        b.sub(b.add(step(i, window.dilations[i]), step(rank + i, window.strides[i])),
+              static_cast<double>(window.pad_before[i]));
+    const Value moved = b.add(select(b, offsets, rank + 1, i), regular);
+    axes.push_back(linear_taps(b, b.reshape(moved, {images, 1, element_count(domain)})));
+  }
+  Value columns = interpolate(b, b.reshape(op[0], Shape{images, x[1] / fields} + spatial(x)), axes);
+  if (op.has(4)) columns = b.mul(columns, b.reshape(op[4], {images, 1, element_count(domain)}));
+  const int64_t depth = element_count(part(weight, 1));
+  const Value product = b.matmul(b.reshape(op[1], {groups, weight[0] / groups, depth}),
+                                 b.reshape(columns, {x[0], groups, depth, element_count(points)}));
+  const Value y = b.reshape(product, Shape{x[0], weight[0]} + points);
+  return op.has(3) ? b.add(y, b.broadcast(along(b, op[3], 1, rank + 2), b.shape(y))) : y;
+}
+
+}  // namespace
+
+Operators sampling_operators() {
+  return {{"DeformConv", deform_conv, 19},
+          {"GridSample", grid_sample, 16},
+          {"RoiAlign", roi_align, 10}};
+}
+
+}  // namespace netlap::onnx
