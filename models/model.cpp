@@ -64,6 +64,18 @@ struct Model::State {
   Arena arena;
   std::list<Plan> plans;  ///< the most recently used first
 
+  std::shared_ptr<Executable> run_cached(const NamedTensors& inputs, bool on_host) {
+    int tries = 0;
+    for (auto plan = plans.begin(); plan != plans.end() && tries < kMostTries; ++plan) {
+      if ((!on_host && !plan->assumed.empty()) || !plan->accepts(inputs)) continue;
+      ++tries;
+      if (!plan->try_run(inputs)) continue;
+      plans.splice(plans.begin(), plans, plan);
+      return plan->executable;
+    }
+    return nullptr;
+  }
+
   Plan make_plan(const NamedTensors& inputs) {
     Trace trace = network.trace(inputs);
     Plan plan{.assumed = std::move(trace.assumed), .guarded = trace.guarded};
@@ -97,19 +109,17 @@ double Model::tuning_seconds() const { return state_->compiler.tuning_seconds();
 std::shared_ptr<Executable> Model::plan(const NamedTensors& inputs) {
   network().expect_inputs(inputs);
   std::list<Plan>& plans = state_->plans;
-  int tries = 0;
-  for (auto plan = plans.begin(); plan != plans.end() && tries < kMostTries; ++plan) {
-    if (!plan->accepts(inputs)) continue;
-    ++tries;
-    if (!plan->try_run(inputs)) continue;
-    plans.splice(plans.begin(), plans, plan);
-    return plan->executable;
-  }
+  if (auto executable = state_->run_cached(inputs, true)) return executable;
   plans.push_front(state_->make_plan(inputs));
   if (plans.size() > kMostPlans) plans.pop_back();
   // It was made for these very inputs, so its guard could fail only by rounding.
   plans.front().run(inputs);
   return plans.front().executable;
+}
+
+std::shared_ptr<Executable> Model::rerun(const NamedTensors& inputs) {
+  network().expect_inputs(inputs);
+  return state_->run_cached(inputs, false);
 }
 
 std::vector<Tensor> Model::run(const NamedTensors& inputs) {

@@ -39,6 +39,10 @@ class Model {
   /// overwrites this one's inputs and outputs.
   std::shared_ptr<Executable> plan(const NamedTensors& inputs);
 
+  /// Like `plan`, but only with a plan that exists and assumes no input's value; null if there is
+  /// none. The host reads no element, so the inputs may lie in the device's memory.
+  std::shared_ptr<Executable> rerun(const NamedTensors& inputs);
+
   Profile profile(const NamedTensors& inputs, const TimingOptions& timing = {});
 
  private:

@@ -74,6 +74,7 @@ class Network {
   /// From a serialised ModelProto. `name` is for messages.
   static Network parse(std::string_view bytes, std::string name);
 
+  const onnx::Document& document() const { return *document_; }
   const std::string& name() const;
   /// Those that have no initializer.
   const std::vector<Signature>& inputs() const;
