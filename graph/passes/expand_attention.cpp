@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "graph/rewrite.h"
 #include "ops/attention.h"
 
 namespace netlap {
@@ -36,7 +37,8 @@ Values backward(Builder& b, const AttentionGrad& op, const Values& in) {
   const DType dtype = b.dtype(in[0]);
   const size_t count = op.attention.input_count();
   const Value y = in[count];
-  const Value statistics = in[count + 1];
+  // A row in which all is masked may have -inf here, and must get zero weights.
+  const Value statistics = b.where(b.equal(in[count + 1], -kInfinity), 0.0, in[count + 1]);
   const Value dy = in[count + 2];
   const Value weights = b.exp(b.sub(scores(b, op.attention, in), statistics));
   const Value dweights = b.widen(b.matmul(dy, transposed(b, in[2])));
@@ -49,12 +51,30 @@ Values backward(Builder& b, const AttentionGrad& op, const Values& in) {
   return results;
 }
 
+/// The node with dense operands, since whether it can be served does not depend on their strides.
+Call call_of(const Builder& b, const Node& node) {
+  Call call{node.op};
+  for (const Value input : node.inputs) call.inputs.push_back(View::row_major(b.type(input)));
+  const Layouts layouts = node.op.layouts(call.inputs, node.types);
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (layouts.copies[i]) call.inputs[i] = View::dense(b.type(node.input(i)), *layouts.copies[i]);
+  }
+  for (size_t i = 0; i < node.types.size(); ++i) {
+    call.outputs.push_back(View::dense(node.types[i], layouts.outputs[i]));
+  }
+  return call;
+}
+
 }  // namespace
 
-std::optional<Values> expand_attention(Rewriter& b, const Node& node) {
-  if (const auto* op = node.as<Attention>()) return forward(b, *op, node.inputs);
-  if (const auto* op = node.as<AttentionGrad>()) return backward(b, *op, node.inputs);
-  return std::nullopt;
+bool expand_attention(Graph& graph, const std::function<bool(const Call&)>& is_served) {
+  if (graph.count<Attention>() + graph.count<AttentionGrad>() == 0) return false;
+  return rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
+    const auto* op = node.as<Attention>();
+    const auto* gradient = node.as<AttentionGrad>();
+    if ((!op && !gradient) || (is_served && is_served(call_of(b, node)))) return std::nullopt;
+    return op ? forward(b, *op, node.inputs) : backward(b, *gradient, node.inputs);
+  });
 }
 
 }  // namespace netlap

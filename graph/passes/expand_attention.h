@@ -1,11 +1,14 @@
 #pragma once
 
-#include "graph/rewrite.h"
+#include <functional>
+
+#include "graph/graph.h"
+#include "ops/call.h"
 
 namespace netlap {
 
-/// A rule that spells an Attention or AttentionGrad out as MatMuls, reductions and pointwise
-/// functions, with the softmax in FP32.
-std::optional<Values> expand_attention(Rewriter& b, const Node& node);
+/// Spells each Attention and AttentionGrad out as MatMuls, reductions and pointwise functions, with
+/// the softmax in FP32, unless `is_served` says that there is an engine for it.
+bool expand_attention(Graph& graph, const std::function<bool(const Call&)>& is_served = {});
 
 }  // namespace netlap

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace netlap {
+
+/// Replaces `softmax(q k') v`, with any scales, masks and guard against NaN, by an Attention. A
+/// constant mask is dropped if it hides nothing, and becomes a flag if it is the causal one.
+bool recognize_attention(Graph& graph);
+
+}  // namespace netlap

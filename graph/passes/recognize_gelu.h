@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace netlap {
+
+/// Replaces a spelled-out GELU by one function. The erf form and the tanh form stay apart.
+bool recognize_gelu(Graph& graph);
+
+}  // namespace netlap

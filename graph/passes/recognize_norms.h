@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace netlap {
+
+/// Replaces a spelled-out layer norm or RMS norm, with its scale and bias, by a Norm.
+bool recognize_norms(Graph& graph);
+
+}  // namespace netlap
