@@ -1,0 +1,298 @@
+"""A training run from end to end: its data, checkpoints, notices and refusals."""
+
+import gzip
+import json
+import re
+import signal
+import struct
+import subprocess
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import PROGRAM
+from PIL import Image
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from torch import nn
+from torchvision import datasets, transforms
+from training import export, save_data, train, weights_of
+
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+@pytest.fixture
+def mlp(tmp_path):
+    """A model with every kind of state, and its data."""
+    torch.manual_seed(0)
+    model = nn.Sequential(
+        nn.Linear(8, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.3), nn.Linear(32, 4)
+    )
+    x = torch.randn(100, 8)
+    path = export(model, x, tmp_path / "model.onnx")
+    return path, save_data(tmp_path / "data.npz", x, x[:, :4].argmax(1))
+
+
+@pytest.mark.parametrize("interruption", [signal.SIGKILL, signal.SIGINT])
+def test_a_resumed_run_ends_with_the_same_bits(netlap, device, tmp_path, mlp, interruption):
+    flags = (
+        f"--device {device} --deterministic --precision fp16 --optimizer adamw --schedule cosine "
+        "--accumulate 3 --batch 16 --epochs 600 --seed 5"
+    )
+    alone = train(netlap, *mlp, flags)
+    expected = alone.path.read_bytes()
+    alone.path.unlink()
+    assert alone.epochs[-1]["loss"] < alone.epochs[0]["loss"] / 2
+
+    folder = tmp_path / "trained.onnx.checkpoint"
+    command = [PROGRAM, "train", mlp[0], "--data", mlp[1], "-o", alone.path, *flags.split()]
+    if interruption == signal.SIGKILL:
+        command += ["--checkpoint", folder, "--checkpoint-steps", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        for _ in range(3):
+            assert process.stdout.readline().startswith(b"epoch")
+        process.send_signal(interruption)
+        process.communicate()
+    assert process.returncode == (130 if interruption == signal.SIGINT else -signal.SIGKILL)
+    assert not alone.path.exists()
+
+    resumed = train(netlap, *mlp, flags + " --resume")
+    assert 0 < len(resumed.losses) < len(alone.losses)
+    assert resumed.epochs[0]["loss"] == alone.epochs[-len(resumed.epochs)]["loss"]
+    assert resumed.path.read_bytes() == expected
+
+
+def test_dropout_follows_the_seed_and_changes_every_step(netlap, device, mlp):
+    flags = f"--device {device} --lr 0 --batch 100 --steps 3 --no-shuffle --deterministic --seed "
+    first, again, other = (train(netlap, *mlp, flags + seed).losses for seed in "112")
+    assert first == again
+    assert len({*first, *other}) == 6
+
+
+def test_an_overflow_skips_the_step_and_halves_the_scale(netlap, device, tmp_path, mlp):
+    flags = f"--device {device} --precision fp16 --loss-scale {2**30} --steps 3 --checkpoint"
+    run = train(netlap, *mlp, flags, tmp_path)
+    assert run.epochs[0]["skipped_steps"] == 3
+    assert load_file(tmp_path / "checkpoint.safetensors")["netlap.loss_scale"] == 2**27
+    assert np.array_equal(weights_of(run.path)["0.weight"], weights_of(mlp[0])["0.weight"])
+
+
+def test_a_checkpoint_is_neither_lost_nor_misread(netlap, tmp_path, mlp):
+    command = ["train", mlp[0], "--data", mlp[1], "--device", "cpu", "--checkpoint", tmp_path]
+    file = tmp_path / "checkpoint.safetensors"
+    netlap(*command)
+    good = file.read_bytes()
+    assert "--resume" in netlap(*command, status=2).stderr
+    command.append("--resume")
+    assert "its batch is 32" in netlap(*command, "--batch", 8, status=2).stderr
+    assert "optimizer" in netlap(*command, "--optimizer", "adam", status=2).stderr
+    assert file.read_bytes() == good
+    with safe_open(file, "numpy") as opened:
+        metadata = opened.metadata()
+    save_file(load_file(file), file, metadata | {"version": "2"})
+    assert "version 2" in netlap(*command, status=2).stderr
+    file.write_bytes(good[:-1] + bytes([good[-1] ^ 1]))
+    assert "damaged" in netlap(*command, status=2).stderr
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.fc = nn.Linear(4, 4)
+        self.formula = formula
+
+    def forward(self, x):
+        return self.formula(self.fc(x))
+
+
+@pytest.mark.parametrize(
+    ("formula", "value", "precision", "message"),
+    [
+        (
+            lambda y: (y - 9).log() * 2,
+            1,
+            "fp32",
+            'loss is NaN: the first NaN comes from Log "/Log"',
+        ),
+        (lambda y: (y + 99).exp().sin(), 1, "fp32", 'Sin .* infinity that it met comes from Exp "'),
+        (torch.tanh, np.nan, "fp32", 'NaN is in the batch\'s "x"'),
+        (lambda y: (y * 0).sqrt(), 1, "fp32", r'gradient is NaN.* Sqrt "/Sqrt" \(backward'),
+        (lambda y: (y * 0).sqrt(), 1, "fp16", r'gradient is NaN.* Sqrt "/Sqrt" \(backward'),
+    ],
+)
+def test_a_nan_names_its_op(netlap, device, tmp_path, formula, value, precision, message):
+    x = torch.full((2, 4), float(value))
+    path = export(Formula(formula), x, tmp_path / "model.onnx")
+    data = save_data(tmp_path / "data.npz", x, torch.ones(2, 4))
+    flags = f"--device {device} --precision {precision} --loss mse --steps 50 --tune off".split()
+    done = netlap("train", path, "--data", data, "-o", tmp_path / "out.onnx", *flags, status=2)
+    assert re.search(message, " ".join(done.stderr.split()))
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def test_a_plan_that_does_not_fit_gives_the_largest_batch(netlap, device, tmp_path):
+    model = Formula(lambda y: (y.repeat(1, 2**13)[..., None] * y.repeat(1, 2**11)[:, None]))
+    model = nn.Sequential(model, nn.AvgPool1d(2**13), nn.Flatten())
+    path = export(model.to("cpu"), torch.ones(1, 4)[:0], tmp_path / "model.onnx")
+    data = save_data(tmp_path / "data.npz", np.ones((4096, 4)), np.zeros(4096, int))
+    done = netlap("train", path, "--data", data, "--batch", 4096, "--device", device, status=3)
+    pattern = r"needs .*\((\d+) bytes\).*\((\d+) bytes\) free; the largest batch that fits is (\d+)"
+    needed, free, batch = map(int, re.search(pattern, " ".join(done.stderr.split())).groups())
+    assert 0.8 * free < needed / 4096 * (batch + 1) and needed / 4096 * batch <= free
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_lossy_export_is_pointed_out(netlap, tmp_path):
+    model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.Flatten())
+    x = torch.randn(4, 1, 2, 2)
+    data = save_data(tmp_path / "data.npz", x, [0, 1, 2, 3])
+    faithful = export(model, x, tmp_path / "faithful.onnx")
+    assert "export" not in train(netlap, faithful, data, "--device cpu").stderr
+    torch.onnx.export(model.eval(), (x,), tmp_path / "folded.onnx", input_names=["x"], dynamo=False)
+    assert "folded" in train(netlap, tmp_path / "folded.onnx", data, "--device cpu").stderr
+
+    merged = nn.Sequential(nn.Flatten(), nn.LayerNorm(4), nn.LayerNorm(4))
+    merged[2].weight = merged[1].weight
+    path = export(merged, x, tmp_path / "merged.onnx")
+    assert "tied" in train(netlap, path, data, "--device cpu").stderr
+
+
+@pytest.mark.parametrize(
+    ("arrays", "flags", "message"),
+    [
+        ({"data": (4, 8), "target": (4,)}, "", 'needs an array "x"'),
+        ({"x": (4, 8)}, "", 'needs "target"'),
+        ({"x": (4, 8), "target": (5,)}, "", "same number of samples"),
+        ({"x": (0, 8), "target": (0,)}, "", "at least one"),
+        ({"x": (4, 9), "target": (4,)}, "", "f32[4,9]"),
+        ({"x": (4, 8), "target": (4,)}, "", "holds class 7"),
+        ({"x": (4, 8), "target": (4, 3)}, "--loss mse", "a target of that shape"),
+        ({"x": (4, 8), "target": (4,)}, "--loss output:z", 'it has "y"'),
+        ({"x": (4, 8), "target": (4,)}, "--freeze nothing", '"0.weight"'),
+        ({"x": (4, 8), "target": (4,)}, "--freeze .", "nothing to train"),
+        ({"x": (4, 8), "target": (4,)}, "--optimizer adam --momentum 0.9", "is for sgd"),
+    ],
+)
+def test_bad_input_is_explained(netlap, mlp, arrays, flags, message):
+    np.savez(mlp[1], **{name: np.full(shape, 7) for name, shape in arrays.items()})
+    done = netlap("train", mlp[0], "--data", mlp[1], "--device", "cpu", *flags.split(), status=2)
+    assert message in " ".join(done.stderr.split())
+
+
+def idx(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def test_idx_files(netlap, tmp_path):
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (10, 4, 3), np.uint8)
+    labels = random.integers(0, 5, 10, np.uint8)
+    zipped = gzip.compress(idx(images))
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(zipped)
+    (tmp_path / "train-labels-idx1-ubyte").write_bytes(idx(labels))
+    (tmp_path / "t10k-images.idx3-ubyte").write_bytes(idx(images[:4]))
+    (tmp_path / "t10k-labels.idx1-ubyte.gz").write_bytes(gzip.compress(idx(labels[:4])))
+    model, x = nn.Linear(12, 5), torch.tensor(images).flatten(1) / 255
+    each = F.cross_entropy(model(x), torch.tensor(labels).long(), reduction="none")
+    command = ["train", export(model, x, tmp_path / "m.onnx"), "--data", tmp_path, "--lr", 0]
+
+    (epoch,) = json.loads(netlap(*command, "--batch", 4, "--json", "-").stdout)["epochs"]
+    assert epoch["loss"] == pytest.approx(each.mean().item(), 1e-5)
+    assert epoch["validation_loss"] == pytest.approx(each[:4].mean().item(), 1e-5)
+    huge = struct.pack(">4I", 0x803, 2**31, 2**10, 2**10)
+    for damaged in (zipped[:-9], idx(images)[:-1], idx(images) + b"0", gzip.compress(huge), b"\0"):
+        (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(damaged)
+        assert "train-images-idx3-ubyte.gz" in netlap(*command, status=2).stderr
+
+
+def test_a_folder_of_images_is_read_as_torchvision_reads_it(netlap, tmp_path):
+    random = np.random.default_rng(0)
+    root = tmp_path / "mes photos"
+    for name in ("train/été/a.PNG", "train/été/deep/b.jpg", "train/b/c.png", "val/b/d.png"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        coarse = Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8))
+        coarse.resize((64, 64), Image.Resampling.BICUBIC).save(root / name)
+    crop = [transforms.Resize(16), transforms.CenterCrop(14), transforms.ToTensor()]
+    normalize = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    samples = list(datasets.ImageFolder(root / "train", transforms.Compose([*crop, normalize])))
+    for stray in ("train/.ipynb_checkpoints/a.png", "train/b/._c.png", "train/b/Thumbs.db"):
+        (root / stray).parent.mkdir(exist_ok=True)
+        (root / stray).write_text("not an image")
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 14 * 14, 2))
+    path = export(model, samples[0][0][None], tmp_path / "model.onnx")
+    losses = [F.cross_entropy(model(x[None]), torch.tensor([y])).item() for x, y in samples]
+
+    flags = "--device cpu --lr 0 --batch 1 --no-shuffle --epochs 2"
+    plain = train(netlap, path, root, flags + " --no-augment")
+    assert plain.losses == pytest.approx(2 * losses, abs=0.01)
+    assert plain.epochs[0]["validation_accuracy"] in (0, 1)
+    augmented = train(netlap, path, root, flags + " --workers 3").losses
+    assert len(set(augmented)) == 6
+    assert augmented == train(netlap, path, root, flags + " --workers 1").losses
+    (root / "train/b/broken.jpg").write_text("not an image")
+    assert "broken.jpg" in netlap("train", path, "--data", root, status=2).stderr
+
+
+@pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="dataset-fashion-mnist is not installed")
+def test_the_small_cnn_learns_fashion_mnist(netlap, device):
+    flags = f"--device {device} --optimizer adam --batch 50 --steps 60 --tune off --json -".split()
+    run = json.loads(netlap("train", "small-cnn", "--data", FASHION_MNIST, *flags).stdout)
+    assert run["epochs"][0]["validation_accuracy"] > 0.7
+
+
+class Listener(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Conv1d(1, 16, 160, stride=160)
+        self.lstm = nn.LSTM(16, 16, batch_first=True)
+        self.head = nn.Linear(16, 4)
+
+    def forward(self, x):
+        return self.head(self.lstm(self.filters(x[:, None]).abs().transpose(1, 2))[0])
+
+
+def speak(text, path):
+    """Each letter is a tone, followed by a pause."""
+    clock = np.arange(320) / 16000
+    tones = [np.sin(2 * np.pi * 500 * (ord(letter) - 96) * clock) for letter in text]
+    samples = (np.concatenate([np.pad(tone, (0, 160)) for tone in tones]) * 9000).astype(np.int16)
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(samples.tobytes())
+    return torch.tensor((samples - samples.mean()) / samples.std(), dtype=torch.float32)
+
+
+def test_ctc_on_a_manifest_learns_as_pytorch_does(netlap, device, tmp_path):
+    # Two buckets, of 5 and of 2 letters; the second has a batch that must be filled up.
+    batches = [["abcab", "ccba"], ["ab", "ca"], ["bb"]]
+    clips = {text: speak(text, tmp_path / f"a, {text}.wav") for batch in batches for text in batch}
+    rows = "".join(f'"a, {text}.wav";{text.upper()}\r\n\r\n' for text in clips)
+    (tmp_path / "clips.csv").write_text("\ufefffile;text\r\n" + rows, newline="")
+    (tmp_path / "vocab.json").write_text(json.dumps({"a": 0, "b": 1, "c": 2, "<pad>": 3}))
+    torch.manual_seed(0)
+    model = Listener()
+    path = export(model, clips["ab"][None], tmp_path / "model.onnx", dynamic=(0, 1))
+
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    losses = []
+    for batch in 30 * batches:
+        x = nn.utils.rnn.pad_sequence([clips[text] for text in batch], batch_first=True)
+        labels = torch.tensor([ord(letter) - 97 for letter in "".join(batch)])
+        lengths = [len(text) for text in batch]
+        logs = model(x).log_softmax(2).transpose(0, 1)
+        loss = F.ctc_loss(logs, labels, [3 * n for n in lengths], lengths, blank=3)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+
+    flags = f"--device {device} --loss ctc --optimizer adam --lr 0.01 --batch 2 --epochs 30 "
+    flags += "--no-shuffle --tune off --vocab"
+    run = train(netlap, path, tmp_path / "clips.csv", flags, tmp_path / "vocab.json")
+    assert run.losses[:15] == pytest.approx(losses[:15], rel=1e-3)
+    assert sum(run.losses[-3:]) == pytest.approx(sum(losses[-3:]), rel=0.1)
+    assert run.epochs[-1]["loss"] < run.epochs[0]["loss"] / 10

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <csignal>
+#include <thread>
+
+#include "models/data/open_datasets.h"
+#include "models/train/checkpoint.h"
+#include "models/train/fit.h"
+#include "runtime/notice.h"
+#include "tools/record.h"
+#include "tools/shared_options.h"
+#include "tools/terminal.h"
+#include "tools/train_flags.h"
+
+namespace netlap {
+namespace {
+
+/// Keeps products of counts far from overflow.
+constexpr int64_t kMostRounds = 1'000'000'000;
+
+volatile std::sig_atomic_t received_signal = 0;
+
+/// The first Ctrl-C asks for a checkpoint, and the second ends the program at once.
+void catch_interruptions() {
+  struct sigaction action{};
+  action.sa_handler = [](int signal) { received_signal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+DataSources read_data_sources(const Arguments& arguments) {
+  if (!arguments.has("data")) fail("train needs --data PATH");
+  DataSources sources{arguments.text("data"), arguments.text("validation")};
+  sources.image_size = arguments.integer("image-size", sources.image_size, 1, 16384);
+  if (!arguments.has("vocab")) return sources;
+  if (arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
+  sources.vocabulary = Vocabulary::load(arguments.text("vocab"));
+  sources.audio = AudioOptions::beside(arguments.operands[0]);
+  sources.audio.rate = arguments.integer("sample-rate", sources.audio.rate, 1000, 384000);
+  sources.audio.normalize &= !arguments.has("no-normalize");
+  return sources;
+}
+
+Batching read_batching(const Arguments& arguments, const Network& network) {
+  Batching batching{.shuffle = !arguments.has("no-shuffle"),
+                    .augment = !arguments.has("no-augment"),
+                    .seed = static_cast<uint64_t>(arguments.integer("seed", 0))};
+  batching.size = arguments.integer("batch", batching.size, 1, kMostRounds);
+  for (const Signature& input : network.inputs()) {
+    if (!input.shape || input.shape->empty() || !input.shape->front().size) continue;
+    const int64_t fixed = *input.shape->front().size;
+    if (fixed < 1 || (arguments.has("batch") && batching.size != fixed)) {
+      fail("--batch is {}, but input \"{}\" is {}; export the model with a dynamic first axis",
+           batching.size, input.name, to_string(input));
+    }
+    batching.size = fixed;
+    batching.fixed_size = true;
+  }
+  return batching;
+}
+
+FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& training) {
+  const int64_t accumulate = read_train_options(arguments).accumulate;
+  const int64_t epochs =
+      arguments.integer("epochs", arguments.has("steps") ? kMostRounds : 1, 1, kMostRounds);
+  const int64_t steps = arguments.integer("steps", kMostRounds, 1, kMostRounds);
+  const int64_t cores = std::clamp<int64_t>(std::thread::hardware_concurrency() / 2, 1, 16);
+  FitOptions options{
+      .batches = std::min(epochs * training.batches_an_epoch(), steps * accumulate),
+      .workers = static_cast<int>(arguments.integer("workers", cores, 1, 256)),
+      .checkpoint_folder =
+          arguments.text("checkpoint", arguments.text("output", "netlap") + ".checkpoint"),
+      .keep_checkpoints = arguments.has("checkpoint") || arguments.has("checkpoint-steps"),
+      .checkpoint_steps = arguments.integer("checkpoint-steps", 0, 1),
+      .resume = arguments.has("resume"),
+      .interrupted = [] { return received_signal != 0; }};
+  if (const int64_t rest = options.batches % accumulate; rest > 0) {
+    notice(fmt::format("the last {} of {} batches are too few for a step of --accumulate {}", rest,
+                       options.batches, accumulate));
+  }
+  return options;
+}
+
+void print_epoch(const EpochReport& report) {
+  std::string line =
+      fmt::format("epoch {}: {} samples, loss {:.4f}", report.epoch, report.samples, report.loss);
+  if (report.validation_loss) {
+    line += fmt::format(", validation loss {:.4f}", *report.validation_loss);
+  }
+  if (report.validation_accuracy) {
+    line += fmt::format(", accuracy {:.2f}%", 100 * *report.validation_accuracy);
+  }
+  line += fmt::format(", {:.0f} samples/s, {:.0f}% waiting for data", report.samples_per_second,
+                      100 * report.data_wait_share);
+  if (report.skipped_steps > 0) {
+    line += fmt::format(", {} skipped by loss scaling", report.skipped_steps);
+  }
+  print_line("{}", line);
+}
+
+Json epoch_json(const EpochReport& report) {
+  return Json::object({{"epoch", report.epoch},
+                       {"steps", report.steps},
+                       {"samples", report.samples},
+                       {"loss", report.loss},
+                       {"validation_loss", report.validation_loss},
+                       {"validation_accuracy", report.validation_accuracy},
+                       {"learning_rate", report.learning_rate},
+                       {"skipped_steps", report.skipped_steps},
+                       {"samples_per_second", report.samples_per_second},
+                       {"data_wait_share", report.data_wait_share}});
+}
+
+Status train(const Arguments& arguments) {
+  if (arguments.text("output") == "-") fail("-o needs a file's name");
+  const DataSources sources = read_data_sources(arguments);
+  const Network network = read_network(arguments);
+  network.expect_supported();
+  const Datasets data = open_datasets(network, sources);
+  const Batching batching = read_batching(arguments, network);
+  const BatchOrder training(data.training, batching);
+  std::optional<BatchOrder> validation;
+  if (data.validation) {
+    validation.emplace(data.validation, Batching{batching.size, batching.fixed_size, false, false});
+  }
+
+  FitOptions run = read_fit_options(arguments, training);
+  TrainOptions options =
+      read_train_options(arguments, run.batches / read_train_options(arguments).accumulate);
+  if (sources.vocabulary) options.loss.blank = sources.vocabulary->blank();
+  Trainer trainer(network, options, read_device(arguments), read_compile_options(arguments));
+  if (!arguments.has("output")) notice("without -o the trained model will not be written");
+
+  Json epochs = Json::array();
+  std::vector<double> losses;
+  run.on_epoch = [&](const EpochReport& report) {
+    print_epoch(report);
+    if (arguments.has("json")) epochs.push(epoch_json(report));
+  };
+  if (arguments.has("json")) {
+    run.on_batch = [&](const StepResult& result) { losses.push_back(result.loss); };
+  }
+  catch_interruptions();
+  const bool finished = fit(trainer, training, validation, run);
+  if (finished && arguments.has("output")) trainer.network().save(arguments.text("output"));
+  write_json(arguments, Json::object({{"schema", kSchema},
+                                      {"device", trainer.device().info().name},
+                                      {"precision", name_of(trainer.options().precision)},
+                                      {"batch", training.batching().size},
+                                      {"finished", finished},
+                                      {"epochs", epochs},
+                                      {"losses", losses}}));
+  if (arguments.has("save-choices")) {
+    save_choices(arguments, trainer.plan(training.largest_types())->program());
+  }
+  if (finished) return Status::Done;
+  notice(fmt::format("interrupted; saved {}; to go on, repeat the command with --resume",
+                     checkpoint_file(run.checkpoint_folder).string()));
+  return static_cast<Status>(128 + received_signal);  // as a shell reports a signal
+}
+
+OptionGroup data_options() {
+  return {"Data",
+          {{"data", "PATH", "An .npz file, IDX files, a folder of images a class, or a manifest"},
+           {"validation", "PATH", "Data to evaluate on after each epoch"},
+           {"batch", "N", "Samples a batch (default: 32, or what the model fixes)"},
+           {"no-shuffle", "", "Take the samples in order"},
+           {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
+           {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
+           {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
+           {"sample-rate", "N", "The rate that the model wants its audio at (default: 16000)"},
+           {"no-normalize", "", "Do not scale each clip to zero mean and unit variance"},
+           {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
+}
+
+OptionGroup run_options() {
+  return {"Run",
+          {{"output", "FILE", "The model with its new weights", Option::Kind::Output, 'o'},
+           {"epochs", "N", "Passes over the data (default: 1, or as many as --steps takes)"},
+           {"steps", "N", "Stop after N optimizer steps"},
+           {"checkpoint", "DIR", "Save a checkpoint there after each epoch"},
+           {"checkpoint-steps", "N", "Also save one after each N steps"},
+           {"resume", "", "Go on from the checkpoint"},
+           json_option()}};
+}
+
+}  // namespace
+
+Command train_command() {
+  return {.name = "train",
+          .summary = "Train a model, with progress, checkpoints and resume",
+          .operands = "MODEL",
+          .least_operands = 1,
+          .most_operands = 1,
+          .examples = {"netlap train model.onnx --data train.npz --loss mse -o trained.onnx",
+                       "netlap train model.onnx --data photos --precision fp16 --epochs 10 "
+                       "--checkpoint run1 -o trained.onnx"},
+          .groups = {data_options(), run_options(), train_step_options(), model_options(),
+                     device_options(), precision_options(), tuning_options()},
+          .run = train};
+}
+
+}  // namespace netlap
