@@ -1,0 +1,121 @@
+"""Audio files as inputs, and transcripts, against transformers and closed forms."""
+
+import json
+import wave
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import transformers as hf
+
+SPEECH = Path("/usr/share/pocketsphinx/test/data/cards/001.wav")
+
+
+def write_wave(path, samples, rate, width=2):
+    """`samples` is [frames, channels]."""
+    words = np.round(samples * 2 ** (8 * width - 1)).astype("<i4")
+    with wave.open(str(path), "wb") as file:
+        file.setparams((samples.shape[1], width, rate, 0, "NONE", ""))
+        file.writeframes(words.reshape(-1, 1).view(np.uint8)[:, :width].tobytes())
+    return path
+
+
+def read_wave(path):
+    with wave.open(str(path)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+
+
+def identity(folder, shape):
+    text = f'<ir_version: 8, opset_import: ["": 17]> g (float[{shape}] x) => (float[{shape}] y)'
+    onnx.save(onnx.parser.parse_model(text + "{ y = Identity(x) }"), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.fixture
+def heard(netlap, tmp_path):
+    """What a model whose input has this shape is given for a file."""
+
+    def run(path, shape="batch,samples"):
+        model = identity(tmp_path, shape)
+        netlap("run", model, "-i", path, "-o", tmp_path / "y.npz", "--device", "cpu")
+        return np.load(tmp_path / "y.npz")["y"]
+
+    return run
+
+
+def test_a_waveform_is_normalised_as_transformers_does(heard):
+    extract = hf.Wav2Vec2FeatureExtractor(return_attention_mask=True)
+    samples = read_wave(SPEECH)
+    expected = extract(samples, sampling_rate=16000).input_values
+    np.testing.assert_allclose(heard(SPEECH), expected, atol=1e-5)
+    for length in (4000, 40000):
+        fixed = {"padding": "max_length", "truncation": True, "max_length": length}
+        expected = extract(samples, sampling_rate=16000, **fixed).input_values
+        np.testing.assert_allclose(heard(SPEECH, f"1,1,{length}")[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("bands", [80, 128])
+def test_whisper_gets_its_spectrogram(heard, bands):
+    expected = hf.WhisperFeatureExtractor(bands)(read_wave(SPEECH), sampling_rate=16000)
+    np.testing.assert_allclose(heard(SPEECH, f"1,{bands},3000"), expected.input_features, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rate", "width", "wanted"), [(44100, 3, 16000), (8000, 2, 22050)])
+def test_any_rate_and_channel_count_give_the_same_sound(heard, tmp_path, rate, width, wanted):
+    def tone(hertz, rate):
+        return 0.4 * np.sin(2 * np.pi * hertz * np.arange(rate) / rate)
+
+    config = {"sampling_rate": wanted, "do_normalize": False}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(config))
+    too_high = tone(8100, rate) if rate > wanted else 0  # must be removed, not folded down
+    stereo = np.stack([tone(440, rate) + too_high, tone(3500, rate)], axis=1)
+    actual = heard(write_wave(tmp_path / "ein Tön.WAV", stereo, rate, width))[0]
+    expected = (tone(440, wanted) + tone(3500, wanted)) / 2
+    np.testing.assert_allclose(actual[300:-300], expected[300:-300], atol=1e-4)
+
+
+def test_bad_audio_is_refused_with_the_cause(netlap, tmp_path):
+    model = identity(tmp_path, "1,samples")
+    path = tmp_path / "clip.wav"
+
+    def refusal():
+        return netlap("run", model, "-i", path, "--device", "cpu", status=2).stderr
+
+    assert "clip.wav" in refusal()
+    for content, cause in [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
+        (SPEECH.read_bytes()[:30], "cannot read"),
+        (SPEECH.read_bytes()[:44], "no sound"),
+    ]:
+        path.write_bytes(content)
+        assert cause in refusal()
+    write_wave(path, np.zeros((10, 1)), rate=1)
+    assert "sample rate" in refusal()
+    write_wave(path, np.zeros((10, 1)), rate=16000)
+    identity(tmp_path, "1,3,8,8")
+    assert "[batch, samples]" in refusal()
+
+
+def test_transcripts_are_those_of_transformers(netlap, tmp_path):
+    tokens = ["A", "|", "é", "'", "<unk>", "<pad>"]
+    vocabulary = tmp_path / "vocab.json"
+    vocabulary.write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
+    scores = np.random.default_rng(0).random((2, 60, len(tokens)), dtype=np.float32)
+    expected = hf.Wav2Vec2CTCTokenizer(vocabulary).batch_decode(scores.argmax(2))
+    vocabulary.write_text("\ufeff" + vocabulary.read_text().replace(",", ",\r\n"))
+    np.save(tmp_path / "x.npy", scores)
+    command = ["run", identity(tmp_path, "2,60,6"), "-i", tmp_path / "x.npy", "--device", "cpu"]
+    printed = netlap(*command, "--vocab", vocabulary).stdout
+    assert all(text in printed for text in expected)
+
+    for content, cause in [
+        ('{"A": 0, "B": 0}', "both have class 0"),
+        ('{"A": -1}', "out of range"),
+        ('{"A": "B"}', "not a vocabulary"),
+        ("[]", "no tokens"),
+        ('{"A": 6}', "7 classes"),
+    ]:
+        vocabulary.write_text(content)
+        assert cause in netlap(*command, "--vocab", vocabulary, status=2).stderr
