@@ -1,0 +1,177 @@
+#include <cmath>
+
+#include "tools/replay/summary.h"
+
+namespace netlap::replay {
+namespace {
+
+std::string describe(const Check& check) {
+  if (!std::isfinite(check.error)) {
+    return fmt::format("\"{}\" differs in its shape or in which elements are finite", check.tensor);
+  }
+  return fmt::format("\"{}\" has a relative error of {:.1e}, where {:.1e} is allowed", check.tensor,
+                     check.error, check.tolerance);
+}
+
+void add_tally(Report::Facts& facts, const std::string& title, const Checks& checks) {
+  if (checks.empty()) return;
+  facts.emplace_back(title, fmt::format("{} of {} agree; at worst {}",
+                                        std::ranges::count_if(checks, &Check::agrees),
+                                        checks.size(), describe(worst(checks))));
+}
+
+void add_divergence(Report& report, const Verdict& verdict, const Check& first) {
+  Report::Facts details = {{first.kind, describe(first)}};
+  if (verdict.inside && first.kind == "activation" &&
+      &first != verdict.inside->activations.data()) {
+    const Check& before = *(&first - 1);
+    details.emplace_back("before it",
+                         fmt::format("{} agrees, to {:.1e}", before.layer, before.error));
+  }
+  if (verdict.inside && first.kind != "activation") {
+    details.emplace_back("inside", "the result of every module agrees");
+  }
+  if (!verdict.inside) details.emplace_back("inside", "the folder has no results of modules");
+  if (verdict.inside && verdict.inside->changes_result) {
+    details.emplace_back(
+        "beware",
+        "looking inside changed the result: with less fusion and no tuning, netlap "
+        "agrees. Suspect its optimised plan, not the framework");
+  }
+  report.callout(first.layer.empty() ? "The results disagree"
+                                     : "The first layer that diverges is " + first.layer,
+                 details);
+}
+
+void add_numbers(Report& report, const Summary& summary) {
+  const Verdict& verdict = summary.verdict;
+  report.heading("Numbers");
+  Report::Facts facts;
+  add_tally(facts, "outputs", verdict.outputs);
+  add_tally(facts, "gradients", verdict.gradients);
+  add_tally(facts, "updates", verdict.updates);
+  report.facts(facts);
+  if (const Check* first = verdict.first_divergence()) {
+    add_divergence(report, verdict, *first);
+  } else {
+    report.callout("The results agree");
+  }
+  if (!verdict.inside) return;
+  Sheet layers{{{"layer"}, {"error", Align::Right}, {"allowed", Align::Right}, {"agrees"}}};
+  for (const Check& check : verdict.inside->activations) {
+    layers.rows.push_back({check.layer, Cell::error(check.error), Cell::error(check.tolerance),
+                           check.agrees() ? "yes" : "no"});
+  }
+  Report part("");
+  part.heading("Error by layer");
+  part.sheet(layers);
+  report.page_only(part);
+}
+
+void add_times(Report& report, const Summary& summary, size_t most_rows) {
+  const ProfileRecord& profile = summary.profile;
+  const std::optional<FrameworkRun>& framework = summary.capture.framework;
+  Sheet steps{{{""},
+               {"step", Align::Right},
+               {"min", Align::Right},
+               {"p95", Align::Right},
+               {"in kernels", Align::Right},
+               {"on", Align::Left, 12}}};
+  const auto add = [&](const std::string& name, const StepTime& step, double kernels,
+                       const std::string& device) {
+    steps.rows.push_back({name, Cell::seconds(step.median), Cell::seconds(step.min),
+                          Cell::seconds(step.p95), Cell::seconds(kernels), device});
+  };
+  if (framework) {
+    add(framework->name, framework->step, framework->kernel_seconds(), framework->device);
+  }
+  add("netlap", profile.step, profile.op_seconds(), profile.device.name);
+  report.heading("Time");
+  report.sheet(steps);
+  if (framework && (framework->gpu ? framework->device != profile.device.name
+                                   : profile.device.kind != DeviceKind::Cpu)) {
+    report.paragraph("The two ran on different devices, so their times do not compare.");
+  }
+  report.heading(framework ? "Modules, the largest gap first" : "Layers, the slowest first");
+  report.sheet(module_sheet(summary), most_rows);
+}
+
+/// "layer1.0.conv1 + bn1 + relu": a sibling of the name before it goes without their parent's.
+std::string label_of(const ModuleTimes& row) {
+  if (row.phase == Phase::Update) return "(optimizer)";
+  std::string parent;
+  return join(row.modules, " + ", [&](const std::string& module) -> std::string {
+    if (module.empty()) return "(model)";
+    if (module + '.' == parent) return "(own code)";
+    const size_t start = module.rfind('.') + 1;
+    const bool is_sibling =
+        std::exchange(parent, module.substr(0, start)) == module.substr(0, start);
+    return is_sibling ? module.substr(start) : module;
+  });
+}
+
+/// Of those that take a noticeable part of the time.
+std::string kernel_names(Work work) {
+  std::erase_if(work.kernels, [&](const KernelTime& k) { return k.seconds < work.seconds / 20; });
+  return join(work.kernels, ", ", [](const KernelTime& kernel) { return kernel.name; });
+}
+
+/// The settings that are on, or have a value.
+std::string describe_settings(const FrameworkRun& run) {
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : run.settings.members()) {
+    const bool for_gpu = key.starts_with("tf32") || key.starts_with("cud");
+    const bool shown_elsewhere =
+        key == "name" || key == "version" || key == "device" || key == "gpu";
+    if (value.is_null() || shown_elsewhere || (for_gpu && !run.gpu)) continue;
+    parts.push_back(key + "=" + (value.is_text() ? value.text() : value.dump(false)));
+  }
+  return fmt::format("{}; {}", run.version, join(parts, ", "));
+}
+
+}  // namespace
+
+Sheet module_sheet(const Summary& summary) {
+  const std::optional<FrameworkRun>& framework = summary.capture.framework;
+  const bool training = summary.profile.training;
+  Sheet sheet{{{"modules", Align::Left, 30}}};
+  std::vector<Column>& columns = sheet.columns;
+  if (training) columns.push_back({"phase"});
+  if (framework) columns.push_back({framework->name, Align::Right});
+  columns.push_back({"netlap", Align::Right});
+  if (framework) columns.push_back({framework->name + " kernels", Align::Left, 16, 1});
+  columns.push_back({"netlap kernels", Align::Left, 16, 2});
+  for (const ModuleTimes& row : summary.modules) {
+    std::vector<Cell>& cells = sheet.rows.emplace_back(1, label_of(row));
+    if (training) cells.emplace_back(std::string(name_of(row.phase)));
+    if (framework) cells.push_back(Cell::seconds(row.framework.seconds));
+    cells.push_back(Cell::seconds(row.netlap.seconds));
+    if (framework) cells.emplace_back(kernel_names(row.framework));
+    cells.emplace_back(kernel_names(row.netlap));
+  }
+  return sheet;
+}
+
+Report make_report(const Summary& summary, size_t most_rows) {
+  const Capture& capture = summary.capture;
+  Report report(fmt::format("Replay of {}: {} in {}", capture.name,
+                            capture.training ? "a training step" : "inference",
+                            summary.profile.precision));
+  Report::Facts facts;
+  if (capture.framework) {
+    facts.emplace_back(capture.framework->name, describe_settings(*capture.framework));
+  }
+  for (const std::string& note : capture.notes) facts.emplace_back("note", note);
+  if (!facts.empty()) report.facts(facts);
+  add_numbers(report, summary);
+  add_times(report, summary, most_rows);
+  if (!summary.findings.empty()) report.heading("Findings about " + capture.framework->name);
+  for (const Finding& finding : summary.findings) {
+    Report::Facts details = {{"remedy", finding.remedy}};
+    if (!finding.op.empty()) details.emplace_back("most in", finding.op);
+    report.callout(finding.cause, details);
+  }
+  return report;
+}
+
+}  // namespace netlap::replay
