@@ -224,7 +224,7 @@ class ProfileView {
 
   std::string tensor_core_cell(const OpRecord& op) const {
     if (op.tensor_cores) return "yes";
-    return on_gpu_ && op.flops > 0 ? "no" : "";
+    return on_gpu_ && op.is_product() ? "no" : "";
   }
 
   Ops pointers() const {
@@ -279,8 +279,9 @@ class ProfileView {
 std::string render_profile(const ProfileRecord& record, bool all_ops) {
   const ProfileView view(record);
   if (record.ops.empty()) return view.summary();
-  return view.summary() + view.kinds() + (record.training ? view.layers() : "") +
-         (all_ops ? view.all_ops() : view.notable_ops()) + view.findings();
+  return view.summary() + (record.ops.size() > 1 ? view.kinds() : "") +
+         (record.training ? view.layers() : "") + (all_ops ? view.all_ops() : view.notable_ops()) +
+         view.findings();
 }
 
 }  // namespace netlap

@@ -44,6 +44,12 @@ struct OpRecord {
   double seconds = 0;
   double flops = 0;
   int64_t bytes = 0;
+
+  /// Work that tensor cores could do: a convolution, a matrix product or attention.
+  bool is_product() const {
+    return op.starts_with("Conv") || op.starts_with("MatMul") || op.starts_with("Attention") ||
+           op.starts_with("Recurrent");
+  }
 };
 
 struct Finding {

@@ -21,7 +21,7 @@ std::string layout_word(const View& view) {
 std::string short_shapes(const OpRecord& op) {
   // A product's first two operands say what it is. Elsewhere the largest does.
   std::vector<View> inputs = op.inputs;
-  const bool is_product = op.flops > 0 && inputs.size() >= 2;
+  const bool is_product = op.is_product() && inputs.size() >= 2;
   if (!is_product) {
     std::ranges::stable_sort(inputs, {}, [](const View& view) { return -view.distinct_bytes(); });
   }

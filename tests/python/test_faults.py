@@ -1,0 +1,108 @@
+"""Full disks, kills and broken caches lose nothing and never give a wrong result."""
+
+import os
+import resource
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from conftest import PROGRAM
+
+LAYER = "conv:c=16,k=16,h=16,w=16,kernel=3"
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [("run", "-o"), ("run", "--json"), ("profile", "--trace"), ("profile", "--save-choices")],
+)
+def test_an_unwritable_path_is_reported_before_the_model_is_read(netlap, tmp_path, command, option):
+    (tmp_path / "folder.npz").mkdir()
+    for path in [tmp_path / "missing" / "y.npz", tmp_path / "folder.npz"]:
+        done = netlap(command, "missing.onnx", option, path, status=2)
+        assert f"cannot write {path}" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["y.npz", "y.safetensors"])
+def test_a_write_that_fails_midway_keeps_the_old_file(netlap, tmp_path, name):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (tmp_path / name).write_bytes(b"yesterday's result")
+    options = ["--device", "cpu", "-o", tmp_path / name]
+    assert "cannot write" in netlap("run", LAYER, *options, status=2, preexec_fn=limit_files).stderr
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        name: b"yesterday's result"
+    }
+
+
+def test_a_full_disk_is_an_error_for_files_and_for_stdout(netlap):
+    assert "No space left" in netlap("run", LAYER, "--json", "/dev/full", status=2).stderr
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([PROGRAM, "run", LAYER], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 2
+    assert b"No space left" in done.stderr
+
+
+def test_a_kill_in_mid_write_leaves_the_old_result_or_the_new(tmp_path):
+    output = tmp_path / "y.npz"
+    np.savez(output, y=np.zeros(1))
+    old_size = output.stat().st_size
+
+    def has_begun_to_write():
+        try:
+            return sum(path.stat().st_size for path in tmp_path.iterdir()) != old_size
+        except FileNotFoundError:
+            return False
+
+    command = [PROGRAM, "run", "gemm:m=4096,n=4096,k=1", "--device", "cpu", "--tune", "off"]
+    with subprocess.Popen([*command, "-o", output], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not has_begun_to_write():
+            os.sched_yield()
+        process.kill()
+    assert np.load(output)["y"].shape in [(1,), (4096, 4096)]
+
+
+def test_more_memory_than_there_is_exits_with_3(netlap, device):
+    done = netlap("run", "gemm:m=4000000,n=4000000,k=1", "--device", device, status=3)
+    assert "TiB" in done.stderr
+
+
+@pytest.fixture
+def result(netlap, device, tmp_path):
+    def run(cache, name="y.npz"):
+        environment = os.environ | {"NETLAP_CACHE_DIR": str(cache)}
+        netlap("run", LAYER, "--device", device, "-o", tmp_path / name, env=environment)
+        return np.load(tmp_path / name)["y"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data[:-9] + bytes(9)],
+    ids=["emptied", "cut", "overwritten"],
+)
+def test_a_damaged_cache(result, tmp_path, damage):
+    expected = result(tmp_path / "cache")
+    entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    if not entries:
+        pytest.skip("this device had no choice to cache")
+    for path in entries:
+        path.write_bytes(damage(path.read_bytes()))
+    np.testing.assert_allclose(result(tmp_path / "cache"), expected, atol=1e-4)
+
+
+def test_a_cache_that_cannot_be_written(result, tmp_path):
+    (tmp_path / "file").touch()  # unlike permissions, this stops root too
+    np.testing.assert_allclose(
+        result(tmp_path / "file" / "cache"), result(tmp_path / "cache"), atol=1e-4
+    )
+
+
+def test_processes_that_share_a_cache(result, tmp_path):
+    expected = result(tmp_path / "alone")
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda i: result(tmp_path / "shared", f"y{i}.npz"), range(3)))
+    for actual in [*results, result(tmp_path / "shared")]:
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
