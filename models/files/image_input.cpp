@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "models/files/image.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -52,7 +51,7 @@ Tensor image_input(const Tensor& image, const Signature& input, const ImageOptio
   format.width = width.value_or(image.shape()[1]);
   const bool like_imagenet = format.channels == 3 && height && width;
   const Box box = central_box(image, format, options.crop.value_or(like_imagenet ? 0.875 : 1));
-  Tensor value = sample_image(image, box, format);
+  Tensor value = sample_image(image, options.box.value_or(box), format, options.mirrored);
   if (last) value = with_channels_last(value);
   if (!is_float(input.dtype)) {
     for (float& level : value.values<float>()) level = std::round(level);

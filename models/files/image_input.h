@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "models/files/image.h"
 #include "models/network.h"
 
 namespace netlap {
@@ -12,6 +13,8 @@ struct ImageOptions {
   std::optional<std::array<float, 3>> mean;
   std::optional<std::array<float, 3>> deviation;
   std::optional<double> crop;  ///< the central fraction to keep
+  std::optional<Box> box;      ///< the part to take in place of the central one, for augmentation
+  bool mirrored = false;
 };
 
 /// An image as a batch of one, in the type and axis order that the input declares: channels first

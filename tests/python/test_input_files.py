@@ -188,7 +188,7 @@ def test_an_image_is_cropped_resized_and_normalised_as_for_imagenet(seen, tmp_pa
     resized = photo(96, 64).resize((size, size), Image.Resampling.BILINEAR, box=(20, 4, 76, 60))
     expected = (np.asarray(resized) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     batch = seen(["batch", 3, size, size], "-i", tmp_path / "photo.png", "--batch", 2)
-    one_level = 1 / 255 / 0.224  # Pillow rounds after each axis
+    one_level = 1 / 255 / 0.224 + 1e-6  # Pillow rounds after each axis, and we compute in FP32
     np.testing.assert_allclose(batch, [expected.transpose(2, 0, 1)] * 2, atol=one_level)
 
 

@@ -131,7 +131,7 @@ Status inspect(const Arguments& arguments) {
     report_plan(compiler.outline(std::move(graph)), compiler.backend().device().info(),
                 arguments.has("all"), json);
   } catch (const UnknownSize& error) {
-    print_text('\n' + wrapped(error.what(), "No plan: "));
+    print_text("\nNo plan: " + printable(error.what()) + '\n');
   } catch (const InputError& error) {
     json.add("error", error.what());
     write_json(arguments, json);
