@@ -1,8 +1,12 @@
 #include "graph/compiler.h"
 
+#include <algorithm>
+
 #include "graph/lower/lower.h"
 #include "graph/passes/decompose.h"
+#include "graph/passes/expand_attention.h"
 #include "graph/passes/swap_product_operands.h"
+#include "graph/tune/choose_candidates.h"
 #include "graph/tune/choose_engines.h"
 #include "runtime/notice.h"
 #include "runtime/plan_memory.h"
@@ -10,7 +14,12 @@
 namespace netlap {
 namespace {
 
-void simplify_for_kernels(Graph& graph) {
+/// Spells out the ops that the backend has no kernel for.
+void simplify_for_kernels(Graph& graph, const Selection& selection) {
+  expand_attention(graph, [&](const Call& call) {
+    return std::ranges::any_of(selection.backend().engines(call),
+                               [&](const Engine& engine) { return selection.allows(engine); });
+  });
   decompose(graph);
   swap_product_operands(graph);
   verify(graph);
@@ -30,8 +39,9 @@ Compiler::~Compiler() = default;
 
 Program Compiler::compile(Graph graph) {
   Selection& selection = state_->selection;
-  simplify_for_kernels(graph);
-  Program program = choose_engines(lower(graph, options()), selection);
+  simplify_for_kernels(graph, state_->selection);
+  choose_candidates(graph, selection);
+  Program program = choose_engines(lower(graph, options()), selection, Purpose::Run);
   selection.tuner().release_memory();
   progress("");
   selection.expect_pins_met();
@@ -39,7 +49,7 @@ Program Compiler::compile(Graph graph) {
 }
 
 Program Compiler::outline(Graph graph) const {
-  simplify_for_kernels(graph);
+  simplify_for_kernels(graph, state_->selection);
   Program program = lower(graph, options()).program;
   plan_memory(program, state_->selection.concurrency());
   return program;

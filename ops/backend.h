@@ -26,6 +26,8 @@ struct Engine {
   bool plain = false;
   /// Runs on the CPU although the backend's device is another.
   bool on_host = false;
+  /// A plain engine may have this: a kernel that computes only what runtime/spot_check.h names.
+  std::function<std::shared_ptr<Kernel>()> instantiate_spot_check;
 };
 
 /// One thing that is so about a device or its software.

@@ -6,6 +6,7 @@
 
 #include "runtime/notice.h"
 #include "runtime/random.h"
+#include "runtime/spot_check.h"
 #include "runtime/stopwatch.h"
 #include "runtime/text.h"
 
@@ -44,9 +45,8 @@ class Tuner::Heat {
     for (size_t i = 0; i < inputs.size(); ++i) fill(inputs[i].operand, 4099 * (i % 256));
   }
 
-  /// Runs once, and returns runs of each output from its first elements to its last.
+  /// Runs once, and returns the elements of each output that are checked.
   Tensor sample() {
-    constexpr int64_t kRuns = 16;
     Device& device = tuner_.device_;
     const std::vector<Port>& outputs = executable_.program().outputs;
     for (const Port& port : outputs) {
@@ -56,10 +56,11 @@ class Tuner::Heat {
     std::vector<double> values;
     for (const Port& port : outputs) {
       const View& view = port.operand.view;
-      const int64_t run = std::min<int64_t>(1024, ceil_div(view.count(), kRuns));
-      const Tensor runs({view.dtype, {kRuns, run}});
-      for (int64_t i = 0; i < kRuns; ++i) {
-        const int64_t first = (view.count() - run) * i / (kRuns - 1);
+      const SpotCheck spots(view.count());
+      const int64_t run = spots.run;
+      const Tensor runs({view.dtype, {SpotCheck::kRuns, run}});
+      for (int64_t i = 0; i < SpotCheck::kRuns; ++i) {
+        const int64_t first = spots.start(i);
         const int64_t size = size_of(view.dtype);
         device.copy(runs.data() + i * run * size, executable_.address(port.operand) + first * size,
                     run * size);

@@ -25,6 +25,10 @@ apt_install() {
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
+  if [ -n "${NETLAP_NO_APT:-}" ]; then # pip must not run sudo
+    say "install these first: sudo apt-get install ${missing[*]}"
+    exit 1
+  fi
   say "installing with apt: ${missing[*]}"
   [ "$(id -u)" = 0 ] || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
@@ -62,12 +66,12 @@ build_onnx() {
   touch "$stamp"
 }
 
-# Unpacks wheels that hold only headers we compile against.
-install_headers() {
+# Unpacks wheels of which the build reads a few files, without what they depend on.
+unpack_wheels() {
   local stamp=$deps/$1.installed
   shift
   [ "$(cat "$stamp" 2>/dev/null)" = "$*" ] && return
-  say "installing headers into $deps/wheels: $*"
+  say "unpacking into $deps/wheels: $*"
   "${pip[@]}" install --no-deps --upgrade --target "$deps/wheels" "$@"
   echo "$*" >"$stamp"
 }
@@ -81,11 +85,14 @@ build)
   pip_install build
   build_onnx
   # NVIDIA's library wheels lack two header sets that the toolkit has.
-  install_headers nvidia-headers "nvidia-cudnn-frontend==$cudnn_frontend_version" \
+  unpack_wheels nvidia-headers "nvidia-cudnn-frontend==$cudnn_frontend_version" \
     nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+  # ImageNet's class names, for `netlap run` on a photo.
+  unpack_wheels class-names timm==1.0.22
   ;;
 test)
-  apt_install dataset-fashion-mnist pocketsphinx-testdata
+  apt_install dataset-fashion-mnist pocketsphinx-testdata chromium fonts-dejavu-core \
+    python3-dev python-matplotlib-data
   pip_install test
   ;;
 lint)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/recurrent.h"
 #include "runtime/plan_memory.h"
 #include "runtime/text.h"
 
@@ -54,14 +55,18 @@ class EngineChoice {
         limit_(selection.options().workspace_limit),
         choice_(launch.info.engine_choice) {}
 
-  void make() {
+  void make(Purpose purpose) {
     // Only products have rivals worth a key, a lookup on disk and a line in the saved choices.
-    const bool is_contested = call_.op.numerics() == Numerics::Multiplies;
+    // A recurrence is chaotic on random weights, so no right engine would pass the check.
+    const bool is_contested =
+        call_.op.numerics() == Numerics::Multiplies && !call_.op.as<Recurrent>();
     if (is_contested) choice_.key = selection_.key_for(to_string(call_));
     if (is_contested && selection_.measures()) {
       choice_ = selection_.tuner().recall(choice_.key).value_or(choice_);
     }
-    if (!take_pinned() && !(is_contested && (take_saved() || take_recalled()))) {
+    const bool is_asked_for =
+        purpose == Purpose::Run && (take_pinned() || (is_contested && take_saved()));
+    if (!is_asked_for && !take_recalled()) {
       const std::vector<Engine> engines = usable_engines();
       if (is_contested && selection_.measures() && selection_.tuner().has_budget()) race(engines);
       if (!launch_.kernel) take_first(engines);
@@ -112,10 +117,7 @@ class EngineChoice {
 
   std::vector<Engine> usable_engines() const {
     std::vector<Engine> engines = selection_.backend().engines(call_);
-    std::erase_if(engines, [&](const Engine& engine) {
-      return (engine.tensor_cores && !call_.allow_tensor_cores) ||
-             (!engine.deterministic && selection_.options().deterministic);
-    });
+    std::erase_if(engines, [&](const Engine& engine) { return !selection_.allows(engine); });
     if (engines.empty()) fail("{}: nothing can run {}", origin_.label(), to_string(call_));
     return engines;
   }
@@ -124,14 +126,20 @@ class EngineChoice {
     Race race{.key = choice_.key,
               .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
               .tolerance = tolerance_for(call_.outputs[0].dtype, call_.allow_tf32)};
+    const auto trial = [this](const Engine& engine) {
+      return [this, engine] { return trial_of(call_, engine, limit_); };
+    };
     for (const Engine& engine : engines) {
-      const auto build = [this, &engine] { return trial_of(call_, engine, limit_); };
-      if (engine.plain && !race.reference) race.reference = build;
-      if (!engine.plain) race.contenders.push_back({engine.name, build, engine.slow_to_build});
+      if (!engine.plain) {
+        race.contenders.push_back({engine.name, trial(engine), engine.slow_to_build});
+      } else if (!race.last_resort) {
+        race.last_resort = {engine.name, trial(engine)};
+        Engine reference = engine;
+        if (engine.instantiate_spot_check) reference.instantiate = engine.instantiate_spot_check;
+        race.reference = trial(reference);
+      }
     }
     if (race.contenders.empty()) return;
-    const auto plain = std::ranges::find_if(engines, &Engine::plain);
-    if (plain != engines.end()) race.last_resort = {plain->name, race.reference};
     choice_ = selection_.tuner().run(race);
     install(*std::ranges::find(engines, choice_.winner, &Engine::name), limit_, launch_);
   }
@@ -162,12 +170,12 @@ class EngineChoice {
 
 }  // namespace
 
-Program choose_engines(Plan plan, Selection& selection) {
+Program choose_engines(Plan plan, Selection& selection, Purpose purpose) {
   selection.backend().anticipate(plan.calls);
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
   for (size_t i = 0; i < launches.size(); ++i) {
-    EngineChoice(plan.calls[i], launches[i], selection).make();
+    EngineChoice(plan.calls[i], launches[i], selection).make(purpose);
     program.add(std::move(launches[i]));
   }
   plan_memory(program, selection.concurrency());

@@ -25,6 +25,11 @@ bool Selection::measures() const {
          backend_->device().info().kind != DeviceKind::Cpu;
 }
 
+bool Selection::allows(const Engine& engine) const {
+  return (options_.tensor_ops || !engine.tensor_cores) &&
+         (engine.deterministic || !options_.deterministic);
+}
+
 Concurrency Selection::concurrency() const {
   const bool on_cpu = backend_->device().info().kind == DeviceKind::Cpu;
   return on_cpu ? Concurrency::Serial : Concurrency::Branches;
@@ -69,7 +74,8 @@ std::optional<std::string> Selection::saved(const std::string& key, const Origin
 
 double tolerance_for(DType dtype, bool tf32) {
   if (dtype == DType::BF16) return 1e-2;
-  if (dtype == DType::F16 || tf32) return 2e-3;
+  if (tf32) return 2e-3;
+  if (dtype == DType::F16) return 1e-3;
   return dtype == DType::F64 ? 1e-10 : 5e-5;
 }
 

@@ -27,6 +27,9 @@ class Selection {
   /// timing would make a deterministic run depend on noise.
   bool measures() const;
 
+  /// Whether the options admit the engine.
+  bool allows(const Engine& engine) const;
+
   Concurrency concurrency() const;
 
   /// The key of a choice about `work`, under the options that bear on it.

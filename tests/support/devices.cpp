@@ -3,6 +3,7 @@
 #include "graph/compiler.h"
 #include "graph/leaves.h"
 #include "graph/passes/decompose.h"
+#include "graph/passes/expand_attention.h"
 #include "graph/prepare.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/open_backend.h"
@@ -60,6 +61,7 @@ std::vector<Tensor> random_inputs(const Graph& graph, uint64_t seed) {
 
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs) {
   Graph plain = graph;
+  expand_attention(plain);
   decompose(plain);
   ValueMap<Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[plain.inputs[i]] = inputs[i];
@@ -84,7 +86,9 @@ void OnEveryDevice::SetUp() {
 }
 
 Program OnEveryDevice::compile(const Graph& graph, const CompileOptions& options) const {
-  return Compiler(backend_, options).compile(prepare(graph, options));
+  CompileOptions chosen = options;
+  chosen.tune &= GetParam() != "emulated";  // its times would mean nothing
+  return Compiler(backend_, chosen).compile(prepare(graph, chosen));
 }
 
 std::vector<Tensor> OnEveryDevice::run(const Graph& graph, const std::vector<Tensor>& inputs,

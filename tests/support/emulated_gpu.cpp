@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <random>
 
+#include "ops/conv.h"
 #include "ops/cpu/cpu_backend.h"
+#include "ops/matmul.h"
+#include "tests/support/host_kernels.h"
 
 namespace netlap::test {
 namespace {
@@ -66,7 +69,18 @@ class EmulatedDevice final : public HostDevice {
 class EmulatedBackend final : public Backend {
  public:
   Device& device() override { return device_; }
-  std::vector<Engine> engines(const Call& call) override { return cpu::engines(call); }
+
+  /// The CPU's kernels stand in for NVIDIA's libraries, and for what cannot be emulated.
+  std::vector<Engine> engines(const Call& call) override {
+    std::vector<Engine> engines;
+    if (ConvProblem::of(call) || call.op.as<MatMul>()) {
+      engines = {{"library", cpu::engines(call).front().instantiate}};
+    }
+    for (const cuda::OwnKernel& own : cuda::own_kernels(call, device_.info())) {
+      if (own.portable) engines.push_back(host_engine(own, call));
+    }
+    return engines.empty() ? cpu::engines(call) : engines;
+  }
 
  private:
   EmulatedDevice device_;

@@ -6,8 +6,9 @@
 
 namespace netlap::test {
 
-/// An H100 as far as planning can tell, on the CPU. Each run takes the launches in another order
-/// that their edges allow, and fresh memory is poisoned.
+/// An H100 as far as planning can tell, on the CPU, with our GPU kernels compiled as host code.
+/// Each run takes the launches in another order that their edges allow, and fresh memory is
+/// poisoned.
 std::shared_ptr<Backend> emulated_gpu();
 
 }  // namespace netlap::test

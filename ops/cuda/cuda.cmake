@@ -1,0 +1,100 @@
+# The GPU backend. Its kernels are text, so they are built and tested everywhere. The rest needs
+# NVIDIA's headers, but links none of its libraries: they are opened when a GPU is asked for.
+set(here ${CMAKE_CURRENT_LIST_DIR})
+
+# Writes `output` from its template, with @declarations@ and @calls@ for the function that each file
+# offer_*.cpp in `folder` defines under its own name.
+function(netlap_list_offers folder parameters arguments output)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/offer_*.cpp)
+  set(declarations "")
+  set(calls "")
+  foreach(file ${files})
+    get_filename_component(name ${file} NAME_WE)
+    string(APPEND declarations "void ${name}(${parameters});\n")
+    string(APPEND calls "  ${name}(${arguments});\n")
+  endforeach()
+  configure_file(${folder}/${output}.in ${output} @ONLY)
+  target_sources(netlap_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
+endfunction()
+
+file(GLOB texts CONFIGURE_DEPENDS ${here}/kernels/*.cuh)
+set(files "")
+foreach(path ${texts} ${PROJECT_SOURCE_DIR}/runtime/scalar_math.h
+             ${PROJECT_SOURCE_DIR}/ops/recurrent_cell.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
+  string(APPEND files "  if (name == \"${name}\") return R\"embedded(${text})embedded\";\n")
+endforeach()
+configure_file(${here}/kernels/embedded_files.cpp.in embedded_files.cpp @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS ${here}/kernels/*.cpp)
+target_sources(netlap_ops PRIVATE ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
+netlap_list_offers(${here}/kernels "const Call&, const DeviceInfo&, std::vector<OwnKernel>&"
+                   "call, device, kernels" own_kernels.cpp)
+
+if(NOT NETLAP_CUDA)
+  message(STATUS "netlap: building for the CPU alone, since NETLAP_CUDA is off")
+  return()
+endif()
+
+# A toolkit comes first, then NVIDIA's wheels in the Python that is on the PATH.
+execute_process(COMMAND python3 -c "import nvidia; print(';'.join(nvidia.__path__), end='')"
+                OUTPUT_VARIABLE wheels ERROR_QUIET)
+find_program(NETLAP_NVCC nvcc)
+cmake_path(GET NETLAP_NVCC PARENT_PATH toolkit)
+set(roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} $ENV{CUDNN_PATH} ${toolkit}/..
+          /usr/local/cuda)
+foreach(wheel ${wheels} ${NETLAP_DEPS}/wheels/nvidia)
+  list(APPEND roots ${wheel}/cu13 ${wheel}/cudnn)
+endforeach()
+
+set(includes "")
+set(missing "")
+foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h cupti.h crt/host_defines.h nv/target)
+  string(MAKE_C_IDENTIFIER NETLAP_FOUND_${header} found)
+  find_path(${found} ${header} HINTS ${roots}
+            PATH_SUFFIXES include include/cccl extras/CUPTI/include)
+  if(${found})
+    list(APPEND includes ${${found}})
+  else()
+    list(APPEND missing ${header})
+  endif()
+endforeach()
+if(NETLAP_FOUND_cuda_h)
+  file(STRINGS ${NETLAP_FOUND_cuda_h}/cuda.h recent REGEX "^#define CUDA_VERSION +1[3-9][0-9][0-9][0-9]")
+  if(NOT recent)
+    list(APPEND missing "CUDA 13 or newer")
+  endif()
+endif()
+if(missing)
+  list(JOIN missing ", " missing)
+  message(NOTICE "netlap: building for the CPU alone. The GPU backend also needs: ${missing}")
+  return()
+endif()
+list(REMOVE_DUPLICATES includes)
+message(STATUS "netlap: building the GPU backend against ${includes}")
+
+# The libraries beside these headers are among the places searched at run time.
+list(TRANSFORM includes REPLACE "/include.*$" "" OUTPUT_VARIABLE prefixes)
+list(REMOVE_DUPLICATES prefixes)
+list(JOIN prefixes ":" prefixes)
+set_property(SOURCE ${here}/library.cpp PROPERTY COMPILE_DEFINITIONS
+             NETLAP_CUDA_PREFIXES="${prefixes}")
+set_property(SOURCE open_backend.cpp PROPERTY COMPILE_DEFINITIONS NETLAP_WITH_CUDA)
+
+add_library(netlap_cuda_headers INTERFACE IMPORTED GLOBAL)
+target_include_directories(netlap_cuda_headers INTERFACE ${includes})
+find_path(NETLAP_CUDNN_FRONTEND cudnn_frontend.h HINTS ${NETLAP_DEPS}/wheels ${roots}
+          PATH_SUFFIXES include REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS ${here}/*.cpp)
+target_sources(netlap_ops PRIVATE ${sources})
+list(TRANSFORM includes PREPEND "-isystem" OUTPUT_VARIABLE flags)
+set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${flags}
+             -isystem${NETLAP_CUDNN_FRONTEND})
+# cudnn-frontend only builds descriptors, and takes minutes to optimise.
+set_property(SOURCE ${here}/attention_graph.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+target_link_libraries(netlap_ops PRIVATE ${CMAKE_DL_LIBS})
+netlap_list_offers(${here} "const Call&, Context&, std::vector<Engine>&" "call, context, engines"
+                   library_engines.cpp)

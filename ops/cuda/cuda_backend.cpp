@@ -1,0 +1,55 @@
+#include "ops/cuda/cuda_backend.h"
+
+#include <algorithm>
+
+#include "ops/cuda/context.h"
+#include "ops/cuda/cuda_device.h"
+#include "ops/cuda/cudnn_conv.h"
+#include "ops/cuda/diagnose.h"
+#include "ops/cuda/host_engine.h"
+#include "ops/cuda/library_engines.h"
+#include "ops/cuda/own_engines.h"
+
+namespace netlap::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(Context& context)
+      : context_(context), device_(make_device(context)), own_(context) {}
+
+  Device& device() override { return *device_; }
+
+  std::vector<Engine> engines(const Call& call) override {
+    std::vector<Engine> engines = library_engines(call, context_);
+    std::ranges::move(own_.engines(call), std::back_inserter(engines));
+    if (!engines.empty()) return engines;
+    if (std::optional<Engine> fallback = host_engine(call, context_)) return {std::move(*fallback)};
+    return {};
+  }
+
+  std::optional<Engine> find_engine(const Call& call, const std::string& name) override {
+    for (Engine& engine : own_.engines(call)) {
+      if (engine.name == name) return std::move(engine);
+    }
+    if (ConvProblem::of(call)) return find_conv_engine(call, context_, name);
+    return Backend::find_engine(call, name);
+  }
+
+  void anticipate(std::span<const Call> calls) override { own_.anticipate(calls); }
+
+  std::vector<Fact> diagnose() override { return cuda::diagnose(context_); }
+
+ private:
+  Context& context_;
+  std::unique_ptr<Device> device_;
+  OwnEngines own_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> open_backend(int ordinal) {
+  return std::make_shared<CudaBackend>(Context::of(ordinal));
+}
+
+}  // namespace netlap::cuda

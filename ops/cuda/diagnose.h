@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace netlap::cuda {
+
+class Context;
+
+/// See Backend::diagnose.
+std::vector<Fact> diagnose(Context& context);
+
+}  // namespace netlap::cuda

@@ -1,0 +1,177 @@
+// What every kernel of ours can use. NVRTC has no headers, so this stands alone; the tests compile
+// it as host code too, behind a shim that supplies CUDA's built-ins.
+namespace scalar = netlap::scalar;
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using f32 = float;
+using f64 = double;
+
+// The values of netlap::Fault.
+constexpr unsigned kIndexOutOfRange = 1;
+constexpr unsigned kDivisionByZero = 2;
+
+#define UNROLL _Pragma("unroll")
+#define EACH(count) UNROLL for (int j = 0; j < (count); ++j)
+
+template <int Count>
+struct Addresses {
+  void* of[Count];
+};
+
+/// The value whose bytes are the lowest of `bits`.
+template <class T>
+inline T from_bits(u64 bits) {
+  T value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+#ifdef __CUDACC_RTC__
+struct f16 {
+  u16 bits;
+  f16() = default;
+  explicit f16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
+  operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  explicit bf16(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const u32 word = __float_as_uint(value);
+    bits = value != value ? 0x7fc0 : (word + 0x7fff + ((word >> 16) & 1)) >> 16;
+#endif
+  }
+  operator float() const { return __uint_as_float(u32(bits) << 16); }
+};
+
+/// On Hopper a kernel is launched while its predecessors drain, and waits here for their results.
+inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+inline char* dynamic_shared() {
+  extern __shared__ __align__(1024) char bytes[];
+  return bytes;
+}
+#endif
+
+// clang-format off
+template <class T> struct Widening { using Type = T; };
+template <> struct Widening<f16> { using Type = float; };
+template <> struct Widening<bf16> { using Type = float; };
+// clang-format on
+
+/// The type in which arithmetic on T is done.
+template <class T>
+using Wide = typename Widening<T>::Type;
+
+/// `value` as a T would hold it. Narrow integers take a float by way of a wide one, so they wrap.
+template <class T, class From>
+inline Wide<T> convert(From value) {
+  if constexpr (scalar::kIsFloat<From> && sizeof(T) < 8 && Wide<T>(0.5) == Wide<T>(0)) {
+    return T(i64(value));
+  } else {
+    return T(Wide<T>(value));
+  }
+}
+
+template <class T, int Count>
+struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Vector {
+  T values[Count];
+  T& operator[](int i) { return values[i]; }
+  const T& operator[](int i) const { return values[i]; }
+};
+
+// NVRTC may split the copy of a struct into its members, so vectors move as machine words.
+// clang-format off
+template <int Bytes> struct Word { using Type = uint4; };
+template <> struct Word<8> { using Type = uint2; };
+template <> struct Word<4> { using Type = u32; };
+template <> struct Word<2> { using Type = u16; };
+template <> struct Word<1> { using Type = u8; };
+// clang-format on
+
+/// `Count` adjacent elements, from an address that is a multiple of `Aligned` elements.
+template <int Count, int Aligned = Count, class T>
+inline Vector<T, Count> load(const T* from) {
+  using W = typename Word<sizeof(T) * Aligned>::Type;
+  W words[sizeof(T) * Count / sizeof(W)];
+  EACH(int(sizeof words / sizeof(W))) words[j] = reinterpret_cast<const W*>(from)[j];
+  Vector<T, Count> vector;
+  memcpy(&vector, words, sizeof words);
+  return vector;
+}
+
+template <int Count, int Aligned = Count, class T>
+inline void store(T* to, const Vector<T, Count>& vector) {
+  using W = typename Word<sizeof(T) * Aligned>::Type;
+  W words[sizeof(T) * Count / sizeof(W)];
+  memcpy(words, &vector, sizeof words);
+  EACH(int(sizeof words / sizeof(W))) reinterpret_cast<W*>(to)[j] = words[j];
+}
+
+template <class T>
+inline T exchange(T value, int lane_mask) {
+  if constexpr (sizeof(T) < 4) {
+    return T(__shfl_xor_sync(~0U, int(value), lane_mask));
+  } else {
+    return __shfl_xor_sync(~0U, value, lane_mask);
+  }
+}
+
+/// Combines `value` over each team of `Team` adjacent threads, a power of two, and gives all of
+/// them the result. The block must be whole warps, and all its threads must call.
+template <int Team, class T, class Combine>
+inline T across_adjacent(T value, Combine combine) {
+  UNROLL for (int mask = (Team < 32 ? Team : 32) / 2; mask > 0; mask /= 2) {
+    value = combine(value, exchange(value, mask));
+  }
+  if constexpr (Team > 32) {
+    __shared__ T warps[32];
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    const int first = threadIdx.x / Team * (Team / 32);
+    value = warps[first];
+    EACH(Team / 32 - 1) value = combine(value, warps[first + j + 1]);
+    __syncthreads();
+  }
+  return value;
+}
+
+/// The same for `Count` values each, over teams of `Team` threads that lie `Apart` from each other
+/// in a block of `Team * Apart`. `shared` has room for `Count` values a thread.
+template <int Team, int Apart, int Count, class T, class Combine>
+inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
+  if constexpr (Team > 1) {
+    auto* slots = static_cast<T(*)[Team * Apart]>(shared);
+    const int self = threadIdx.x;
+    EACH(Count) slots[j][self] = values[j];
+    __syncthreads();
+    UNROLL for (int left = Team; left > 1; left = (left + 1) / 2) {
+      if (self < left / 2 * Apart) {
+        EACH(Count)
+        slots[j][self] = combine(slots[j][self], slots[j][self + (left + 1) / 2 * Apart]);
+      }
+      __syncthreads();
+    }
+    EACH(Count) values[j] = slots[j][self % Apart];
+    __syncthreads();
+  }
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+namespace netlap::cuda {
+
+/// "13.0".
+std::string nvrtc_version();
+
+/// Machine code for a compute capability, from the disk cache if it is there. Needs no GPU, and may
+/// be called from several threads. Throws a DeviceError with the compiler's messages.
+std::string compile_to_cubin(const std::string& source, int compute_capability);
+
+}  // namespace netlap::cuda

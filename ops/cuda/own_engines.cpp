@@ -1,0 +1,180 @@
+#include "ops/cuda/own_engines.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "ops/cuda/context.h"
+#include "ops/cuda/kernels/own_kernel.h"
+#include "ops/cuda/nvrtc.h"
+#include "runtime/hash.h"
+#include "runtime/notice.h"
+#include "runtime/text.h"
+#include "runtime/thread_pool.h"
+
+namespace netlap::cuda {
+
+struct OwnEngines::Function {
+  Owned<CUmodule> module;
+  CUfunction handle = nullptr;
+};
+
+namespace {
+
+/// The launch attributes are set on the loaded function, so they are part of its identity.
+std::string key_of(const std::string& source, const Stage& stage) {
+  return fmt::format("{} {} {}", digest(source), stage.shared_bytes, stage.cluster);
+}
+
+/// Failing here lets the next engine step in; failing at the launch would not.
+void expect_cluster_fits(const Stage& stage, CUfunction function) {
+  const auto blocks = static_cast<unsigned>(stage.cluster);
+  CUlaunchAttribute size{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  size.value.clusterDim = {blocks, 1, 1};
+  const CUlaunchConfig config{blocks,
+                              1,
+                              1,
+                              static_cast<unsigned>(stage.threads),
+                              1,
+                              1,
+                              static_cast<unsigned>(stage.shared_bytes),
+                              nullptr,
+                              &size,
+                              1};
+  int clusters = 0;
+  NETLAP_CU(cuOccupancyMaxActiveClusters, &clusters, function, &config);
+  if (clusters == 0) fail_device("a cluster of {} such blocks does not fit this card", blocks);
+}
+
+class StagedKernel final : public Kernel {
+ public:
+  StagedKernel(Context& context, int64_t workspace_bytes)
+      : context_(context), workspace_bytes_(workspace_bytes) {}
+
+  void add(const Stage& stage, std::shared_ptr<OwnEngines::Function> function) {
+    if (stage.blocks > INT32_MAX) fail_device("{} needs too many blocks", stage.name);
+    launches_.push_back({std::move(function), static_cast<unsigned>(stage.blocks),
+                         static_cast<unsigned>(stage.threads),
+                         static_cast<unsigned>(stage.shared_bytes),
+                         static_cast<unsigned>(stage.cluster)});
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void launch(const KernelArgs& args) override {
+    std::vector<void*> addresses = args.inputs;
+    addresses.insert(addresses.end(), args.outputs.begin(), args.outputs.end());
+    addresses.insert(addresses.end(), {args.workspace, args.fault});
+    std::array<void*, 1> parameters = {static_cast<void*>(addresses.data())};
+    for (const Launch& launch : launches_) {
+      std::vector<CUlaunchAttribute> attributes;
+      if (context_.info().compute_capability >= 90 && !std::getenv("NETLAP_X_NO_PDL")) {
+        attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
+        attributes.back().value.programmaticStreamSerializationAllowed = 1;
+      }
+      if (launch.cluster > 1) {
+        attributes.push_back({CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION});
+        attributes.back().value.clusterDim = {launch.cluster, 1, 1};
+      }
+      const CUlaunchConfig config{launch.blocks,
+                                  1,
+                                  1,
+                                  launch.threads,
+                                  1,
+                                  1,
+                                  launch.shared_bytes,
+                                  context_.stream(),
+                                  attributes.data(),
+                                  static_cast<unsigned>(attributes.size())};
+      NETLAP_CU(cuLaunchKernelEx, &config, launch.function->handle, parameters.data(), nullptr);
+    }
+  }
+
+ private:
+  struct Launch {
+    std::shared_ptr<OwnEngines::Function> function;
+    unsigned blocks;
+    unsigned threads;
+    unsigned shared_bytes;
+    unsigned cluster;
+  };
+
+  Context& context_;
+  int64_t workspace_bytes_;
+  std::vector<Launch> launches_;
+};
+
+}  // namespace
+
+std::vector<Engine> OwnEngines::engines(const Call& call) {
+  std::vector<Engine> engines;
+  for (const OwnKernel& own : own_kernels(call, context_.info())) {
+    engines.push_back(
+        {.name = own.name,
+         .instantiate = [=, this] { return instantiate(own.stages, own.workspace_bytes, call); },
+         .tensor_cores = own.tensor_cores,
+         .deterministic = own.deterministic,
+         .plain = own.plain});
+    if (const std::optional<Stage>& spots = own.spot_check) {
+      engines.back().instantiate_spot_check = [=, this] { return instantiate({*spots}, 0, call); };
+    }
+  }
+  return engines;
+}
+
+void OwnEngines::anticipate(std::span<const Call> calls) {
+  std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
+  anticipated_.clear();
+  std::vector<std::pair<std::string, std::string*>> jobs;
+  for (const Call& call : calls) {
+    if (call.op.numerics() == Numerics::Multiplies) continue;
+    const std::vector<OwnKernel> kernels = own_kernels(call, context_.info());
+    if (kernels.empty()) continue;
+    for (const Stage& stage : kernels.front().stages) {
+      std::string source = source_of(stage, call);
+      const std::string key = key_of(source, stage);
+      if (loaded_.contains(key) || anticipated_.contains(key)) continue;
+      jobs.emplace_back(std::move(source), &anticipated_[key]);
+    }
+  }
+  if (jobs.size() > 8) progress(fmt::format("compiling {} kernels", jobs.size()));
+  parallel_for(std::ssize(jobs), 1, [&](int64_t begin, int64_t end) {
+    for (auto& [source, cubin] : std::span(jobs).subspan(begin, end - begin)) {
+      *cubin = compile_to_cubin(source, context_.info().compute_capability);
+    }
+  });
+}
+
+std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const Call& call) {
+  const std::string source = source_of(stage, call);
+  const std::string key = key_of(source, stage);
+  if (std::shared_ptr<Function> known = loaded_[key].lock()) return known;
+  const auto ready = anticipated_.extract(key);
+  const std::string cubin =
+      ready ? ready.mapped() : compile_to_cubin(source, context_.info().compute_capability);
+  context_.activate();
+  CUmodule module = nullptr;
+  NETLAP_CU(cuModuleLoadData, &module, cubin.data());
+  auto function = std::make_shared<Function>();
+  function->module = {module, NETLAP_IMPORT(driver, cuModuleUnload)};
+  NETLAP_CU(cuModuleGetFunction, &function->handle, module, stage.name.c_str());
+  if (stage.shared_bytes > 0) {
+    NETLAP_CU(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              stage.shared_bytes);
+  }
+  if (stage.cluster > 8) {
+    NETLAP_CU(cuFuncSetAttribute, function->handle,
+              CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  }
+  if (stage.cluster > 1) expect_cluster_fits(stage, function->handle);
+  loaded_[key] = function;
+  return function;
+}
+
+std::shared_ptr<Kernel> OwnEngines::instantiate(const std::vector<Stage>& stages,
+                                                int64_t workspace_bytes, const Call& call) {
+  auto kernel = std::make_shared<StagedKernel>(context_, workspace_bytes);
+  for (const Stage& stage : stages) kernel->add(stage, load(stage, call));
+  return kernel;
+}
+
+}  // namespace netlap::cuda

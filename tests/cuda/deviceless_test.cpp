@@ -1,0 +1,81 @@
+// What NVIDIA's compiler and cuDNN make of our plans for an H100, asked without a GPU.
+#include <gmock/gmock.h>
+
+#include "graph/lower/lower.h"
+#include "graph/passes/decompose.h"
+#include "ops/cuda/cudnn_conv.h"
+#include "ops/cuda/cudnn_engines.h"
+#include "ops/cuda/kernels/own_kernel.h"
+#include "ops/cuda/nvrtc.h"
+#include "tests/support/cases.h"
+#include "tests/support/emulated_gpu.h"
+
+namespace netlap::cuda {
+namespace {
+
+using Result = ConvProblem::Result;
+
+CudnnTarget h100() {
+  return CudnnTarget::described_by(R"({"deviceVer":900,"multiProcessorCount":132,"warpSize":32,
+    "maxSharedMemoryPerBlock":49152,"maxSharedMemoryPerBlockOptin":232448,
+    "reservedSharedMemoryPerBlock":1024,"maxRegistersPerSM":65536,"maxCtasPerSM":32,
+    "maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,"regsPerBlock":65536,
+    "totalGlobalMem":85017493504,"smClockRateKHz":1980000,"memClockRateKHz":2619000,
+    "l2CacheSize":52428800,"maxBlockSize":[1024,1024,64],"maxGridSize":[2147483647,65535,65535],
+    "supportCoopLaunch":1,"pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,
+    "deviceName":"NVIDIA H100 80GB HBM3"})");
+}
+
+Call product_in(const Graph& graph) {
+  return std::ranges::max(lower(graph, {}).calls, {}, &Call::flops);
+}
+
+void expect_compiles(const Call& call, int capability) {
+  const std::vector<OwnKernel> kernels = own_kernels(call, test::emulated_gpu()->device().info());
+  ASSERT_FALSE(kernels.empty());
+  for (const OwnKernel& kernel : kernels) {
+    for (const Stage& stage : kernel.stages) {
+      EXPECT_THAT(compile_to_cubin(source_of(stage, call), capability),
+                  testing::StartsWith("\177ELF"));
+    }
+  }
+}
+
+TEST(Nvrtc, CompilesEveryKernel) {
+  for (test::Case& one : test::kernel_cases()) {
+    SCOPED_TRACE(one.name);
+    decompose(one.graph);
+    for (const Call& call : lower(one.graph, {}).calls) expect_compiles(call, 90);
+  }
+  for (const Result result : {Result::Y, Result::X, Result::W}) {
+    expect_compiles(product_in(test::conv_cases()[3].graph(result, DType::BF16)), 75);
+  }
+}
+
+TEST(Cudnn, HasAPrecompiledTensorCoreEngineForEachPattern) {
+  const std::vector<test::ConvCase> layers = {
+      {"3x3", {8, 64, 56, 56}, {64, 64, 3, 3}, Window::plain(2, 1)},
+      {"1x1", {1, 512, 7, 7}, {2048, 512, 1, 1}, Window::plain(2)},
+      {"stem", {8, 4, 224, 224}, {64, 4, 7, 7}, {{2, 2}, {1, 1}, {3, 3}, {3, 3}}},
+      {"1-D", {1, 512, 999}, {512, 512, 3}, {{2}, {1}, {0}, {1}}}};
+  for (const test::ConvCase& layer : layers) {
+    for (const Result result : {Result::Y, Result::X, Result::W}) {
+      const Call call = product_in(layer.graph(result, DType::F16));
+      SCOPED_TRACE(to_string(call));
+      const CudnnEngines engines(conv_operations(call), h100());
+      std::vector<CudnnConfig> good = engines.proposed();
+      std::erase_if(good,
+                    [](const CudnnConfig& c) { return c.compiles_at_run_time || !c.tensor_cores; });
+      ASSERT_FALSE(good.empty());
+      for (const CudnnConfig& config : good) {
+        const std::optional<CudnnConfig> again = engines.named(config.name());
+        ASSERT_TRUE(again.has_value());
+        EXPECT_TRUE(again->tensor_cores);
+        EXPECT_NO_THROW(engines.plan(*again)) << config.name();
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace netlap::cuda

@@ -1,0 +1,151 @@
+#include "tests/support/cases.h"
+
+#include <functional>
+
+#include "graph/candidates/candidate.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/pool.h"
+
+namespace netlap::test {
+namespace {
+
+using Make = std::function<Values(Builder&, Value)>;
+
+Case make_case(std::string name, const TensorType& type, double tolerance, const Make& make) {
+  Builder b;
+  for (const Value result : make(b, b.input("x", type))) b.output("", result);
+  return {std::move(name), std::move(b).finish(), tolerance};
+}
+
+Values normalize(Builder& b, Value x, const Axes& axes, const Shape& affine) {
+  const TensorType type{widened(b.dtype(x)), affine};
+  return b.emit_all(Norm{axes}, {x, b.input("scale", type), b.input("bias", type)});
+}
+
+Values batch_norm_block(Builder& b, Value nhwc) {
+  const Value x = from_channels_last(b, nhwc);
+  Values results = normalize(b, x, {0, 2, 3}, {1, b.shape(x)[1], 1, 1});
+  results[0] = to_channels_last(b, b.relu(b.add(results[0], x)));
+  return results;
+}
+
+Make pooling(const Pool& pool, bool channels_last) {
+  return [=](Builder& b, Value given) {
+    const Value x = channels_last ? from_channels_last(b, given) : given;
+    Values results = b.emit_all(pool, {x});
+    results.push_back(b.emit(PoolGrad{pool, b.shape(x)}, results));
+    return results;
+  };
+}
+
+Values integer_arithmetic(Builder& b, Value bits) {
+  const Value x =
+      b.sub(b.mul(b.cast(b.iota(b.shape(bits), 1), b.dtype(bits)), 7.0), b.add(bits, 100.0));
+  const Value odd = b.apply(Fn::Or, {x, 1.0});
+  return {b.div(x, 3.0),
+          b.apply(Fn::Rem, {100.0, odd}),
+          b.reduce(Fn::Min, x, {1}),
+          b.apply(Fn::ShiftLeft, {x, bits}),
+          b.reduce(Fn::Max, b.less(x, 0.0), {0}),
+          b.apply(Fn::Uniform, {b.cast(bits, DType::I64), b.cast(x, DType::I64)})};
+}
+
+Values every_float_function(Builder& b, Value x) {
+  Values results;
+  for (auto fn = Fn::Neg; fn != Fn::Cast; fn = static_cast<Fn>(static_cast<int>(fn) + 1)) {
+    if (!accepts(info_of(fn).domain, DType::F32)) continue;
+    const Value inside = b.add(b.mul(x, 0.4), fn == Fn::Acosh ? 1.5 : 0.5);
+    results.push_back(info_of(fn).arity == 1 ? b.apply(fn, {inside}) : b.apply(fn, {inside, x}));
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Case> kernel_cases() {
+  using enum DType;
+  const auto sum = [](const Axes& axes) {
+    return [=](Builder& b, Value x) { return Values{b.sum(b.mul(x, x), axes)}; };
+  };
+  const auto layer_norm = [](Builder& b, Value x) {
+    return normalize(b, x, {1}, {1, b.shape(x)[1]});
+  };
+  const auto softmax = [](int64_t axis) {
+    return [=](Builder& b, Value x) { return b.emit_all(Softmax{axis}, {x}); };
+  };
+  const auto image = [](Builder& b, Value x) {
+    return Values{b.pad(to_channels_last(b, b.cast(x, F16)), Shape(4), {0, 0, 0, 1})};
+  };
+  const auto upsampled = [](Builder& b, Value x) {
+    return Values{b.neg(b.emit(Pad{{1, 0, 8}, {2, 3, 1}, {9, 13, 32}}, {x}))};
+  };
+  const auto transposed = [](Builder& b, Value x) { return Values{b.swap_axes(x, 1, 2)}; };
+  const auto misaligned = [](Builder& b, Value x) {
+    return Values{
+        b.add(b.slice(x, 1, 1, 16), b.mul(b.slice(x, 1, 4, 16), b.slice(x, 1, 23, 16, -1)))};
+  };
+  const Window strided{{2, 2}, {1, 1}, {1, 1}, {1, 1}};
+  const Window uneven{{2, 1}, {2, 1}, {1, 0}, {2, 1}};
+  return {
+      make_case("batch_norm_f16", {F16, {4, 30, 30, 24}}, 2e-3, batch_norm_block),
+      make_case("batch_norm_bf16", {BF16, {2, 7, 7, 328}}, 1e-2, batch_norm_block),
+      make_case("batch_norm_f32", {F32, {3, 31, 29, 5}}, 1e-5, batch_norm_block),
+      make_case("layer_norm_f16", {F16, {9, 768}}, 1e-3, layer_norm),
+      make_case("layer_norm_long", {F32, {2, 12001}}, 1e-5, layer_norm),
+      make_case("layer_norm_f64", {F64, {70, 6}}, 1e-12, layer_norm),
+      make_case("softmax_rows", {F32, {5, 1000}}, 1e-5, softmax(1)),
+      make_case("softmax_columns", {F32, {3, 21, 40}}, 1e-5, softmax(1)),
+      make_case("sum_of_all", {F32, {100003}}, 1e-5, sum({0})),
+      make_case("sum_around_channels", {F32, {40, 3, 600}}, 1e-5, sum({0, 2})),
+      make_case("sum_of_positions", {F16, {3, 49, 256}}, 1e-3, sum({1})),
+      make_case("image_to_4_channels", {F32, {2, 3, 10, 14}}, 0, image),
+      make_case("padding_between", {F16, {4, 5, 16}}, 0, upsampled),
+      make_case("transpose", {F16, {2, 40, 72}}, 0, transposed),
+      make_case("misaligned_slices", {F16, {5, 24}}, 1e-3, misaligned),
+      make_case("integers_i64", {I64, {3, 40}}, 0, integer_arithmetic),
+      make_case("integers_i8", {I8, {3, 40}}, 0, integer_arithmetic),
+      make_case("float_functions", {F32, {300}}, 1e-5, every_float_function),
+      make_case("max_pool", {F16, {2, 11, 12, 16}}, 1e-3,
+                pooling({Pool::Kind::Max, {3, 3}, strided, true}, true)),
+      make_case("max_pool_dilated", {F32, {2, 3, 9, 8}}, 1e-6,
+                pooling({Pool::Kind::Max, {3, 2}, uneven, true}, false)),
+      make_case("average_pool", {F32, {2, 9, 8, 12}}, 1e-6,
+                pooling({Pool::Kind::Average, {3, 2}, uneven}, true)),
+  };
+}
+
+Graph ConvCase::graph(ConvProblem::Result result, DType dtype) const {
+  Builder b;
+  b.set_origin(Origin({"conv", "Conv"}));
+  const auto operand = [&](const char* role, const Shape& shape) {
+    return b.input(role, {dtype, shape});
+  };
+  Shape y = window.output_shape(x, spatial(w));
+  y[1] = w[0];
+  if (result == ConvProblem::Result::Y) {
+    b.output("y",
+             b.emit(Conv{window, groups, {true, true, Fn::Relu}},
+                    {operand("x", x), operand("w", w), operand("bias", {w[0]}), operand("z", y)}));
+  } else if (result == ConvProblem::Result::X) {
+    b.output("dx", b.emit(ConvGradInput{window, groups, x}, {operand("dy", y), operand("w", w)}));
+  } else {
+    b.output("dw", b.emit(ConvGradWeight{window, groups, w}, {operand("x", x), operand("dy", y)}));
+  }
+  return std::move(b).finish();
+}
+
+std::vector<ConvCase> conv_cases() {
+  return {
+      {"pointwise", {2, 16, 5, 6}, {24, 16, 1, 1}, Window::plain(2)},
+      {"pointwise_strided", {2, 8, 7, 6}, {16, 8, 1, 1}, {{2, 2}, {1, 1}, {0, 0}, {0, 0}}},
+      {"patches", {2, 3, 9, 8}, {8, 3, 4, 2}, {{4, 2}, {1, 1}, {0, 0}, {0, 0}}},
+      {"stem", {2, 3, 14, 13}, {9, 3, 7, 7}, {{2, 2}, {1, 1}, {3, 3}, {3, 2}}},
+      {"dilated", {2, 8, 13, 12}, {8, 8, 3, 3}, {{1, 1}, {4, 2}, {4, 3}, {4, 1}}},
+      {"long_grouped", {2, 8, 70}, {12, 4, 40}, {{1}, {1}, {20}, {19}}, 2},
+      {"tiny_filter", {1, 1, 400}, {4, 1, 8}, {{2}, {1}, {3}, {2}}},
+      {"depthwise_3d", {1, 8, 4, 5, 6}, {8, 1, 3, 3, 3}, Window::plain(3, 1), 8},
+  };
+}
+
+}  // namespace netlap::test

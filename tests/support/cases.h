@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ops/conv.h"
+
+namespace netlap::test {
+
+struct Case {
+  std::string name;
+  Graph graph;
+  double tolerance = 1e-5;
+};
+
+/// Graphs that between them take every path of the fused and pooling kernels.
+std::vector<Case> kernel_cases();
+
+struct ConvCase {
+  std::string name;
+  Shape x;
+  Shape w;
+  Window window;
+  int64_t groups = 1;
+
+  /// One node named "conv": the convolution with bias, residual and ReLU, or one of its gradients.
+  Graph graph(ConvProblem::Result result, DType dtype) const;
+};
+
+/// Convolutions that between them are offered every candidate.
+std::vector<ConvCase> conv_cases();
+
+}  // namespace netlap::test

@@ -1,0 +1,215 @@
+#include "tests/support/host_kernels.h"
+
+#include <dlfcn.h>
+#include <ucontext.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <utility>
+
+#include "runtime/disk_cache.h"
+#include "runtime/file.h"
+#include "runtime/hash.h"
+#include "runtime/text.h"
+#include "tests/support/cuda_shim.h"
+
+namespace netlap::test {
+namespace {
+
+using Entry = void (*)(Emulation*, void** addresses);
+
+/// Compiles kernels in batches, since starting the compiler costs more than one kernel does.
+class Workshop {
+ public:
+  /// The name under which `entry` will find it.
+  std::string order(const cuda::Stage& stage, const Call& call) {
+    std::string text;
+    for (const std::string& file : stage.includes) text += cuda::embedded_file(file);
+    cuda::Stage renamed = stage;
+    const std::string name = renamed.name = "k" + digest(text + definition_of(stage, call));
+    if (entries_.try_emplace(name).second) {
+      for (const std::string& file : stage.includes) includes_[file] = cuda::embedded_file(file);
+      waiting_ += definition_of(renamed, call) +
+                  fmt::format(R"(extern "C" void run_{0}(Emulation* e, void** a) {{
+                    emulation = e; {0}(*(Addresses<{1}>*)a); }})"
+                              "\n",
+                              name, call.inputs.size() + call.outputs.size() + 2);
+    }
+    return name;
+  }
+
+  Entry entry(const std::string& name) {
+    if (entries_.at(name) == nullptr) build();
+    return entries_.at(name);
+  }
+
+ private:
+  static void compile(const std::string& arguments) {
+    const std::string command = fmt::format(
+        "{} -std=c++20 -O0 -w -fPIC -fvisibility-inlines-hidden -fno-gnu-unique "
+        "-DNETLAP_KERNEL_SIDE -I. "
+        "-fsanitize=alignment -fsanitize-undefined-trap-on-error {}",
+        NETLAP_HOST_COMPILER, arguments);
+    // NOLINTNEXTLINE(bugprone-command-processor): the command is this file's own
+    if (std::system(command.c_str()) != 0) throw std::logic_error("failed: " + command);
+  }
+
+  void build() {
+    const std::string folder = DiskCache::root();
+    const std::string header = folder + "/prelude.h";
+    if (batches_++ == 0) {
+      std::filesystem::create_directories(folder);
+      write_file(header, "#include \"tests/support/cuda_shim.h\"\n" + cuda::prelude());
+      compile(fmt::format("-x c++-header '{0}' -o '{0}.gch'", header));
+    }
+    const std::string stem = fmt::format("{}/batch{}", folder, batches_);
+    const auto text_of = [](const auto& include) { return include.second; };
+    write_file(stem + ".cpp", join(includes_, "", text_of) + std::exchange(waiting_, ""));
+    compile(fmt::format("-include '{0}' -shared -nostdlib -Wl,-Bsymbolic '{1}.cpp' -o '{1}.so'",
+                        header, stem));
+    void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
+    if (library == nullptr) throw std::logic_error(dlerror());
+    for (auto& [name, entry] : entries_) {
+      if (entry == nullptr)
+        entry = reinterpret_cast<Entry>(dlsym(library, ("run_" + name).c_str()));
+    }
+    includes_.clear();
+  }
+
+  std::map<std::string, Entry> entries_;
+  std::map<std::string, std::string> includes_;
+  std::string waiting_;
+  int batches_ = 0;
+};
+
+Workshop& workshop() {
+  static Workshop instance;
+  return instance;
+}
+
+/// The threads of one block, taking turns at their barriers.
+class Block {
+ public:
+  static void run(Emulation& emulation, const std::function<void()>& thread) {
+    Block block(emulation, thread);
+    current = &block;
+    emulation.wait = [](bool whole_block) { current->wait(whole_block); };
+    block.schedule();
+    current = nullptr;
+  }
+
+ private:
+  enum class State : uint8_t { Ready, AtWarpBarrier, AtBlockBarrier, Done };
+  static constexpr size_t kStackBytes = 64 << 10;
+
+  Block(Emulation& emulation, const std::function<void()>& thread)
+      : emulation_(emulation),
+        thread_(thread),
+        fibers_(emulation.threads.x),
+        states_(fibers_.size()) {
+    static const Memory stacks = allocate_host_memory(1024 * kStackBytes);
+    for (size_t i = 0; i < fibers_.size(); ++i) {
+      getcontext(&fibers_[i]);
+      fibers_[i].uc_stack = {stacks.get() + i * kStackBytes, 0, kStackBytes};
+      fibers_[i].uc_link = &scheduler_;
+      makecontext(&fibers_[i], start, 0);
+    }
+  }
+
+  static void start() {
+    current->thread_();
+    current->states_[current->emulation_.thread.x] = State::Done;
+  }
+
+  void wait(bool whole_block) {
+    states_[emulation_.thread.x] = whole_block ? State::AtBlockBarrier : State::AtWarpBarrier;
+    swapcontext(&fibers_[emulation_.thread.x], &scheduler_);
+  }
+
+  bool release(State waiting) {
+    const bool any = std::ranges::count(states_, waiting) > 0;
+    std::ranges::replace(states_, waiting, State::Ready);
+    return any;
+  }
+
+  void schedule() {
+    do {
+      for (unsigned i = 0; i < fibers_.size(); ++i) {
+        emulation_.thread.x = i;
+        if (states_[i] == State::Ready) swapcontext(&scheduler_, &fibers_[i]);
+      }
+    } while (release(State::AtWarpBarrier) || release(State::AtBlockBarrier));
+  }
+
+  static inline Block* current = nullptr;
+  Emulation& emulation_;
+  const std::function<void()>& thread_;
+  std::vector<ucontext_t> fibers_;
+  std::vector<State> states_;
+  ucontext_t scheduler_{};
+};
+
+class HostKernel final : public Kernel {
+ public:
+  HostKernel(std::vector<cuda::Stage> stages, int64_t workspace_bytes, const Call& call)
+      : stages_(std::move(stages)), workspace_bytes_(workspace_bytes) {
+    for (cuda::Stage& stage : stages_) stage.name = workshop().order(stage, call);
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+  void prepare(const KernelArgs& /*args*/) override { workshop().entry(stages_.front().name); }
+
+  void launch(const KernelArgs& args) override {
+    std::vector<void*> addresses = args.inputs;
+    addresses.insert(addresses.end(), args.outputs.begin(), args.outputs.end());
+    addresses.insert(addresses.end(), {args.workspace, args.fault});
+    for (const cuda::Stage& stage : stages_) run(stage, addresses);
+  }
+
+ private:
+  static void run(const cuda::Stage& stage, std::vector<void*>& addresses) {
+    const Entry entry = workshop().entry(stage.name);
+    const Memory shared = allocate_host_memory(stage.shared_bytes);
+    std::vector<unsigned long long> lanes(round_up(stage.threads, 32));
+    Emulation emulation{.threads = {static_cast<unsigned>(stage.threads)},
+                        .blocks = {static_cast<unsigned>(stage.blocks)},
+                        .lanes = lanes.data(),
+                        .shared = reinterpret_cast<char*>(shared.get())};
+    const std::function<void()> thread = [&] { entry(&emulation, addresses.data()); };
+    const auto mentions = [&](const char* word) {
+      return stage.body.find(word) != std::string::npos;
+    };
+    const bool cooperates =
+        !stage.includes.empty() || mentions("across_") || mentions("sync") || mentions("exchange");
+    for (unsigned& block = emulation.block.x; block < emulation.blocks.x; ++block) {
+      if (cooperates) Block::run(emulation, thread);
+      for (emulation.thread.x = 0; !cooperates && emulation.thread.x < emulation.threads.x;
+           ++emulation.thread.x) {
+        thread();
+      }
+    }
+  }
+
+  std::vector<cuda::Stage> stages_;
+  int64_t workspace_bytes_;
+};
+
+}  // namespace
+
+Engine host_engine(const cuda::OwnKernel& kernel, const Call& call) {
+  Engine engine{
+      .name = kernel.name,
+      .instantiate =
+          [=] { return std::make_shared<HostKernel>(kernel.stages, kernel.workspace_bytes, call); },
+      .deterministic = kernel.deterministic,
+      .plain = kernel.plain};
+  if (const std::optional<cuda::Stage>& spots = kernel.spot_check) {
+    engine.instantiate_spot_check = [=] {
+      return std::make_shared<HostKernel>(std::vector{*spots}, 0, call);
+    };
+  }
+  return engine;
+}
+
+}  // namespace netlap::test
