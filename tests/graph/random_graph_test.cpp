@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "graph/autodiff/gradients.h"
 #include "graph/builder.h"
 #include "ops/conv.h"
 #include "ops/movement.h"
@@ -101,6 +102,17 @@ class RandomGraph {
   Values values_;
 };
 
+/// The gradients of a random sum of the first output. Each is added to its input, so that one
+/// which cancels to nothing still has a scale to measure errors by.
+Graph with_gradients(Graph graph) {
+  keep_for_gradients(graph);
+  Builder b(graph);
+  const Value y = graph.outputs[0].value;
+  const Values gradients = add_gradients(b, y, b.input("dy", b.type(y)), graph.inputs);
+  for (size_t i = 0; i < gradients.size(); ++i) b.output("", b.add(gradients[i], graph.inputs[i]));
+  return std::move(b).finish();
+}
+
 class RandomGraphs : public test::OnEveryDevice {};
 
 TEST_P(RandomGraphs, CompiledMatchesInterpreted) {
@@ -108,6 +120,14 @@ TEST_P(RandomGraphs, CompiledMatchesInterpreted) {
   for (int seed = 0; seed < graphs && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     expect_matches_interpreter(RandomGraph(seed).build(14), 1e-4, {.tune = false});
+  }
+}
+
+TEST_P(RandomGraphs, CompiledGradientsMatchInterpreted) {
+  const int graphs = GetParam() == "cpu" ? 500 : 8;
+  for (int seed = 0; seed < graphs && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    expect_matches_interpreter(with_gradients(RandomGraph(seed).build(12)), 1e-4, {.tune = false});
   }
 }
 
