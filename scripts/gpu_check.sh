@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Runs the GPU tests and benchmarks on a machine that has a GPU and PyTorch, goes on past failures,
+# and leaves every log and profile in one folder.
+# Usage: gpu_check.sh PROGRAMS_DIR OUT_DIR [STEP...]
+# PROGRAMS_DIR holds netlap and netlap_tests, which may have been built elsewhere.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+programs=$(realpath "$1")
+out=$2
+shift 2
+mkdir -p "$out"
+source scripts/gpu_env.sh
+export NETLAP=$programs/netlap PYTHONUNBUFFERED=1
+
+step_unit() {
+  local shards=6 shard jobs=() status=0
+  for ((shard = 0; shard < shards; ++shard)); do
+    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
+      "$programs/netlap_tests" --gtest_brief=1 --gtest_filter='*/gpu:Gpu*' &
+    jobs+=($!)
+  done
+  for job in "${jobs[@]}"; do wait "$job" || status=1; done
+  return $status
+}
+
+# Tuning is left out: under the sanitizer it would take many minutes.
+step_sanitizer() {
+  compute-sanitizer --error-exitcode 1 "$programs/netlap_tests" --gtest_brief=1 \
+    --gtest_filter='*/gpu:Gpu*:-*Tuned*' &&
+    compute-sanitizer --error-exitcode 1 "$NETLAP" run resnet50 --device cuda --precision fp16 --tune off
+}
+
+step_python() {
+  local workers=()
+  python3 -c 'import xdist' 2>/dev/null && workers=(-n 8)
+  OMP_NUM_THREADS=2 python3 -m pytest -m gpu -q -rfEs --durations=5 "${workers[@]}"
+}
+
+step_bench() { python3 bench/gpu_peer.py --out "$out/bench"; }
+
+status=0
+for step in ${*:-unit sanitizer python bench}; do
+  start=$SECONDS
+  "step_$step" >"$out/$step.log" 2>&1 && result=passed || { result=FAILED status=1; }
+  echo "$step: $result in $((SECONDS - start)) s; see $out/$step.log"
+done
+exit $status
