@@ -18,6 +18,8 @@ namespace {
 constexpr int64_t kSampleElements = 1 << 15;
 constexpr double kLargestHalf = 65504;
 constexpr double kSmallestNormalHalf = 6.1e-5;
+/// A mask of infinities, or of the lowest float, is meant to saturate.
+constexpr double kSaturated = 1e37;
 
 bool computes(const Node& node) {
   const auto* pointwise = node.as<Pointwise>();
@@ -80,7 +82,7 @@ std::vector<Probe> describe(const Graph& graph, const std::set<int>& probed) {
   return probes;
 }
 
-std::string regex_for(const std::string& name) {
+std::string escaped(const std::string& name) {
   std::string pattern;
   for (const char c : name) {
     if (std::string_view("\\^$.|?*+()[]{}").find(c) != std::string_view::npos) pattern += '\\';
@@ -89,33 +91,68 @@ std::string regex_for(const std::string& name) {
   return pattern;
 }
 
-/// Holding back only the first layer would move an overflow to the next, so this takes all that
-/// make or read values beyond FP16's range.
-std::string layers_to_keep(const std::vector<Probe>& reference, const Probe& first, bool overflow) {
-  const auto too_large = [&](size_t i) { return reference[i].largest > kLargestHalf; };
-  std::vector<std::string> names;
+/// Why FP16 cannot hold a layer's values; empty if it can.
+std::string range_problem(const Probe& probe) {
+  if (probe.largest > kLargestHalf && probe.largest < kSaturated) {
+    return fmt::format("Its values reach {:.3g}, and FP16 ends at 65504.", probe.largest);
+  }
+  if (probe.largest > 0 && probe.largest < kSmallestNormalHalf) {
+    return fmt::format("Its values stay below {:.1e}, where FP16 has few digits left.",
+                       probe.largest);
+  }
+  return "";
+}
+
+/// Holding back only the first would move the trouble to the next.
+std::set<size_t> makers_and_readers_out_of_range(const std::vector<Probe>& reference) {
+  const auto out_of_range = [&](size_t i) { return !range_problem(reference[i]).empty(); };
+  std::set<size_t> layers;
   for (size_t i = 0; i < reference.size(); ++i) {
-    const bool concerned = too_large(i) || std::ranges::any_of(reference[i].reads, too_large);
-    const bool fed = !overflow && std::ranges::count(first.reads, i) > 0;
-    if (&reference[i] != &first && !fed && !(overflow && concerned)) continue;
-    for (const Source& source : reference[i].origin.sources()) {
-      names.push_back(regex_for(source.name));
+    if (out_of_range(i) || std::ranges::any_of(reference[i].reads, out_of_range)) layers.insert(i);
+  }
+  return layers;
+}
+
+std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t>& layers) {
+  std::vector<std::string> names;
+  for (const size_t layer : layers) {
+    for (const Source& source : reference[layer].origin.sources()) {
+      names.push_back(escaped(source.name));
     }
   }
   return "^(" + join(names, "|") + ")$";
 }
 
-std::string cause_of(const Probe& expected, const Probe& found, double error, double error_before) {
-  if (std::isinf(found.largest)) {
-    if (expected.largest <= kLargestHalf) return "An operand or a step within it overflows.";
-    return fmt::format("Its values reach {:.3g}, and FP16 ends at 65504.", expected.largest);
+/// `errors` are known up to `first`, which is the layer that `found` belongs to.
+Loss explain(const std::vector<Probe>& reference, const std::vector<double>& errors, size_t first,
+             const Probe& found) {
+  const Probe& expected = reference[first];
+  Loss loss{{expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
+            std::isinf(found.largest)};
+  if (found.dtype == DType::F16) loss.cause = range_problem(expected);
+  if (!loss.cause.empty()) {
+    loss.keep_fp32 = regex_for(reference, makers_and_readers_out_of_range(reference));
+    return loss;
   }
-  if (found.dtype == DType::F16 && expected.largest < kSmallestNormalHalf) {
-    return fmt::format("Its values stay below {:.1e}, where FP16 has few digits left.",
-                       expected.largest);
+  double before = 0;
+  std::set<size_t> layers = {first};
+  for (const size_t read : expected.reads) {
+    before = std::max(before, errors[read]);
+    layers.insert(read);
   }
-  return fmt::format("Its error is {:.1e}; that of the layers it reads is at most {:.1e}.", error,
-                     error_before);
+  if (errors[first] < 2 * before) {
+    loss.cause = fmt::format(
+        "No one layer is at fault: rounding has built up, and here goes from {:.1e} to {:.1e}.",
+        before, errors[first]);
+    return loss;
+  }
+  loss.cause = loss.overflow ? "An operand or a step within it overflows."
+                             : fmt::format(
+                                   "Its error is {:.1e}, and that of the layers it reads "
+                                   "at most {:.1e}.",
+                                   errors[first], before);
+  loss.keep_fp32 = regex_for(reference, layers);
+  return loss;
 }
 
 }  // namespace
@@ -157,19 +194,14 @@ Accuracy assess(const std::vector<Probe>& reference, const std::vector<Probe>& p
   for (size_t i = 0; i < reference.size(); ++i) {
     const Probe& expected = reference[i];
     const auto match = by_key.find(expected.key);
-    // A mask of infinities, or of the lowest float, is meant to saturate.
-    if (match == by_key.end() || expected.largest > 1e37) continue;
+    if (match == by_key.end() || expected.largest >= kSaturated) continue;
     const Probe& found = *match->second;
     const bool overflow = std::isinf(found.largest);
     errors[i] = overflow ? INFINITY : relative_error(found.sample, expected.sample);
     accuracy.layers.push_back(
         {expected.origin.sources().front().name, expected.origin.layer(), errors[i]});
     if (accuracy.first_loss || errors[i] <= tolerance) continue;
-    double error_before = 0;
-    for (const size_t read : expected.reads) error_before = std::max(error_before, errors[read]);
-    accuracy.first_loss = {accuracy.layers.back(), overflow,
-                           cause_of(expected, found, errors[i], error_before),
-                           layers_to_keep(reference, expected, overflow)};
+    accuracy.first_loss = explain(reference, errors, i, found);
   }
   return accuracy;
 }

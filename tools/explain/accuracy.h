@@ -38,7 +38,8 @@ struct Loss {
   LayerError at;
   bool overflow = false;
   std::string cause;
-  std::string keep_fp32;  ///< a value for --keep-fp32 that holds the layers concerned back
+  /// A value for --keep-fp32 that holds the layers concerned back; empty if all share the blame.
+  std::string keep_fp32;
 };
 
 struct Accuracy {

@@ -95,6 +95,9 @@ void add_loss(Report& report, const Run& run) {
                   loss.overflow ? "overflow" : "lose accuracy", loss.at.layer);
   std::string remedy =
       fmt::format("Hold it back with {}", shell_option("keep-fp32", loss.keep_fp32));
+  if (loss.keep_fp32.empty()) {
+    remedy = "Hold back the early layers with --keep-fp32, or raise --rtol if the task can bear it";
+  }
   if (loss.overflow) remedy += ", or use bf16, which has the range of FP32";
   if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
     remedy = "None is needed for these inputs: the error does not reach the outputs";

@@ -13,14 +13,6 @@ constexpr Align kRight = Align::Right;
 constexpr size_t kPointsShown = 40;
 constexpr size_t kCliffsShown = 6;
 
-/// "5 ms", without the digits that a measurement would have.
-std::string tick_seconds(double seconds) {
-  if (seconds == 0) return "0";
-  if (seconds >= 1) return fmt::format("{:.4g} s", seconds);
-  if (seconds >= 1e-3) return fmt::format("{:.4g} ms", seconds * 1e3);
-  return fmt::format("{:.4g} us", seconds * 1e6);
-}
-
 Cell per_unit(const Point& point) {
   if (point.value == 0) return {};
   const double seconds = point.step.median / static_cast<double>(point.value);
@@ -84,7 +76,8 @@ Sheet side_by_side(const Sweep& sweep) {
   const bool few = sweep.curves.size() <= 2;
   for (const Curve& curve : sweep.curves) {
     sheet.columns.push_back({curve.name.empty() ? "step" : curve.name, kRight});
-    if (few) sheet.columns.push_back({"per " + range.name, kRight});
+    if (few)
+      sheet.columns.push_back({"per " + (range.name == "batch" ? "sample" : range.name), kRight});
     if (few) sheet.columns.push_back({"engine", Align::Left, 16, 1});
     auto point = curve.points.begin();
     for (size_t i = 0; i < range.values.size(); ++i) {
@@ -135,7 +128,7 @@ Plot plot_of(const Sweep& sweep) {
   const Range& range = sweep.ranges[0];
   Plot plot{fmt::format("{} on {}", sweep.model, sweep.device.name),
             {range.name, range.is_geometric()},
-            {"step time", range.is_geometric(), tick_seconds}};
+            {"step time", range.is_geometric(), short_seconds}};
   for (const Curve& curve : sweep.curves) {
     Series series{curve.name};
     for (const Point& point : curve.points) {

@@ -31,11 +31,11 @@ double excess(const OpRecord& op, const DeviceInfo& device) {
 
 std::optional<Finding> on_the_cpu(const OpRecord& op, const ProfileRecord& record) {
   if (!op.on_host) return {};
-  return finding("on-cpu",
-                 fmt::format("{} runs on the CPU, with a copy each way: {}.", op.op,
-                             op.note.empty() ? "no GPU engine takes it" : op.note),
-                 "Export it in a form or type that the GPU takes, or move it out of the model.",
-                 excess(op, record.device));
+  return finding(
+      "on-cpu",
+      fmt::format("{} has no GPU kernel, so it runs on the CPU, with a transfer each way.", op.op),
+      "Export it in a form or type that the GPU takes, or move it out of the model.",
+      excess(op, record.device));
 }
 
 std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& record) {
@@ -69,7 +69,7 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& /*re
                                                         layout_name(op.outputs[0]))
                                           : op.note;
   Finding found = finding(
-      "forced-copy", fmt::format("A copy of {}: {}.", to_string(op.outputs[0].type()), why),
+      "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
       strided_operand(op)
           ? "Fold the slice into the layer that reads it (as a stride, a dilation or less "
             "padding); `netlap compare --contiguity auto,copy,strided` times the other ways."

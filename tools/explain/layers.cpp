@@ -69,7 +69,7 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
   }
   if (now.tensor_cores && now.math != was.math) return "16-bit tensor cores";
   if (change.before.engine() != change.after.engine()) return "runs as " + change.after.engine();
-  return "the same engine, faster";
+  return fewer_bytes ? "the same engine, on less data" : "the same work on the same engine";
 }
 
 /// What holds a layer back, whatever it is compared with; empty if nothing shows.

@@ -35,7 +35,7 @@ th button { all: unset; cursor: pointer; }
 th button:focus-visible { outline: 2px solid var(--accent); }
 th[aria-sort=ascending] button::after { content: " \25B4"; }
 th[aria-sort=descending] button::after { content: " \25BE"; }
-td.prose { white-space: normal; min-width: 11em; }
+td.prose { white-space: normal; overflow-wrap: normal; }
 .number { text-align: right; }
 tbody tr:hover { background: var(--tint); }
 </style>

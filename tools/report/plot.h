@@ -9,6 +9,8 @@ namespace netlap {
 
 /// "12", "0.25", "4096", "1.05M", "100M".
 std::string short_number(double value);
+/// "5 ms", without the digits that a measurement would have.
+std::string short_seconds(double seconds);
 
 struct Axis {
   std::string label;

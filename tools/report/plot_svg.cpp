@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
@@ -33,7 +34,7 @@ class Canvas {
     return out;
   }
 
-  Markup draw(const Series& series, const std::string& colour) const {
+  Markup draw(const Series& series, const std::string& colour) {
     const bool limit = series.style == Series::Style::Limit;
     const bool crowded = series.style == Series::Style::Curve && series.marks.size() > 150;
     std::string points;
@@ -71,22 +72,32 @@ class Canvas {
                            Markup::element("title", {}, mark.tip));
   }
 
-  Markup flag(const Mark& mark) const {
+  /// The label moves up until it is clear of the earlier ones, and is left out if it cannot.
+  Markup flag(const Mark& mark) {
     const double middle = std::clamp(x(mark.x), kLeft + 20, kRight - 20);
-    return Markup::element("g", {{"class", "flag"}, {"font-weight", "600"}},
-                           circle(mark, 7, "none", "#d6336c") +
-                               svg::text(middle, y(mark.y) - 12, mark.flag, "middle"));
+    double line = y(mark.y) - 12;
+    const auto in_the_way = [&](const auto& label) {
+      return std::abs(label.first - middle) < 42 && std::abs(label.second - line) < 13;
+    };
+    while (std::ranges::any_of(labels_, in_the_way)) line -= 4;
+    Markup out = circle(mark, 7, "none", "#d6336c");
+    if (line > kTop - 16 && line > y(mark.y) - 48) {
+      labels_.emplace_back(middle, line);
+      out += svg::text(middle, line, mark.flag, "middle");
+    }
+    return Markup::element("g", {{"class", "flag"}, {"font-weight", "600"}}, out);
   }
 
   const Plot& plot_;
   Scale across_;
   Scale up_;
+  std::vector<std::pair<double, double>> labels_;
 };
 
 }  // namespace
 
 Markup Plot::svg() const {
-  const Canvas canvas(*this);
+  Canvas canvas(*this);
   Markup out = Markup::element("g", {{"font-weight", "600"}, {"font-size", "14"}},
                                svg::text(8, 17, shortened(title, 100))) +
                canvas.axes();

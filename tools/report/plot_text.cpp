@@ -51,6 +51,13 @@ std::string short_number(double value) {
   return fmt::format("{:.5g}", value);
 }
 
+std::string short_seconds(double seconds) {
+  if (seconds == 0) return "0";
+  if (seconds >= 1) return fmt::format("{:.4g} s", seconds);
+  if (seconds >= 1e-3) return fmt::format("{:.4g} ms", seconds * 1e3);
+  return fmt::format("{:.4g} us", seconds * 1e6);
+}
+
 std::string Plot::text(int width) const {
   const Scale across = Scale::horizontal(*this);
   const Scale up = Scale::vertical(*this);

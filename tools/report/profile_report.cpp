@@ -7,6 +7,7 @@
 
 #include "tools/profile_view.h"
 #include "tools/report/plot.h"
+#include "tools/report/scale.h"
 #include "tools/report/svg.h"
 
 namespace netlap {
@@ -69,10 +70,9 @@ Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
     top += kLane * static_cast<double>(busy_until.size()) + 6;
   }
   Markup axis;
-  for (int i = 0; i <= 5; ++i) {
-    const double time = length * i / 5;
+  for (const double time : Scale({0, length}, false, false).ticks()) {
     axis += svg::rule(x(time), 4, x(time), top) +
-            svg::text(x(time), top + 14, i == 0 ? "0" : format_seconds(time), "middle");
+            svg::text(x(time), top + 14, short_seconds(time), "middle");
   }
   svg::Legend legend(kLeft, kRight, top + 28);
   for (size_t i = 0; i < kinds.names().size(); ++i) legend.add(kinds.names()[i], svg::colour(i));
@@ -110,7 +110,8 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
   const double right = std::max(highest, *peaks.rbegin() / device.bytes_per_second) * 4;
   for (const double peak : peaks) {
     plot.series.push_back(
-        {fmt::format("{:.0f} GB/s, {:.3g} TFLOP/s", device.bytes_per_second / 1e9, peak / 1e12),
+        {fmt::format("{:.0f} GB/s, {:.0f} {}FLOP/s", device.bytes_per_second / 1e9,
+                     peak / (peak < 1e13 ? 1e9 : 1e12), peak < 1e13 ? 'G' : 'T'),
          {{left, left * device.bytes_per_second / 1e9},
           {peak / device.bytes_per_second, peak / 1e9},
           {right, peak / 1e9}},

@@ -33,7 +33,10 @@ Scale::Scale(const std::vector<double>& values, bool logarithmic, bool rounded)
 }
 
 Scale Scale::horizontal(const Plot& plot) {
-  return {coordinates(plot, &Mark::x), plot.x.logarithmic, false};
+  const std::vector<double> values = coordinates(plot, &Mark::x);
+  Scale scale(values, plot.x.logarithmic, false);
+  if (std::ranges::all_of(values, [](double x) { return x == std::floor(x); })) scale.finest_ = 1;
+  return scale;
 }
 
 Scale Scale::vertical(const Plot& plot) {
@@ -49,7 +52,7 @@ double Scale::position(double value) const {
 }
 
 double Scale::linear_step() const {
-  const double least = (high_ - low_) / 6;
+  const double least = std::max(finest_, (high_ - low_) / 6);
   const double decade = std::pow(10, std::floor(std::log10(least)));
   for (const double factor : {1, 2, 5}) {
     if (factor * decade >= least * (1 - 1e-9)) return factor * decade;

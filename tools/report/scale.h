@@ -27,6 +27,7 @@ class Scale {
   bool logarithmic_;
   double low_ = 0;  ///< as logarithms on such a scale
   double high_ = 1;
+  double finest_ = 0;  ///< step between ticks: sizes have no fractions
 };
 
 }  // namespace netlap

@@ -1,0 +1,144 @@
+#include "tools/explain/findings.h"
+
+#include <gmock/gmock.h>
+
+#include <functional>
+
+#include "tools/explain/layers.h"
+
+namespace netlap {
+namespace {
+
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+View nhwc(const Shape& shape) { return View::dense({DType::F16, shape}, channels_last(4)); }
+
+/// A made-up card, and one convolution that runs at half its peak rate.
+ProfileRecord healthy() {
+  return {.device = {.kind = DeviceKind::Cuda,
+                     .compute_capability = 90,
+                     .bytes_per_second = 1e12,
+                     .fp32_flops = 1e13,
+                     .tf32_flops = 5e13,
+                     .fp16_flops = 1e14},
+          .ops = {{.name = "conv",
+                   .layer = "conv",
+                   .op = "Conv",
+                   .nodes = {"conv"},
+                   .inputs = {nhwc({8, 64, 8, 8}), nhwc({32, 64, 3, 3})},
+                   .outputs = {nhwc({8, 32, 8, 8})},
+                   .engine = "fast",
+                   .tensor_cores = true,
+                   .math = Math::Fp16,
+                   .seconds = 2e-3,
+                   .flops = 1e11,
+                   .bytes = 100'000'000}}};
+}
+
+OpRecord small_op(const std::string& name, double seconds) {
+  return {.name = name, .layer = name, .op = "Pointwise", .nodes = {name}, .seconds = seconds};
+}
+
+OpRecord copy_op(double seconds) {
+  OpRecord copy = small_op("conv", seconds);
+  copy.op = "Copy";
+  copy.inputs = {nhwc({8, 128, 8, 8}).sliced({0, 0, 0, 0}, {1, 2, 1, 1}, {8, 64, 8, 8})};
+  copy.outputs = {nhwc({8, 64, 8, 8})};
+  copy.note = "Slice \"even\" leaves gaps";
+  return copy;
+}
+
+void leave_tensor_cores(OpRecord& op, Math math) {
+  op.tensor_cores = false;
+  op.math = math;
+  op.seconds = 2e-2;
+}
+
+struct Case {
+  const char* kind;  ///< empty if there must be no finding
+  const char* words;
+  std::function<void(ProfileRecord&, OpRecord&)> change;
+};
+
+TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
+  const Case cases[] = {
+      {"", "healthy", [](auto&, auto&) {}},
+      {"on-cpu", "on the CPU", [](auto&, auto& op) { op.on_host = true, op.seconds = 1; }},
+      {"off-tensor-cores", "tf32", [](auto&, auto& op) { leave_tensor_cores(op, Math::Fp32); }},
+      {"", "FP32 was asked for",
+       [](auto& record, auto& op) {
+         leave_tensor_cores(op, Math::Fp32);
+         record.settings["precision"] = "fp32";
+       }},
+      {"", "memory is the limit",
+       [](auto&, auto& op) {
+         leave_tensor_cores(op, Math::Fp32);
+         op.bytes = 15'000'000'000;
+       }},
+      {"off-tensor-cores", "--tensor-ops off",
+       [](auto& record, auto& op) {
+         leave_tensor_cores(op, Math::Fp16);
+         record.settings["tensor-ops"] = "off";
+       }},
+      {"unaligned-channels", "33 filters",
+       [](auto&, auto& op) { op.outputs = {nhwc({8, 33, 8, 8})}, op.seconds = 6e-3; }},
+      {"", "an image's channels",
+       [](auto&, auto& op) { op.inputs[0] = nhwc({8, 3, 8, 8}), op.seconds = 6e-3; }},
+      {"forced-copy", "Slice \"even\"",
+       [](auto& record, auto&) { record.ops.push_back(copy_op(1e-3)); }},
+      {"", "a cheap copy", [](auto& record, auto&) { record.ops.push_back(copy_op(5e-5)); }},
+      {"strided-operand", "--contiguity auto",
+       [](auto&, auto& op) { op.inputs[0] = copy_op(0).inputs[0], op.seconds = 1; }},
+      {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
+      {"launch-bound", "50 launches",
+       [](auto& record, auto&) { record.ops.assign(50, small_op("a", 3e-6)); }},
+      {"slow-candidate", "--pin conv=best",
+       [](auto&, auto& op) {
+         op.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.2e-3}}};
+       }},
+      {"", "the faster candidate was wrong",
+       [](auto&, auto& op) {
+         op.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1e-3, 0, true, true, "wrong"}}};
+       }},
+  };
+  for (const auto& [kind, words, change] : cases) {
+    SCOPED_TRACE(words);
+    ProfileRecord record = healthy();
+    change(record, record.ops[0]);
+    const std::vector<Finding> found = find_problems(record);
+    ASSERT_EQ(found.size(), *kind ? 1U : 0U);
+    if (found.empty()) continue;
+    EXPECT_EQ(found[0].kind, kind);
+    EXPECT_THAT(found[0].cause + found[0].remedy, HasSubstr(words));
+    EXPECT_LE(found[0].saving_seconds, found[0].seconds);
+  }
+}
+
+TEST(Findings, AlikeOnesMergeAndTheLargestComesFirst) {
+  ProfileRecord record = healthy();
+  record.ops[0].engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.5e-3}}};
+  record.ops.insert(record.ops.end(), {copy_op(3e-4), copy_op(4e-4)});
+  const std::vector<Finding> found = find_problems(record);
+  ASSERT_EQ(found.size(), 2U);
+  EXPECT_THAT(found[0].rows, testing::ElementsAre(2, 1));
+  EXPECT_DOUBLE_EQ(found[0].saving_seconds, 7e-4);
+  EXPECT_DOUBLE_EQ(found[1].saving_seconds, 5e-4);
+  EXPECT_TRUE(found[1].measured);
+}
+
+TEST(LineUp, LayersThatOneSideFusesShareARow) {
+  ProfileRecord apart = healthy();
+  apart.ops.push_back(small_op("relu", 1e-3));
+  ProfileRecord fused = healthy();
+  fused.ops[0].nodes.emplace_back("relu");
+  const std::vector<LayerChange> changes = line_up(apart, fused);
+  ASSERT_EQ(changes.size(), 1U);
+  EXPECT_DOUBLE_EQ(changes[0].saved_seconds(), 1e-3);
+  EXPECT_EQ(changes[0].why, "1 launch in place of 2");
+  EXPECT_EQ(line_up(fused, apart).size(), 1U);
+  EXPECT_THAT(mismatches(apart, fused), IsEmpty());
+}
+
+}  // namespace
+}  // namespace netlap

@@ -1,0 +1,195 @@
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "ops/open_backend.h"
+#include "runtime/notice.h"
+#include "tools/explain/comparison.h"
+#include "tools/explain/findings.h"
+#include "tools/explain/variants.h"
+#include "tools/shared_options.h"
+#include "tools/step.h"
+
+namespace netlap {
+namespace {
+
+bool is_saved_profile(const std::string& operand) {
+  std::string extension = std::filesystem::path(operand).extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension == ".json";
+}
+
+Comparison load_profiles(const Arguments& arguments) {
+  if (arguments.operands.size() < 2 || !std::ranges::all_of(arguments.operands, is_saved_profile)) {
+    fail("a saved profile can only be compared with another: netlap compare A.json B.json");
+  }
+  for (const OptionGroup& group : variant_options()) {
+    for (const Option& option : group.options) {
+      if (arguments.has(option.name)) fail("--{} has no effect on saved profiles", option.name);
+    }
+  }
+  Comparison comparison;
+  for (const std::string& path : arguments.operands) {
+    comparison.runs.push_back({path, load_record(path)});
+    if (!(comparison.runs.back().record.step.median > 0)) fail("{} holds no step time", path);
+  }
+  return comparison;
+}
+
+Precision precision_of(const Variant& variant) {
+  return read_compile_options(variant.arguments).precision;
+}
+
+/// The first of those with the most digits.
+size_t most_precise(const std::vector<Variant>& variants) {
+  return std::ranges::min_element(variants, {}, precision_of) - variants.begin();
+}
+
+/// Nothing if the steps' outputs cannot be paired.
+std::optional<double> output_error(const Executable& step, const std::vector<Tensor>& expected) {
+  const std::vector<Port>& ports = step.program().outputs;
+  if (ports.size() != expected.size()) return {};
+  double worst = 0;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (ports[i].operand.view.shape != expected[i].shape()) return {};
+    const double error = relative_error(step.output(i), expected[i]);
+    worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+  }
+  return worst;
+}
+
+/// Before any timing, while a training step has still run only once.
+void measure_output_errors(const std::vector<Step>& steps, Comparison& comparison) {
+  const Executable& reference = *steps[comparison.reference].executable;
+  std::vector<Tensor> expected;
+  for (size_t i = 0; i < reference.program().outputs.size(); ++i) {
+    expected.push_back(reference.output(i));
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (i == comparison.reference) continue;
+    comparison.runs[i].output_error = output_error(*steps[i].executable, expected);
+  }
+}
+
+void measure_times(std::vector<Step>& steps, const TimingOptions& timing) {
+  std::vector<Recording*> recordings;
+  for (Step& step : steps) {
+    progress("warming up");
+    time_step(step, {timing.warmup_seconds, 0});
+    recordings.push_back(&step.executable->recording());
+  }
+  const std::vector<StepTime> times = time_interleaved(recordings, timing.duration_seconds);
+  for (size_t i = 0; i < steps.size(); ++i) {
+    steps[i].record.step = times[i];
+    time_ops(steps[i]);
+    steps[i].record.findings = find_problems(steps[i].record);
+  }
+}
+
+std::vector<Probe> probe(const Variant& variant, const std::shared_ptr<Backend>& backend) {
+  progress(fmt::format("checking each layer's values in {}", variant.name));
+  const Network network = read_network(variant.arguments);
+  const NamedTensors named = bind_inputs(network, read_input_sources(variant.arguments));
+  std::vector<Tensor> inputs;
+  std::vector<TensorType> types;
+  for (const Signature& input : network.inputs()) {
+    inputs.push_back(named.at(input.name));
+    types.push_back(inputs.back().type());
+  }
+  return probe_layers(network.import(types, {.training = variant.arguments.has("train")}), inputs,
+                      read_compile_options(variant.arguments), backend);
+}
+
+void measure_layer_errors(const std::vector<Variant>& variants,
+                          const std::shared_ptr<Backend>& backend, Comparison& comparison) {
+  const Variant& reference = variants[comparison.reference];
+  std::optional<std::vector<Probe>> expected;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    Run& run = comparison.runs[i];
+    const bool comparable = run.output_error &&
+                            variants[i].arguments.operands == reference.arguments.operands &&
+                            precision_of(variants[i]) != precision_of(reference);
+    // The error of a step with one launch is known already, unless there is a fault to name.
+    if (!comparable || (run.record.ops.size() == 1 && *run.output_error <= run.tolerance)) continue;
+    if (!expected) expected = probe(reference, backend);
+    run.accuracy = assess(*expected, probe(variants[i], backend), run.tolerance);
+  }
+  progress("");
+}
+
+Comparison run_variants(const Arguments& arguments) {
+  std::vector<Variant> variants = variants_of(arguments);
+  if (variants.size() == 1 && !arguments.has("precision")) {
+    variants = variants_of(arguments.with("precision", "fp32,fp16"));
+  }
+  if (variants.size() == 1) {
+    fail(
+        "there is nothing to compare: give two values, as in --precision fp32,fp16 or --tune "
+        "off,on");
+  }
+  const TimingOptions timing = read_timing(arguments);
+  Comparison comparison{.reference = most_precise(variants), .interleaved = true};
+  for (const Variant& variant : variants) {
+    // About twenty roundings' worth in FP16 and TF32; BF16 has three bits fewer.
+    const double usual = precision_of(variant) == Precision::Bf16 ? 8e-2 : 1e-2;
+    comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual)});
+  }
+  const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
+  std::vector<Step> steps;
+  for (const Variant& variant : variants) steps.push_back(build_step(variant.arguments, backend));
+  measure_output_errors(steps, comparison);
+  measure_times(steps, timing);
+  for (size_t i = 0; i < steps.size(); ++i) comparison.runs[i].record = std::move(steps[i].record);
+  steps.clear();
+  measure_layer_errors(variants, backend, comparison);
+  return comparison;
+}
+
+Status check_regressions(const Comparison& comparison, double allowed_percent) {
+  Status status = Status::Done;
+  for (const Run& run : comparison.runs) {
+    const double percent = 100 * (1 / comparison.speedup(run).ratio - 1);
+    if (percent <= allowed_percent) continue;
+    print_error(fmt::format("{} is {:.1f}% slower than {}, and --fail-if-slower allows {}%",
+                            run.name, percent, comparison.runs[0].name, allowed_percent));
+    status = Status::CheckFailed;
+  }
+  return status;
+}
+
+Status compare(const Arguments& arguments) {
+  const double allowed_percent = arguments.number("fail-if-slower", INFINITY);
+  const Comparison comparison = std::ranges::any_of(arguments.operands, is_saved_profile)
+                                    ? load_profiles(arguments)
+                                    : run_variants(arguments);
+  const Report report = report_of(comparison, arguments.has("all"));
+  print_text(report.text());
+  write_json(arguments, to_json(comparison));
+  write_reports(arguments, report, sheet_of(comparison));
+  return check_regressions(comparison, allowed_percent);
+}
+
+}  // namespace
+
+Command compare_command() {
+  std::vector<OptionGroup> groups = variant_options();
+  groups.insert(
+      groups.begin(),
+      {"Comparison",
+       {{"all", "", "List every layer, in the order in which they run"},
+        {"rtol", "X", "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08)"},
+        {"fail-if-slower", "PCT", "Exit with 1 if a run is this much slower than the first"}}});
+  groups.push_back(report_options());
+  return {.name = "compare",
+          .summary = "Set precisions, options or saved profiles side by side, layer by layer",
+          .operands = "MODEL... | A.json B.json",
+          .least_operands = 1,
+          .most_operands = 16,
+          .examples = {"netlap compare resnet50 --batch 64 --precision fp32,tf32,fp16,bf16",
+                       "netlap compare model.onnx --precision fp16 --tensor-ops off,on",
+                       "netlap compare before.json after.json --fail-if-slower 5"},
+          .groups = std::move(groups),
+          .run = compare};
+}
+
+}  // namespace netlap

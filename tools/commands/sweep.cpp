@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <exception>
+
+#include "ops/open_backend.h"
+#include "runtime/notice.h"
+#include "tools/explain/curves.h"
+#include "tools/explain/layers.h"
+#include "tools/explain/variants.h"
+#include "tools/shared_options.h"
+#include "tools/step.h"
+
+namespace netlap {
+namespace {
+
+constexpr size_t kMostCurves = 64;
+constexpr size_t kTracedCliffs = 6;  ///< of each curve: tracing one compiles two points again
+
+/// A single layer's own sizes come first, then the batch, then the model's named dimensions.
+Arguments with_size(Arguments arguments, const std::string& name, int64_t value) {
+  if (const auto model = with_layer_size(arguments.operands[0], name, value)) {
+    arguments.operands[0] = *model;
+  } else if (name == "batch") {
+    arguments = arguments.with("batch", std::to_string(value));
+  } else {
+    arguments.options["dim"].push_back(fmt::format("{}={}", name, value));
+  }
+  return arguments;
+}
+
+std::vector<Range> read_ranges(const Arguments& arguments) {
+  std::vector<Range> ranges;
+  for (const std::string& text : arguments.texts("over")) ranges.push_back(Range::parse(text));
+  if (ranges.empty() || ranges.size() > 2) {
+    fail("give --over once or twice, as in --over batch=1:64:x2 or --over k=24:40");
+  }
+  if (ranges.size() == 2 && ranges[0].name == ranges[1].name) {
+    fail("--over names \"{}\" twice", ranges[0].name);
+  }
+  return ranges;
+}
+
+Point point_of(const Program& program, int64_t value, StepTime time) {
+  Point point{.value = value,
+              .step = {time.median, time.min, time.p95},
+              .peak_bytes = program.peak_bytes()};
+  for (const auto* ports : {&program.inputs, &program.outputs}) {
+    for (const Port& port : *ports) point.bytes += port.operand.view.type().bytes();
+  }
+  for (const Launch& launch : program.launches) point.flops += launch.info.flops;
+  const auto heaviest = std::ranges::max_element(program.launches, {}, [](const Launch& launch) {
+    return std::pair(launch.info.flops, launch.info.bytes);
+  });
+  if (heaviest != program.launches.end()) {
+    point.engine = engine_label(heaviest->info.engine, heaviest->info.region_choice);
+  }
+  return point;
+}
+
+class Sweeper {
+ public:
+  explicit Sweeper(const Arguments& arguments)
+      : timing_{arguments.number("warmup", 0.05), arguments.number("duration", 0.2)},
+        sweep_{arguments.operands[0], arguments.has("train"), {}, read_ranges(arguments)} {
+    for (const Variant& variant : variants_of(arguments)) add_curves(variant);
+    backend_ = open_backend(read_device(arguments));
+    sweep_.device = backend_->device().info();
+  }
+
+  /// The curves take turns at each value, so that drift does not set them apart.
+  void time_points() {
+    for (const int64_t value : sweep_.ranges[0].values) {
+      for (size_t curve = 0; curve < sweep_.curves.size(); ++curve) try_point(curve, value);
+    }
+    if (std::ranges::all_of(sweep_.curves, [](auto& curve) { return curve.points.empty(); })) {
+      throw_first_failure();
+    }
+  }
+
+  /// Tracing slows the process for good, so this comes after all timing.
+  void explain_cliffs() {
+    for (size_t index = 0; index < sweep_.curves.size(); ++index) {
+      Curve& curve = sweep_.curves[index];
+      curve.mark_cliffs();
+      std::vector<Cliff> steepest = curve.cliffs;
+      std::ranges::sort(steepest, std::greater(), &Cliff::steepness);
+      steepest.resize(std::min(steepest.size(), kTracedCliffs));
+      for (size_t i = 0; i < curve.cliffs.size(); ++i) {
+        const size_t after = curve.cliffs[i].after;
+        if (std::ranges::count(steepest, after, &Cliff::after) == 0) continue;
+        try {
+          curve.culprits[i] = Culprit::of(trace(index, after - 1), trace(index, after));
+        } catch (const Error& error) {
+          notice(fmt::format("a cliff could not be traced: {}", error.what()));
+        }
+      }
+    }
+    progress("");
+  }
+
+  const Sweep& result() const { return sweep_; }
+
+  void throw_first_failure() const {
+    if (first_failure_) std::rethrow_exception(first_failure_);
+  }
+
+ private:
+  void add_curves(const Variant& variant) {
+    if (sweep_.ranges.size() == 1) {
+      sweep_.curves.push_back({variant.name});
+      arguments_.push_back(variant.arguments);
+      return;
+    }
+    const auto& [name, values] = sweep_.ranges[1];
+    if (arguments_.size() + values.size() > kMostCurves) {
+      fail("the second --over makes a curve of each value, and at most {} fit", kMostCurves);
+    }
+    for (const int64_t value : values) {
+      sweep_.curves.push_back(
+          {joined_names(variant.name, fmt::format("{}={}", name, value)), value});
+      arguments_.push_back(with_size(variant.arguments, name, value));
+    }
+  }
+
+  std::string label(size_t curve, int64_t value) const {
+    return joined_names(fmt::format("{}={}", sweep_.ranges[0].name, value),
+                        sweep_.curves[curve].name);
+  }
+
+  Step build(size_t curve, int64_t value) const {
+    return build_step(with_size(arguments_[curve], sweep_.ranges[0].name, value), backend_);
+  }
+
+  /// One size that does not fit must not cost the rest of a long sweep.
+  void try_point(size_t curve, int64_t value) {
+    try {
+      const Step step = build(curve, value);
+      progress(fmt::format("timing {}, on the way to {}", label(curve, value),
+                           sweep_.ranges[0].values.back()));
+      sweep_.curves[curve].points.push_back(
+          point_of(step.executable->program(), value, time_steps(*step.executable, timing_)));
+    } catch (const Error& error) {
+      sweep_.failures.push_back(fmt::format("{}: {}", label(curve, value), error.what()));
+      if (!first_failure_) first_failure_ = std::current_exception();
+    }
+  }
+
+  ProfileRecord trace(size_t curve, size_t index) const {
+    const Point& point = sweep_.curves[curve].points[index];
+    progress(fmt::format("tracing {}", label(curve, point.value)));
+    Step step = build(curve, point.value);
+    step.record.step = point.step;
+    time_ops(step);
+    return std::move(step.record);
+  }
+
+  TimingOptions timing_;
+  Sweep sweep_;
+  std::vector<Arguments> arguments_;  ///< for each curve
+  std::shared_ptr<Backend> backend_;
+  std::exception_ptr first_failure_;
+};
+
+Status sweep(const Arguments& arguments) {
+  Sweeper sweeper(arguments);
+  sweeper.time_points();
+  sweeper.explain_cliffs();
+  const Sweep& result = sweeper.result();
+  const Report report = report_of(result, arguments.has("all"));
+  print_text(report.text());
+  write_json(arguments, to_json(result));
+  write_reports(arguments, report, sheet_of(result));
+  if (arguments.has("svg")) write_output(arguments, "svg", plot_of(result).svg().source() + '\n');
+  sweeper.throw_first_failure();
+  return Status::Done;
+}
+
+}  // namespace
+
+Command sweep_command() {
+  std::vector<OptionGroup> groups = variant_options();
+  for (OptionGroup& group : groups) {
+    for (Option& option : group.options) {
+      if (option.name == "warmup") option.help = "Seconds of warm-up at each point (0.05)";
+      if (option.name == "duration") option.help = "Seconds of timing at each point (0.2)";
+    }
+  }
+  groups.insert(groups.begin(),
+                {"Sweep",
+                 {{"over", "NAME=FROM:TO[:STEP]",
+                   "batch, a named dimension or a single layer's size; a step of x2 doubles, and "
+                   "NAME=A,B,C lists values. Given twice, the second makes a curve of each value"},
+                  {"all", "", "List every point and every cliff"}}});
+  groups.push_back(report_options());
+  groups.back().options.push_back({"svg", "FILE", "The plot alone", Option::Kind::Output});
+  return {.name = "sweep",
+          .summary = "Time a range of sizes and mark the cliffs",
+          .operands = "MODEL",
+          .least_operands = 1,
+          .most_operands = 1,
+          .examples = {"netlap sweep resnet50 --precision fp16 --over batch=1:256:x2",
+                       "netlap sweep conv:n=32,c=64,h=128,w=128,kernel=3 --precision fp16 "
+                       "--over k=24:48 --tune off,on --svg filters.svg"},
+          .groups = std::move(groups),
+          .run = sweep};
+}
+
+}  // namespace netlap

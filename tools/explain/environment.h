@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/backend.h"
+
+namespace netlap {
+
+/// The environment variables that are set and change speed, and the state of the cache folder.
+std::vector<Fact> examine_environment();
+
+}  // namespace netlap
