@@ -17,8 +17,11 @@ Document parse_document(std::string_view bytes, std::string name);
 /// the file past protobuf's 2 GiB go into a second file beside it.
 void write_document(const Document& document, const std::filesystem::path& path);
 
-/// Whether the standard defines the operator in terms of others. The first call of either of these
-/// two loads all of ONNX's schemas.
+// The first call of any of these loads all of ONNX's schemas.
+
+/// The operators of the default domain, each with the first opset that has it.
+std::map<std::string, int> standard_operators();
+/// Whether the standard defines the operator in terms of others.
 bool has_standard_function(const std::string& op, int opset);
 /// That definition, for inputs of these types.
 Function standard_function(const Operation& operation, int opset,

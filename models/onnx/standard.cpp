@@ -32,6 +32,16 @@ pb::FunctionProto build_function(const pb::OpSchema& schema, const pb::NodeProto
 
 }  // namespace
 
+std::map<std::string, int> standard_operators() {
+  std::map<std::string, int> firsts;
+  for (const pb::OpSchema& schema : pb::OpSchemaRegistry::get_all_schemas_with_history()) {
+    if (!schema.domain().empty()) continue;
+    int& first = firsts.try_emplace(schema.Name(), INT32_MAX).first->second;
+    first = std::min(first, schema.since_version());
+  }
+  return firsts;
+}
+
 bool has_standard_function(const std::string& op, int opset) {
   const pb::OpSchema* schema = pb::OpSchemaRegistry::Schema(op, opset);
   return schema && (schema->HasFunction() || schema->HasContextDependentFunction());

@@ -27,6 +27,11 @@ std::string element_text(const Tensor& tensor, int64_t index) {
   });
 }
 
+double usual_tolerance(DType dtype) {
+  if (dtype == DType::BF16) return 0x1p-6;
+  return dtype == DType::F16 ? 0x1p-9 : 1e-3;
+}
+
 Shape coordinates_of(int64_t index, Shape shape) {
   for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
     index /= std::exchange(*size, index % *size);
@@ -79,6 +84,7 @@ Agreement compare(const Tensor& actual, const Tensor& expected, const Tolerance&
   const std::vector<double> found = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
   const int64_t size = size_of(actual.dtype());
+  const double relative = tolerance.relative.value_or(usual_tolerance(actual.dtype()));
   Agreement agreement;
   int64_t wrong = 0;
   int64_t worst = 0;
@@ -90,7 +96,7 @@ Agreement compare(const Tensor& actual, const Tensor& expected, const Tolerance&
     const double difference = std::abs(found[i] - wanted[i]);
     const double error = std::isfinite(difference) ? difference : HUGE_VAL;
     agreement.largest_error = std::max(agreement.largest_error, error);
-    const double allowed = tolerance.absolute + tolerance.relative * std::abs(wanted[i]);
+    const double allowed = tolerance.absolute + relative * std::abs(wanted[i]);
     if (is_float(actual.dtype()) && std::isfinite(error) && error <= allowed) continue;
     ++wrong;
     if (error > worst_error) worst = i;

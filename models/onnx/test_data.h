@@ -25,7 +25,8 @@ TestData read_test_data(const Network& network, const std::filesystem::path& set
 
 struct Tolerance {
   double absolute = 0;
-  double relative = 0;
+  /// Without one: ONNX's own 1e-3, but two units in the last place for 16-bit floats.
+  std::optional<double> relative;
 };
 
 struct Agreement {

@@ -22,6 +22,10 @@ struct Outcome {
   double largest_error = 0;
 };
 
+bool is_random(const Program& program) {
+  return std::ranges::find(program.buffers, kRandomState, &Buffer::name) != program.buffers.end();
+}
+
 struct Checker {
   std::shared_ptr<Backend> backend;
   CompileOptions options;
@@ -37,6 +41,10 @@ struct Checker {
         const onnx::Agreement agreement = onnx::compare(outputs[i], data.outputs[i], tolerance);
         outcome.largest_error = std::max(outcome.largest_error, agreement.largest_error);
         if (!agreement.fault || outcome.status != Status::Done) continue;
+        if (is_random(model.plan(data.inputs)->program())) {
+          fail("{} draws random numbers, so stored outputs cannot check it",
+               model.network().name());
+        }
         outcome.status = Status::CheckFailed;
         outcome.message = fmt::format("{}, output \"{}\": {}", set.filename().string(),
                                       model.network().outputs()[i].name, *agreement.fault);
@@ -58,9 +66,10 @@ struct Checker {
 };
 
 Status verify(const Arguments& arguments) {
-  const Checker checker{open_backend(read_device(arguments)),
-                        read_compile_options(arguments),
-                        {arguments.number("atol", 1e-5), arguments.number("rtol", 1e-3)}};
+  onnx::Tolerance tolerance{arguments.number("atol", 1e-5)};
+  if (arguments.has("rtol")) tolerance.relative = arguments.number("rtol", 0);
+  const Checker checker{open_backend(read_device(arguments)), read_compile_options(arguments),
+                        tolerance};
   std::array<int, kVerdicts.size()> counts{};
   Json cases = Json::array();
   for (const std::string& folder : arguments.operands) {
@@ -102,7 +111,7 @@ Command verify_command() {
   const OptionGroup results = {
       "Results",
       {{"atol", "X", "Absolute tolerance for floats (1e-5)"},
-       {"rtol", "X", "Tolerance relative to each expected float, added to --atol (1e-3)"},
+       {"rtol", "X", "Relative tolerance, added to --atol (1e-3; wider for 16-bit outputs)"},
        json_option()}};
   return {
       .name = "verify",

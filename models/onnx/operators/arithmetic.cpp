@@ -49,7 +49,9 @@ Items modulo(Builder& b, const Site& op) {
   const Value rest = b.apply(Fn::Rem, {op[0], op[1]});
   if (op.flag("fmod") || !is_signed(b.dtype(rest))) return rest;
   const Value opposite = b.where(b.less(op[1], 0.0), b.less(0.0, rest), b.less(rest, 0.0));
-  return b.where(opposite, b.add(rest, op[1]), rest);
+  const Value floored = b.where(opposite, b.add(rest, op[1]), rest);
+  if (!is_float(b.dtype(rest))) return floored;
+  return b.where(b.equal(rest, 0.0), b.mul(b.apply(Fn::Sign, {op[1]}), 0.0), floored);
 }
 
 Items logical_not(Builder& b, const Site& op) {

@@ -41,7 +41,11 @@ Value scatter(Builder& b, const Site& op, int64_t axis, Value data, Value indice
     return b.emit(Scatter{axis, combine}, {b.cast(start, wide), indices, b.cast(added, wide)});
   };
   const Value count = total(b.full(b.type(data), 1), b.full(b.type(updates), 1));
-  return b.cast(b.div(total(data, updates), count), b.dtype(data));
+  const Value sum = total(data, updates);
+  if (is_float(wide)) return b.cast(b.div(sum, count), b.dtype(data));
+  // Integers round down.
+  const Value overshoots = b.less(b.apply(Fn::Rem, {sum, count}), 0.0);
+  return b.cast(b.sub(b.div(sum, count), b.cast(overshoots, wide)), b.dtype(data));
 }
 
 Items scatter_elements(Builder& b, const Site& op) {
