@@ -33,7 +33,8 @@ std::set<std::string> find_statistics(const Body& body) {
 }
 
 /// Exporters also store a formula's numbers and attention masks as initializers.
-bool looks_like_parameter(const Tensor& value) {
+bool looks_like_parameter(const std::string& name, const Tensor& value) {
+  if (value.count() == 1 && name.starts_with("val_")) return false;  // the dynamo exporter's
   if (!is_float(value.dtype()) || value.rank() == 0 || value.count() == 0) return false;
   const Tensor numbers = value.cast(DType::F32);
   return std::ranges::none_of(numbers.values<float>(), [](float x) { return x < -1e30F; });
@@ -106,7 +107,7 @@ Trace Importer::finish() && {
 Value Importer::initializer(const std::string& name, const Tensor& value) {
   if (!options_.training) return b_.constant(value);
   if (statistics_.contains(name)) return b_.variable(name, value, false);
-  return looks_like_parameter(value) ? b_.variable(name, value, true) : b_.constant(value);
+  return looks_like_parameter(name, value) ? b_.variable(name, value, true) : b_.constant(value);
 }
 
 Item Importer::look_up(const std::string& name, Scope& scope) {

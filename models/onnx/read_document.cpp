@@ -29,6 +29,11 @@ int opset_of(const Proto& proto) {
 }
 
 std::string module_of(const pb::NodeProto& node) {
+  // The dynamo exporter gives a convolution the scope of the batch norm that it folds into it.
+  constexpr std::string_view kWeight = ".weight";
+  if (node.op_type() == "Conv" && node.input_size() > 1 && node.input(1).ends_with(kWeight)) {
+    return node.input(1).substr(0, node.input(1).size() - kWeight.size());
+  }
   for (const pb::StringStringEntryProto& entry : node.metadata_props()) {
     if (entry.key() == "pkg.torch.onnx.name_scopes") return module_from_name_scopes(entry.value());
   }

@@ -1,7 +1,9 @@
 """Writes folders in ONNX's test-data layout, and has `netlap verify` check them."""
 
 import json
+import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -29,8 +31,17 @@ def verify(folders, *options):
     """One process checks them all. Gives each folder's entry of the JSON, by its name."""
     command = [PROGRAM, "verify", *folders, "--tune", "off", "--json", "-", *options]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
-    assert done.returncode in (0, 1, 2), done.stderr[-2000:]
+    assert done.returncode in (0, 1, 2, 3) and done.stdout, done.stderr[-2000:]
     return {folder.name: case for folder, case in zip(folders, json.loads(done.stdout)["cases"])}
+
+
+def verify_on(device, folders, *options):
+    """A GPU's kernels take a while to compile, so several processes share its folders."""
+    count = 1 if device == "cpu" else min(os.cpu_count(), 12, len(folders))
+    with ThreadPoolExecutor(count) as pool:
+        shares = [folders[i::count] for i in range(count)]
+        parts = pool.map(lambda share: verify(share, "--device", device, *options), shares)
+    return {name: result for part in parts for name, result in part.items()}
 
 
 def unpassed(results):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from conftest import ROOT
 from onnx.backend.test.case import model, node
-from onnx_cases import unpassed, verify, write_case
+from onnx_cases import unpassed, verify_on, write_case
 
 # The case disagrees with the specification; docs/operators.md says how.
 DISAGREEING = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
@@ -41,7 +41,7 @@ def suite(tmp_path_factory):
 
 def test_backend_cases_pass_or_are_refused(suite, device):
     folders, in_scope = suite
-    results = verify(folders, "--device", device)
+    results = verify_on(device, folders)
     wrong = {name: r for name, r in results.items() if r["status"] not in ("passed", "refused")}
     assert set(wrong) <= DISAGREEING, unpassed(wrong)
     missed = {name: results[name] for name in in_scope if results[name]["status"] != "passed"}
@@ -57,6 +57,6 @@ def test_shared_cases(device):
     folders = sorted((ROOT.parent / "shared" / "cases").glob("*/"))
     if not folders:
         pytest.skip("there is no ../shared/cases")
-    assert not unpassed(verify(folders, "--device", device))
+    assert not unpassed(verify_on(device, folders))
     halves = [folder for folder in folders if folder.name.endswith("_fp16")]
-    assert not unpassed(verify(halves, "--device", device, "--precision", "fp16", "--atol", "2e-2"))
+    assert not unpassed(verify_on(device, halves, "--precision", "fp16", "--atol", "2e-2"))

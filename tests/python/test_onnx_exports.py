@@ -104,6 +104,8 @@ def settled(model):
 )
 def exported(request, tmp_path_factory):
     name, dynamo = request.param
+    if dynamo:
+        pytest.importorskip("onnxscript")
     torch.manual_seed(0)
     model = settled(NETWORKS[name]())
     path = tmp_path_factory.mktemp(name) / "model.onnx"
@@ -136,5 +138,6 @@ def test_products_are_named_after_their_modules(exported, netlap):
     model, path = exported
     options = ["--device", "cpu", "--tune", "off", "--warmup", "0", "--duration", "0"]
     ops = json.loads(netlap("profile", path, "--json", "-", *options).stdout)["ops"]
-    names = {op["name"] for op in ops if op["op"] in ("Conv", "MatMul")}
-    assert names & {name for name, _ in model.named_modules()}, names
+    modules = dict(model.named_modules())
+    assert {op["layer"] for op in ops if op["op"] in ("Conv", "MatMul")} <= set(modules)
+    assert all(isinstance(modules[op["layer"]], nn.Conv2d) for op in ops if op["op"] == "Conv")

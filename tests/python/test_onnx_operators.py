@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from onnx_cases import one_node, parse, runtime_outputs, unpassed, verify, write_case
+from onnx_cases import one_node, parse, runtime_outputs, unpassed, verify, verify_on, write_case
 
 RANDOM = np.random.default_rng(0)
 LARGEST, SMALLEST = 2**63 - 1, -(2**63)
@@ -175,7 +175,7 @@ def test_operators_match_onnx_runtime(family, device, tmp_path):
     for number, (model, inputs) in enumerate(family()):
         folder = tmp_path / f"{number}_{model.graph.node[0].op_type}"
         folders.append(write_case(folder, model, [(inputs, runtime_outputs(model, inputs))]))
-    assert not unpassed(verify(folders, "--device", device))
+    assert not unpassed(verify_on(device, folders))
 
 
 def test_transposed_convolution_with_output_padding_beyond_the_stride(device, tmp_path):
@@ -216,7 +216,7 @@ def test_values_steer_the_plan(device, tmp_path):
         model = parse(text)
         data_sets = [([x], runtime_outputs(model, [x])) for x in (scales(*row) for row in rows)]
         folders.append(write_case(tmp_path / name, model, data_sets))
-    assert not unpassed(verify(folders, "--device", device))
+    assert not unpassed(verify_on(device, folders))
 
 
 def test_opset_6_goes_through_the_converter(tmp_path):
