@@ -2,6 +2,10 @@
 
 #include "graph/passes/apply_precision.h"
 #include "graph/passes/attach_epilogues.h"
+#include "graph/passes/merge_products.h"
+#include "graph/passes/recognize_attention.h"
+#include "graph/passes/recognize_gelu.h"
+#include "graph/passes/recognize_norms.h"
 
 namespace netlap {
 namespace {
@@ -14,7 +18,12 @@ DType storage_of(Precision precision) {
 }  // namespace
 
 Graph prepare(Graph graph, const CompileOptions& options) {
+  // Before the epilogues, which would take the patterns' factors and masks for their own.
+  recognize_gelu(graph);
+  recognize_norms(graph);
+  recognize_attention(graph);
   attach_epilogues(graph);
+  merge_products(graph);
   if (options.precision != Precision::Own) {
     apply_precision(graph, storage_of(options.precision), options.keep_fp32);
   }
