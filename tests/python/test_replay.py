@@ -159,6 +159,35 @@ def test_a_training_step_agrees_and_leaves_no_trace(optimizer, replay, tmp_path,
     assert stem["framework"]["ms"] > 0 and stem["netlap"]["ms"] > 0
 
 
+class Recogniser(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(11, 16)
+        self.attend = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+        self.lstm = nn.LSTM(16, 8, 2, batch_first=True, bidirectional=True, dropout=0.2)
+        self.head = nn.Linear(16, 11, bias=False)
+        self.head.weight = self.embed.weight
+
+    def forward(self, tokens, scale, unused):
+        states, _ = self.lstm(self.attend(self.embed(tokens) * scale))
+        return {"logits": self.head(states), "last": states[:, -1]}
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path, device, training):
+    torch.manual_seed(0)
+    model, tokens = Recogniser().to(device).train(training), torch.randint(11, (3, 7)).to(device)
+    step = (
+        {"loss": lambda out: F.cross_entropy(out["logits"].flatten(0, 1), tokens.flatten())}
+        if training
+        else {}
+    )
+    capture(model, (tokens, 2.0, tokens + 1), tmp_path / "step", duration=0, **step)
+    result, _ = replay(tmp_path / "step", device=device)
+    assert len(result["outputs"]) == 2 + training
+    assert len(result["gradients"]) == (len(list(model.parameters())) if training else 0)
+
+
 def test_a_wrong_backward_is_traced_to_its_layer(replay, tmp_path):
     model, x, y = example()
     model.layer1[0].conv2.weight.register_hook(lambda gradient: gradient * 2)

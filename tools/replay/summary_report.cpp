@@ -6,10 +6,10 @@ namespace netlap::replay {
 namespace {
 
 std::string describe(const Check& check) {
-  if (!std::isfinite(check.error)) {
-    return fmt::format("\"{}\" differs in its shape or in which elements are finite", check.tensor);
-  }
-  return fmt::format("\"{}\" has a relative error of {:.1e}, where {:.1e} is allowed", check.tensor,
+  const std::string name = check.kind == "activation" ? "its result" : '"' + check.tensor + '"';
+  if (!std::isfinite(check.error))
+    return name + " differs in shape or in which elements are finite";
+  return fmt::format("{} has a relative error of {:.1e}, where {:.1e} is allowed", name,
                      check.error, check.tolerance);
 }
 

@@ -47,7 +47,7 @@ def capture(
             scope.enter_context(subject.without_dropout())
             notes.append("Dropout was switched off, since two programs draw different masks.")
             if subject.is_random():
-                notes.append("The model draws random numbers even so; its results cannot agree.")
+                notes.append("The model draws random numbers even so; its results will not agree.")
         folder.write_manifest(stage, record(subject, stage, activation_bytes, duration, notes))
     return Path(path)
 

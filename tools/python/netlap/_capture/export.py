@@ -1,9 +1,11 @@
 """Exports the step's forward pass to ONNX, and notes which module each node came from."""
 
+import contextlib
 import itertools
 import re
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,11 +64,27 @@ class Traced(nn.Module):
         return (*outputs, *activations)
 
 
+@contextlib.contextmanager
+def plain_attention() -> Iterator[None]:
+    """The fused operators that nn.Transformer uses for inference cannot be exported."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
 def export(subject: Subject, output_names: list[str]) -> Export:
     """Autocast is left out of the graph: netlap applies its own policy of the same width."""
     inputs = [x.float() if x.dtype == subject.autocast else x for x in subject.inputs]
     traced = Traced(subject)
-    with subject.undone(), TemporaryDirectory() as folder, warnings.catch_warnings():
+    with (
+        subject.undone(),
+        plain_attention(),
+        TemporaryDirectory() as folder,
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # shapes are meant to be fixed, and the exporter is known
         path = str(Path(folder, "model.onnx"))
         torch.onnx.export(

@@ -11,7 +11,6 @@ from tempfile import mkdtemp
 from typing import Any
 
 import onnx
-import torch
 from safetensors.torch import save_file
 from torch import Tensor
 

@@ -39,7 +39,7 @@ def sampling_step(count: int, most: int) -> int:
 
 
 def nudge(subject: Subject, size: float) -> None:
-    """Moves each weight by about one rounding error."""
+    """Moves each weight by about this share of itself."""
     generator = torch.Generator(subject.device).manual_seed(0)
     for parameter in subject.model.parameters():
         if parameter.is_floating_point():

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from .subject import Subject, is_batch_norm
 
 NARROW = {torch.float16: "fp16", torch.bfloat16: "bf16"}
-ROUNDING = {"fp32": 2.0**-24, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
+# The relative error of one layer. In FP32 that is the many roundings of a long sum.
+ROUNDING = {"fp32": 2.0**-20, "tf32": 2.0**-11, "fp16": 2.0**-11, "bf16": 2.0**-8}
 OPTIMIZERS = {torch.optim.SGD: "sgd", torch.optim.Adam: "adam", torch.optim.AdamW: "adamw"}
 
 

@@ -112,7 +112,7 @@ class Subject:
             np.random.set_state(numpy_state)
 
     def is_random(self) -> bool:
-        """Whether a forward pass draws random numbers."""
+        """Whether a forward pass draws random numbers and uses them."""
 
         def state() -> list[Any]:
             gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
@@ -121,8 +121,10 @@ class Subject:
 
         with self.undone(), torch.no_grad():
             before = state()
-            self.forward(self.fresh_inputs())
-            return state() != before
+            first = self.forward(self.fresh_inputs())
+            if state() == before:
+                return False
+            return not all(map(torch.equal, first, self.forward(self.fresh_inputs())))
 
     @contextlib.contextmanager
     def without_dropout(self) -> Iterator[None]:
