@@ -16,6 +16,8 @@ add_subdirectory(graph)
 add_subdirectory(models)
 add_subdirectory(tools)
 
+include(cmake/install.cmake)
+
 if(NETLAP_TESTS)
   enable_testing()
   add_subdirectory(tests)

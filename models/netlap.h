@@ -1,0 +1,11 @@
+#pragma once
+
+// All that a program which embeds netlap needs. Installed as <netlap/netlap.h>.
+
+#include "models/builtin/open_network.h"  // open_network
+#include "models/files/inputs.h"          // bind_inputs: from files, or made up
+#include "models/model.h"                 // Model: run, profile
+#include "models/train/trainer.h"         // Trainer: step
+#include "runtime/error.h"                // InputError, DeviceError
+#include "runtime/notice.h"               // set_listener
+#include "runtime/thread_pool.h"          // set_thread_count

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <map>
+#include <string>
+
+#include "runtime/device.h"
+
+namespace netlap::python {
+
+/// A row-major array of any framework, on the host or a GPU, through DLPack.
+using Array = nanobind::ndarray<nanobind::ro, nanobind::c_contig>;
+using Arrays = std::map<std::string, Array>;
+
+/// Tensors on the arrays' own memory. They are valid only as long as the arrays are.
+NamedTensors borrow(const Arrays& arrays);
+
+/// Copies in host memory.
+NamedTensors download(const NamedTensors& tensors, Device& device);
+
+/// A new array from `empty(shape, type's name)`, with a copy of the elements at `data`. The copy is
+/// done once the device is synchronised.
+nanobind::object make_array(const nanobind::callable& empty, const TensorType& type,
+                            const void* data, Device& device);
+
+}  // namespace netlap::python

@@ -1,0 +1,201 @@
+// netlap._native. Options are read as those of a command line are, so that Python and the program
+// have one vocabulary. The package's classes wrap these, and let one thread in at a time.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "models/model.h"
+#include "models/train/trainer.h"
+#include "ops/open_backend.h"
+#include "runtime/host_device.h"
+#include "runtime/thread_pool.h"
+#include "tools/explain/findings.h"
+#include "tools/python/arrays.h"
+#include "tools/shared_options.h"
+#include "tools/step.h"
+#include "tools/terminal.h"
+#include "tools/train_flags.h"
+
+namespace netlap::python {
+namespace {
+
+namespace nb = nanobind;
+/// Bytes, since paths need not be UTF-8.
+using Words = std::vector<nb::bytes>;
+using Settings = std::map<std::string, Words>;
+
+std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// `caller` is for messages. A flag is set by "on".
+Arguments parse(const std::string& caller, const nb::bytes& model, const Settings& settings,
+                std::vector<OptionGroup> groups) {
+  groups.insert(groups.end(), {device_options(),
+                               model_options(),
+                               precision_options(),
+                               tuning_options(),
+                               {"", {{"threads", "N"}}}});
+  std::map<std::string, bool> is_flag;
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) {
+      if (option.kind == Option::Kind::Plain) is_flag[option.name] = option.value.empty();
+    }
+  }
+  Arguments arguments{{text_of(model)}};
+  for (const auto& [name, values] : settings) {
+    if (!is_flag.contains(name)) {
+      std::string known = join(is_flag, ", ", [](const auto& entry) { return entry.first; });
+      std::ranges::replace(known, '-', '_');
+      fail("{} has no option \"{}\"; it takes {}", caller, name, known);
+    }
+    for (const nb::bytes& value : values) arguments.options[name].push_back(text_of(value));
+    if (is_flag[name] && !arguments.is_on(name, false)) arguments.options.erase(name);
+  }
+  if (arguments.has("threads")) {
+    set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
+  }
+  return arguments;
+}
+
+/// Calls `work` and lets other Python threads run meanwhile.
+template <class Work>
+auto unlocked(Work work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+/// (name, type's name) for each.
+nb::list describe(const std::vector<Signature>& signatures) {
+  nb::list list;
+  for (const Signature& signature : signatures) {
+    list.append(nb::make_tuple(signature.name, std::string(name_of(signature.dtype))));
+  }
+  return list;
+}
+
+nb::dict to_arrays(const NamedTensors& tensors, const nb::callable& empty) {
+  HostDevice host;
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) {
+    const Tensor value = tensor.dtype() == DType::BF16 ? tensor.cast(DType::F32) : tensor;
+    arrays[nb::cast(name)] = make_array(empty, value.type(), value.data(), host);
+  }
+  return arrays;
+}
+
+struct Session {
+  Arguments arguments;
+  Network network = read_network(arguments);
+  std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
+
+  Device& device() const { return backend->device(); }
+  bool on_gpu() const { return device().info().kind == DeviceKind::Cuda; }
+};
+
+struct Inference : Session {
+  Inference(const nb::bytes& path, const Settings& settings)
+      : Session{parse("Model", path, settings, {})} {}
+
+  Model model{network, backend, read_compile_options(arguments)};
+
+  /// Planning may read and keep the inputs' values, so only a first run needs copies of them.
+  std::shared_ptr<Executable> execute(const NamedTensors& inputs) {
+    const std::shared_ptr<Executable> executable = model.rerun(inputs);
+    return executable ? executable : model.plan(download(inputs, device()));
+  }
+
+  nb::dict run(const Arrays& inputs, const nb::callable& empty) {
+    const auto executable = unlocked([&] { return execute(borrow(inputs)); });
+    nb::dict outputs;
+    for (size_t i = 0; i < network.outputs().size(); ++i) {
+      const Operand& operand = executable->program().outputs[i].operand;
+      outputs[nb::cast(network.outputs()[i].name)] =
+          make_array(empty, operand.view.type(), executable->address(operand), device());
+    }
+    device().synchronize();
+    return outputs;
+  }
+
+  std::string profile(const Arrays& inputs, double warmup, double duration) {
+    const nb::gil_scoped_release release;
+    const std::shared_ptr<Executable> executable = execute(borrow(inputs));
+    Step step{nullptr, executable, describe_step(*executable)};
+    step.record.model = network.name();
+    step.record.tuning_seconds = model.tuning_seconds();
+    if (const Precision precision = model.options().precision; precision != Precision::Own) {
+      step.record.precision = name_of(precision);
+    }
+    time_step(step, {warmup, duration});
+    time_ops(step);
+    step.record.findings = find_problems(step.record);
+    return to_json(step.record).dump(false);
+  }
+};
+
+struct Training : Session {
+  Training(const nb::bytes& path, const Settings& settings)
+      : Session{parse("Trainer", path, settings, {train_step_options()})} {}
+
+  Trainer trainer{network, read_train_options(arguments), backend, read_compile_options(arguments)};
+
+  double step(const Arrays& batch) {
+    return unlocked([&] { return trainer.step(borrow(batch)).loss; });
+  }
+};
+
+/// A name from a model may not be UTF-8, which Python would refuse as a message.
+template <class Thrown>
+void translate(nb::module_& module, const char* name, PyObject* base) {
+  PyObject* type = PyErr_NewException(fmt::format("netlap.{}", name).c_str(), base, nullptr);
+  module.attr(name) = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Thrown& error) {
+          PyErr_SetString(static_cast<PyObject*>(payload), printable(error.what()).c_str());
+        }
+      },
+      type);
+}
+
+void bind(nb::module_& module) {
+  report_to_stderr();
+  translate<InputError>(module, "InputError", PyExc_ValueError);
+  translate<DeviceError>(module, "DeviceError", PyExc_RuntimeError);
+  module.def("main", [](const Words& words) {
+    std::vector<std::string> texts;
+    for (const nb::bytes& word : words) texts.push_back(text_of(word));
+    return run_program(texts);
+  });
+
+  nb::class_<Session>(module, "Session")
+      .def_prop_ro("device", [](const Session& s) { return s.device().info().name; })
+      .def_prop_ro("on_gpu", &Session::on_gpu)
+      .def_prop_ro("inputs", [](const Session& s) { return describe(s.network.inputs()); })
+      .def_prop_ro("outputs", [](const Session& s) { return describe(s.network.outputs()); });
+
+  nb::class_<Inference, Session>(module, "Inference")
+      .def(nb::init<const nb::bytes&, const Settings&>())
+      .def("run", &Inference::run)
+      .def("profile", &Inference::profile);
+
+  nb::class_<Training, Session>(module, "Training")
+      .def(nb::init<const nb::bytes&, const Settings&>())
+      .def("step", &Training::step)
+      .def("set_learning_rate", [](Training& t, double rate) { t.trainer.set_learning_rate(rate); })
+      .def("parameters",
+           [](Training& t, const nb::callable& empty) {
+             return to_arrays(t.trainer.parameters(), empty);
+           })
+      .def("gradients",
+           [](Training& t, const nb::callable& empty) {
+             return to_arrays(t.trainer.gradients(), empty);
+           })
+      .def("save",
+           [](Training& t, const nb::bytes& path) { t.trainer.network().save(text_of(path)); });
+}
+
+}  // namespace
+}  // namespace netlap::python
+
+NB_MODULE(_native, module) { netlap::python::bind(module); }
