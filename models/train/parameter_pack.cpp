@@ -11,10 +11,12 @@
 namespace netlap {
 namespace {
 
-/// In elements: 128 bytes of 16-bit weights, which is what the tensor cores' loads like.
-constexpr int64_t kAlignment = 64;
 constexpr std::string_view kBufferPrefix = "netlap.flat.";
 constexpr std::string_view kLeafPrefix = "netlap.leaf.";
+
+/// The elements that a parameter takes, so that the next starts on 16 bytes as the libraries need.
+/// No more than that, since each gap in the flat gradient costs a launch to clear.
+int64_t padded_count(const Shape& shape) { return round_up(element_count(shape), 8); }
 
 /// The float type that a node casts to, if it is such a cast.
 std::optional<DType> float_cast(const Node& node) {
@@ -70,7 +72,13 @@ ParameterPack::ParameterPack(const Graph& graph, Value scored) {
   std::vector<DType> dtypes;
   std::vector<int64_t> sizes;
   NamedTensors initial;
-  for (const auto& [node, usage] : find_usage(graph, scored)) {
+  std::vector<Usage> usages;
+  for (const auto& [node, usage] : find_usage(graph, scored)) usages.push_back(usage);
+  // The sizes that keep the 128-byte alignment of tensor-core loads go first.
+  std::ranges::stable_partition(usages, [](const Usage& usage) {
+    return padded_count(usage.variable->initial.shape()) % 64 == 0;
+  });
+  for (const Usage& usage : usages) {
     const Tensor& value = initial[usage.variable->name] = usage.variable->initial;
     const DType dtype = usage.dtype.value_or(value.dtype());
     const size_t buffer = std::ranges::find(dtypes, dtype) - dtypes.begin();
@@ -82,7 +90,7 @@ ParameterPack::ParameterPack(const Graph& graph, Value scored) {
     slots_.push_back({usage.variable->name, value.shape(),
                       usage.as_filter ? channels_last(value.rank()) : all_axes(value.rank()),
                       buffer, sizes[buffer]});
-    sizes[buffer] += round_up(value.count(), kAlignment);
+    sizes[buffer] += padded_count(value.shape());
   }
   std::vector<Tensor> weights;
   for (size_t i = 0; i < dtypes.size(); ++i) {
@@ -170,7 +178,7 @@ Values ParameterPack::flatten(Builder& b, const Values& parts) const {
     const int64_t count = element_count(slot.shape);
     runs[slot.buffer].push_back(b.reshape(b.transpose(parts[i], slot.order), {count}));
     runs[slot.buffer].push_back(
-        b.full({working_type(slot.buffer), {round_up(count, kAlignment) - count}}, 0));
+        b.full({working_type(slot.buffer), {padded_count(slot.shape) - count}}, 0));
   }
   Values flat;
   for (const Values& run : runs) flat.push_back(b.concat(run, 0));
