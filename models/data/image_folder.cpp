@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/data/array_dataset.h"
 #include "models/files/image.h"
-#include "ops/cpu/evaluate.h"
 #include "runtime/scalar_math.h"
 #include "runtime/text.h"
 
@@ -33,7 +33,7 @@ std::vector<fs::path> images_under(const fs::path& folder, size_t most = SIZE_MA
 }
 
 /// The distribution of torchvision's RandomResizedCrop. Draws from numbers 1 and up of the stream.
-Box random_box(const Tensor& image, const ImageFormat& format, int64_t stream) {
+std::optional<Box> random_box(const Tensor& image, int64_t stream) {
   const auto height = static_cast<double>(image.shape()[0]);
   const auto width = static_cast<double>(image.shape()[1]);
   int64_t drawn = 0;
@@ -49,54 +49,55 @@ Box random_box(const Tensor& image, const ImageFormat& format, int64_t stream) {
     box.top = draw(0, height - box.height);
     return box;
   }
-  return central_box(image, format, 1);
+  return std::nullopt;
+}
+
+/// The input, with every size of an image fixed.
+Signature with_image_size(Signature input, int64_t size) {
+  if (!input.shape) input.shape.emplace(4);
+  std::vector<Dimension>& shape = *input.shape;
+  if (shape.size() != 4) {
+    fail("images need an input [batch, channels, height, width], but \"{}\" is {}", input.name,
+         to_string(input));
+  }
+  const bool channels_last = shape[3].size == 1 || shape[3].size == 3;
+  for (int axis = 1; axis < 4; ++axis) {
+    shape[axis].size = shape[axis].size.value_or(axis == 1 && !channels_last ? 3 : size);
+  }
+  return input;
 }
 
 class ImageFolder : public Dataset {
  public:
-  ImageFolder(const Signature& input, int64_t size) : input_(input.name), dtype_(input.dtype) {
-    const std::vector<Dimension> shape = input.shape.value_or(std::vector<Dimension>(4));
-    const auto is_channels = [&](int axis) {
-      return shape[axis].size == 1 || shape[axis].size == 3;
-    };
-    if (shape.size() == 4) channels_last_ = is_channels(3) && !is_channels(1);
-    if (shape.size() != 4 || !is_float(dtype_) ||
-        !(channels_last_ || is_channels(1) || !shape[1].size)) {
-      fail("images need an input of floats [batch, 1 or 3, height, width], but \"{}\" is {}",
-           input.name, to_string(input));
-    }
-    format_.channels = shape[channels_last_ ? 3 : 1].size.value_or(3);
-    format_.height = shape[channels_last_ ? 1 : 2].size.value_or(size);
-    format_.width = shape[channels_last_ ? 2 : 3].size.value_or(size);
-  }
+  ImageFolder(Signature input, ImageOptions options)
+      : input_(std::move(input)),
+        options_(options),
+        type_(row_of(image_input(Tensor::full({DType::U8, {1, 1, 3}}, 0), input_), 0).type()) {}
 
   void add(fs::path file, int64_t label) { files_.emplace_back(std::move(file), label); }
 
   int64_t size() const override { return std::ssize(files_); }
 
   BatchTypes sample_types(int /*bucket*/) const override {
-    const Shape shape = permuted({format_.channels, format_.height, format_.width}, order());
-    return {{input_, {dtype_, shape}}, {kTarget, {DType::I64, {}}}};
+    return {{input_.name, type_}, {kTarget, {DType::I64, {}}}};
   }
 
   NamedTensors sample(int64_t index, std::optional<uint64_t> variation) const override {
     const auto& [file, label] = files_[index];
     const Tensor image = read_image(file);
-    const auto stream = static_cast<int64_t>(variation.value_or(0));
-    const Box box = variation ? random_box(image, format_, stream) : central_box(image, format_);
-    const Tensor pixels =
-        sample_image(image, box, format_, variation && scalar::uniform(stream, 0) < 0.5);
-    return {{input_, cpu::materialize({pixels, View::row_major(pixels.type())}, order())},
+    ImageOptions options = options_;
+    if (variation) {
+      options.box = random_box(image, static_cast<int64_t>(*variation));
+      options.mirrored = scalar::uniform(static_cast<int64_t>(*variation), 0) < 0.5;
+    }
+    return {{input_.name, image_input(image, input_, options)},
             {kTarget, Tensor::of<int64_t>({}, {label})}};
   }
 
  private:
-  Axes order() const { return channels_last_ ? Axes{1, 2, 0} : Axes{0, 1, 2}; }
-
-  std::string input_;
-  DType dtype_;
-  bool channels_last_ = false;
-  ImageFormat format_;
+  Signature input_;
+  ImageOptions options_;
+  TensorType type_;
   std::vector<std::pair<fs::path, int64_t>> files_;
 };
 
@@ -115,13 +116,14 @@ std::vector<std::string> list_classes(const fs::path& folder) {
 
 std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,
                                                  const std::vector<std::string>& classes,
-                                                 const Signature& input, int64_t size) {
+                                                 const Signature& input, int64_t size,
+                                                 const ImageOptions& options) {
   const std::vector<std::string> present = list_classes(folder);
   if (present.empty()) {
     fail("{} holds neither IDX files nor a subfolder of JPEG or PNG images for each class",
          folder.string());
   }
-  auto images = std::make_shared<ImageFolder>(input, size);
+  auto images = std::make_shared<ImageFolder>(with_image_size(input, size), options);
   for (const std::string& name : present) {
     const auto known = std::ranges::find(classes, name);
     if (known == classes.end()) {

@@ -48,7 +48,7 @@ Datasets open_images(const Network& network, const DataSources& sources) {
   }
   const std::vector<std::string> classes = list_classes(training);
   const auto open = [&](const fs::path& folder) {
-    return open_image_folder(folder, classes, input, sources.image_size);
+    return open_image_folder(folder, classes, input, sources.image_size, sources.image);
   };
   return {open(training), validation.empty() ? nullptr : open(validation)};
 }

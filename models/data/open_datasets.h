@@ -6,7 +6,7 @@
 #include "models/audio/audio_input.h"
 #include "models/audio/vocabulary.h"
 #include "models/data/dataset.h"
-#include "models/network.h"
+#include "models/files/image_input.h"
 
 namespace netlap {
 
@@ -17,6 +17,7 @@ struct DataSources {
   /// Of the same kind. If empty, what the training folder holds for it, if anything.
   std::filesystem::path validation;
   int64_t image_size = 224;  ///< where the model leaves it open
+  ImageOptions image;
   std::optional<Vocabulary> vocabulary;
   AudioOptions audio;
 };

@@ -32,6 +32,7 @@ DataSources read_data_sources(const Arguments& arguments) {
   if (!arguments.has("data")) fail("train needs --data PATH");
   DataSources sources{arguments.text("data"), arguments.text("validation")};
   sources.image_size = arguments.integer("image-size", sources.image_size, 1, 16384);
+  sources.image = read_input_sources(arguments).image;
   if (!arguments.has("vocab")) return sources;
   if (arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   sources.vocabulary = Vocabulary::load(arguments.text("vocab"));
@@ -168,8 +169,6 @@ OptionGroup data_options() {
            {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
            {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
            {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
-           {"sample-rate", "N", "The rate that the model wants its audio at (default: 16000)"},
-           {"no-normalize", "", "Do not scale each clip to zero mean and unit variance"},
            {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
 }
 
@@ -195,8 +194,8 @@ Command train_command() {
           .examples = {"netlap train model.onnx --data train.npz --loss mse -o trained.onnx",
                        "netlap train model.onnx --data photos --precision fp16 --epochs 10 "
                        "--checkpoint run1 -o trained.onnx"},
-          .groups = {data_options(), run_options(), train_step_options(), model_options(),
-                     device_options(), precision_options(), tuning_options()},
+          .groups = {data_options(), media_options(), run_options(), train_step_options(),
+                     model_options(), device_options(), precision_options(), tuning_options()},
           .run = train};
 }
 
