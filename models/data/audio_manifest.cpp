@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "models/audio/audio_file.h"
+#include "models/data/manifest_rows.h"
 #include "runtime/file.h"
+#include "runtime/notice.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -11,40 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kSeparators = "\t,;| ";
-constexpr size_t kLongestPath = 4096;
 constexpr size_t kMostBuckets = 8;
 /// A clip starts a new bucket if it is shorter than this share of the last one's length.
 constexpr double kLeastFill = 0.75;
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-/// Takes off CSV's quotes, inside which a quote is written twice.
-std::string unquoted(std::string_view text) {
-  text = trimmed(text);
-  if (text.size() < 2 || text.front() != '"' || text.back() != '"') return std::string(text);
-  std::string plain;
-  for (size_t i = 1; i + 1 < text.size(); i += text.substr(i, 2) == "\"\"" ? 2 : 1) {
-    plain += text[i];
-  }
-  return plain;
-}
-
-/// The path ends at the first separator that follows an audio extension, so it may hold others.
-std::optional<ManifestRow> parse_row(std::string_view row, int64_t line) {
-  for (size_t end = row.find_first_of(kSeparators); end < kLongestPath;
-       end = row.find_first_of(kSeparators, end + 1)) {
-    std::string file = unquoted(row.substr(0, end));
-    if (!is_audio_file(file)) continue;
-    std::string_view rest = trimmed(row.substr(end));
-    if (!rest.empty() && kSeparators.find(rest[0]) != std::string_view::npos) rest.remove_prefix(1);
-    return ManifestRow{line, std::move(file), unquoted(rest)};
-  }
-  return std::nullopt;
-}
 
 struct Clip {
   fs::path file;
@@ -134,30 +105,6 @@ bool takes_waveform(const Signature& input) {
 
 }  // namespace
 
-std::vector<ManifestRow> parse_manifest(std::string_view content, const std::string& name) {
-  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
-    fail("{} is in UTF-16; save it as UTF-8", name);
-  }
-  if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
-  std::vector<ManifestRow> rows;
-  bool may_be_heading = true;
-  for (int64_t line = 1; !content.empty(); ++line) {
-    const std::string_view row = content.substr(0, content.find_first_of("\r\n"));
-    content.remove_prefix(row.size());
-    content.remove_prefix(content.starts_with("\r\n") ? 2 : std::min<size_t>(content.size(), 1));
-    if (row.find_first_not_of(kSeparators) == std::string_view::npos) continue;
-    if (std::optional<ManifestRow> parsed = parse_row(row, line)) {
-      rows.push_back(*std::move(parsed));
-    } else if (!may_be_heading || is_audio_file(unquoted(row))) {
-      fail("{}, line {}: expected an audio file, a tab or comma, and its text, but found \"{}\"",
-           name, line, row.substr(0, 80));
-    }
-    may_be_heading = false;
-  }
-  if (rows.empty()) fail("{} has no row with an audio file, a tab or comma, and its text", name);
-  return rows;
-}
-
 std::shared_ptr<const Dataset> open_audio_manifest(const fs::path& path,
                                                    const std::vector<Signature>& inputs,
                                                    const Vocabulary& vocabulary,
@@ -176,6 +123,10 @@ std::shared_ptr<const Dataset> open_audio_manifest(const fs::path& path,
     } catch (const InputError& error) {
       fail("{}, line {}: {}", path.string(), row.line, error.what());
     }
+  }
+  const auto silent = std::ranges::count_if(clips, [](const Clip& c) { return c.labels.empty(); });
+  if (silent > 0) {
+    notice(fmt::format("{}: {} of {} clips have no text", path.string(), silent, clips.size()));
   }
   return std::make_shared<AudioManifest>(std::move(clips), inputs, audio);
 }
