@@ -70,6 +70,7 @@ OwnKernel persistent(const Call& call, const RecurrentProblem& p, int cluster) {
 
 void offer_recurrent(const Call& call, const DeviceInfo& device, std::vector<OwnKernel>& kernels) {
   constexpr int64_t kLargestCluster = 16;
+  constexpr int64_t kMostLaunches = 1 << 16;
   const std::optional<RecurrentProblem> p = RecurrentProblem::of(call);
   if (!p) return;
   // The instructions that pass messages fault in a launch that has no clusters.
@@ -78,7 +79,7 @@ void offer_recurrent(const Call& call, const DeviceInfo& device, std::vector<Own
       cluster <= kLargestCluster) {
     kernels.push_back(persistent(call, *p, static_cast<int>(cluster)));
   }
-  kernels.push_back(stepwise(call, *p));
+  if (p->steps <= kMostLaunches) kernels.push_back(stepwise(call, *p));
 }
 
 }  // namespace netlap::cuda
