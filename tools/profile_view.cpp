@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "tools/table.h"
+#include "tools/op_table.h"
 
 namespace netlap {
 namespace {
@@ -13,17 +13,6 @@ constexpr size_t kSlowestShown = 10;
 constexpr size_t kCopiesShown = 5;
 
 using Ops = std::vector<const OpRecord*>;
-
-/// Three significant digits, or all those before the point.
-std::string amount(double value) {
-  if (!std::isfinite(value) || value <= 0) return "";
-  const int magnitude = static_cast<int>(std::floor(std::log10(value)));
-  return fmt::format("{:.{}f}", value, std::clamp(2 - magnitude, 0, 4));
-}
-
-std::string percent(double part, double whole) {
-  return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : "";
-}
 
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -58,20 +47,20 @@ auto totals_by(const ProfileRecord& record, KeyOf key_of) {
 class ProfileView {
  public:
   explicit ProfileView(const ProfileRecord& record)
-      : record_(record),
-        total_(record.op_seconds()),
-        on_gpu_(record.device.kind == DeviceKind::Cuda) {}
+      : record_(record), total_(record.op_seconds()) {}
 
   std::string summary() const {
     const ProfileRecord& r = record_;
-    std::string text = wrapped(fmt::format(
-        "{}: {} in {}, batch {}, on {}{}", r.model, r.training ? "training" : "inference",
-        r.precision, r.batch, r.device.name, on_gpu_ ? "" : ", " + counted(r.threads, "thread")));
+    std::string text = wrapped(
+        fmt::format("{}: {} in {}, batch {}, on {}{}", r.model,
+                    r.training ? "training" : "inference", r.precision, r.batch, r.device.name,
+                    r.device.kind == DeviceKind::Cuda ? "" : ", " + counted(r.threads, "thread")));
     text += '\n' +
             fact("Step", format_seconds(r.step.median),
                  fmt::format("min {}, p95 {}, over {}", format_seconds(r.step.min),
                              format_seconds(r.step.p95), counted(r.step.samples.size(), "timing")));
-    text += fact("Samples/s", amount(static_cast<double>(r.batch) / r.step.median), flop_rate());
+    text +=
+        fact("Samples/s", three_digits(static_cast<double>(r.batch) / r.step.median), flop_rate());
     text += fact(
         "Peak memory", format_bytes(r.peak_bytes()),
         fmt::format("activations {}, {} {}", format_bytes(r.arena_bytes),
@@ -96,14 +85,15 @@ class ProfileView {
                  {"Ops", Align::Right},
                  {"Time", Align::Right},
                  {"Share", Align::Right},
-                 flop_column(),
-                 {"GB/s", Align::Right, 0, 3},
-                 {"", Align::Left, 0, 4}});
+                 flop_column(record_),
+                 {"GB/s", Align::Right, 0, 5},
+                 {"", Align::Left, 0, 6}});
     for (const auto& [key, work] : totals) {
       const double bar = total_ > 0 ? std::round(kFullBar * work.seconds / total_) : 0;
-      table.add({phase_cell(key.first), key.second, std::to_string(work.ops),
+      table.add({phase_cell(record_, key.first), key.second, std::to_string(work.ops),
                  format_seconds(work.seconds), percent(work.seconds, total_),
-                 flop_cell(work.flops, work.seconds), amount(work.bytes / work.seconds / 1e9),
+                 flop_cell(record_, work.flops, work.seconds),
+                 three_digits(work.bytes / work.seconds / 1e9),
                  std::string(static_cast<size_t>(bar), '#')});
     }
     return '\n' + table.render();
@@ -142,17 +132,17 @@ class ProfileView {
         return std::pair(op->phase, places.at({op->phase, op->layer}));
       });
     }
-    return "\nAll ops\n" + op_table(ops);
+    return "\nAll ops\n" + op_table(record_, ops);
   }
 
   /// The slowest, and then the copies and fallbacks that are not among them.
   std::string notable_ops() const {
     Ops ops = pointers();
     std::ranges::stable_sort(ops, {}, [](const OpRecord* op) { return -op->seconds; });
-    if (ops.size() <= kSlowestShown) return '\n' + op_table(ops);
+    if (ops.size() <= kSlowestShown) return '\n' + op_table(record_, ops);
     std::string text =
         fmt::format("\nSlowest {} of {} ops (--all lists every one)\n{}", kSlowestShown, ops.size(),
-                    op_table({ops.begin(), ops.begin() + kSlowestShown}));
+                    op_table(record_, {ops.begin(), ops.begin() + kSlowestShown}));
     ops.erase(ops.begin(), ops.begin() + kSlowestShown);
     std::erase_if(ops, [](const OpRecord* op) { return op->op != "Copy" && !op->on_host; });
     if (ops.empty()) return text;
@@ -160,7 +150,7 @@ class ProfileView {
     ops.resize(std::min(copies, kCopiesShown));
     return fmt::format("{}\nOther copies and fallbacks{}\n{}", text,
                        copies > ops.size() ? fmt::format(" ({} of {})", ops.size(), copies) : "",
-                       op_table(ops));
+                       op_table(record_, ops));
   }
 
   std::string findings() const {
@@ -193,8 +183,8 @@ class ProfileView {
   std::string flop_rate() const {
     Work work;
     for (const OpRecord& op : record_.ops) work.add(op);
-    const std::string rate = flop_cell(work.flops, record_.step.median);
-    return rate.empty() ? "" : rate + ' ' + flop_column().title;
+    const std::string rate = flop_cell(record_, work.flops, record_.step.median);
+    return rate.empty() ? "" : rate + ' ' + flop_column(record_).title;
   }
 
   std::string gap() const {
@@ -204,74 +194,14 @@ class ProfileView {
                        record_.method);
   }
 
-  Column flop_column() const { return {on_gpu_ ? "TFLOP/s" : "GFLOP/s", Align::Right, 0, 2}; }
-
-  std::string flop_cell(double flops, double seconds) const {
-    return amount(flops / seconds / (on_gpu_ ? 1e12 : 1e9));
-  }
-
-  std::string phase_cell(Phase phase) const {
-    return record_.training ? std::string(name_of(phase)) : "";
-  }
-
-  /// The share of the rate that the device's peaks allow, and which of them binds.
-  std::string roofline_cell(const OpRecord& op) const {
-    const std::optional<Roofline> roofline = roofline_of(op, record_.device);
-    if (!roofline || op.seconds <= 0) return "";
-    return fmt::format("{:.0f}% {}", 100 * roofline->seconds / op.seconds,
-                       roofline->memory_bound ? "mem " : "math");
-  }
-
-  std::string tensor_core_cell(const OpRecord& op) const {
-    if (op.tensor_cores) return "yes";
-    return on_gpu_ && op.is_product() ? "no" : "";
-  }
-
   Ops pointers() const {
     Ops ops;
     for (const OpRecord& op : record_.ops) ops.push_back(&op);
     return ops;
   }
 
-  std::string op_table(const Ops& ops) const {
-    Table table({{"Layer", Align::Left, 16},
-                 {"Phase", Align::Left, 3, 5},
-                 {"Op", Align::Left, 9},
-                 {"Time", Align::Right},
-                 {"Share", Align::Right},
-                 flop_column(),
-                 {"GB/s", Align::Right, 0, 4},
-                 {"Roofline", Align::Right, 0, 3},
-                 {"TC", Align::Left, 0, 1}});
-    for (const OpRecord* op : ops) {
-      table.add({op->layer, phase_cell(op->phase), op->op, format_seconds(op->seconds),
-                 percent(op->seconds, total_), flop_cell(op->flops, op->seconds),
-                 amount(static_cast<double>(op->bytes) / op->seconds / 1e9), roofline_cell(*op),
-                 tensor_core_cell(*op)});
-      add_remarks(table, *op);
-    }
-    return table.render();
-  }
-
-  static void add_remarks(Table& table, const OpRecord& op) {
-    constexpr int kLeastForEngine = 48;
-    const std::string shapes = short_shapes(op);
-    std::string engine = op.on_host ? op.engine + " on the CPU" : op.engine;
-    if (!op.kernels.empty()) engine += ": " + op.kernels[0];
-    if (op.kernels.size() > 1) engine += fmt::format(" +{}", op.kernels.size() - 1);
-    const int room = terminal_width() - display_width(shapes) - 5;
-    if (room >= std::min(display_width(engine), kLeastForEngine)) {
-      table.add_remark(shapes + "   " + shortened(engine, room));
-    } else {
-      table.add_remark(shapes);
-      table.add_remark(engine);
-    }
-    if (!op.note.empty()) table.add_remark(op.note);
-  }
-
   const ProfileRecord& record_;
   double total_;
-  bool on_gpu_;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ double seconds_for(Device& device, Work work) {
 }
 
 /// From and to ordinary host memory, as `run` makes them. Each port gets back what it held.
-Transfers time_transfers(Executable& executable) {
+Transfers time_transfers(Executable& executable, bool with_outputs) {
   Device& device = executable.device();
   Transfers transfers;
   const auto download = [&](const Port& port, const Tensor& host) {
@@ -91,6 +91,7 @@ Transfers time_transfers(Executable& executable) {
     transfers.upload_bytes += host.bytes();
     transfers.upload_seconds += seconds_for(device, [&] { executable.set_input(i, host); });
   }
+  if (!with_outputs) return transfers;
   for (const Port& port : program.outputs) {
     const Tensor host(port.operand.view.type());
     transfers.download_bytes += host.bytes();
@@ -144,7 +145,8 @@ void time_step(Step& step, const TimingOptions& timing) {
   progress("timing the step");
   step.record.step = time_steps(*step.executable, timing);
   if (step.record.device.kind != DeviceKind::Cpu) {
-    step.record.transfers = time_transfers(*step.executable);
+    // The outputs of a training step, its gradients, stay on the device.
+    step.record.transfers = time_transfers(*step.executable, !step.record.training);
   }
   progress("");
 }

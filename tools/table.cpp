@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tools/arguments.h"
+
 namespace netlap {
 namespace {
 
@@ -77,8 +79,10 @@ std::string Table::render(int width) const {
   std::string text = join(titles, "").empty() ? "" : line_of(titles);
   for (const Row& row : rows_) {
     text += line_of(row.cells);
-    for (const std::string& remark : row.remarks)
-      text += "  " + shortened(remark, width - 2) + '\n';
+    for (const std::string& remark : row.remarks) {
+      const auto fitted = [&](const std::string& word) { return shortened(word, width - 2); };
+      text += wrapped(join(split(remark, ' '), " ", fitted), "  ", width);
+    }
   }
   return text;
 }

@@ -28,7 +28,7 @@ class Table {
 
   /// Missing cells are empty.
   void add(std::vector<std::string> cells);
-  /// An indented line under the last row, across all columns.
+  /// Indented text under the last row, across all columns.
   void add_remark(std::string_view text);
 
   /// Lines of at most `width` columns, if the columns allow that.

@@ -17,12 +17,16 @@ int display_width(std::string_view text);
 /// Printable text in at most `width` columns. What is too long loses its middle.
 std::string shortened(std::string_view text, int width);
 
-/// Printable text broken at spaces into lines that fit the terminal, each ending with a newline.
-/// The first starts with `lead`, and the others with as many spaces.
-std::string wrapped(std::string_view text, std::string_view lead = "");
+/// The same, but it loses its end.
+std::string clipped(std::string_view text, int width);
 
 /// $COLUMNS, or else that of the terminal on stdout, or else 120.
 int terminal_width();
+
+/// Printable text broken at spaces into lines that fit the width, each ending with a newline.
+/// The first starts with `lead`, and the others with as many spaces.
+std::string wrapped(std::string_view text, std::string_view lead = "",
+                    int width = terminal_width());
 
 /// Writes results to stdout, made printable but for their newlines. Pass a name that might hold
 /// a newline through `printable` first. Silent while stdout is reserved.

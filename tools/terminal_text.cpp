@@ -114,19 +114,26 @@ std::string shortened(std::string_view text, int width) {
   return whole.substr(0, head) + ".." + whole.substr(whole.size() - tail);
 }
 
-std::string wrapped(std::string_view text, std::string_view lead) {
+std::string clipped(std::string_view text, int width) {
+  std::string whole = printable(text);
+  if (display_width(whole) <= width) return whole;
+  const std::vector<Character> all = characters_of(whole);
+  return whole.substr(0, bytes_that_fit(all.begin(), all.end(), width - 2)) + "..";
+}
+
+std::string wrapped(std::string_view text, std::string_view lead, int width) {
   std::string result = printable(lead);
   const int indent = display_width(result);
-  const int room = terminal_width() - indent;
+  const int room = width - indent;
   int used = 0;
   for (const std::string& word : split(printable(text), ' ')) {
-    const int width = display_width(word);
-    if (used > 0 && used + 1 + width > room) {
+    const int length = display_width(word);
+    if (used > 0 && used + 1 + length > room) {
       result += '\n' + std::string(indent, ' ');
       used = 0;
     }
     result += used > 0 ? ' ' + word : word;
-    used += width + (used > 0 ? 1 : 0);
+    used += length + (used > 0 ? 1 : 0);
   }
   return result + '\n';
 }

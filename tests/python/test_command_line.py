@@ -261,6 +261,15 @@ def test_the_default_view_fits_the_terminal(netlap, columns):
         assert part in text
 
 
+def test_a_saved_profile_shows_the_same_again(netlap, tmp_path):
+    saved = tmp_path / "saved.json"
+    first = netlap("profile", CONV, *CPU, *QUICK, "--json", saved).stdout
+    again = netlap("profile", saved, "--json", "-").stdout
+    assert json.loads(again)["ops"] == json.loads(saved.read_text())["ops"]
+    assert netlap("profile", saved).stdout.splitlines()[0] == first.splitlines()[0]
+    assert "--batch" in netlap("profile", saved, "--batch", 2, status=2).stderr
+
+
 def test_inspect_lists_every_unsupported_operator_at_once(netlap, tmp_path):
     nodes = [
         helper.make_node("Frob", ["x"], ["a"], domain="acme"),

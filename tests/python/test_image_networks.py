@@ -11,6 +11,8 @@ import workloads
 from safetensors.torch import load_file, save_file
 from torchvision.models import convnext, efficientnet, mobilenetv3
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 PHOTO = Path("/usr/share/matplotlib/mpl-data/sample_data/grace_hopper.jpg")
 

@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "models/files/file_kind.h"
 #include "ops/open_backend.h"
 #include "tools/explain/findings.h"
 #include "tools/profile_view.h"
@@ -10,17 +13,39 @@
 namespace netlap {
 namespace {
 
-Status profile(const Arguments& arguments) {
+ProfileRecord measure(const Arguments& arguments) {
   const TimingOptions timing = read_timing(arguments);
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   Step step = build_step(arguments, backend);
+  save_choices(arguments, step.executable->program());
   time_step(step, timing);
   time_ops(step);
-  ProfileRecord& record = step.record;
-  record.findings = find_problems(record);
+  step.record.findings = find_problems(step.record);
+  return std::move(step.record);
+}
 
+OptionGroup result_options() {
+  OptionGroup results = report_options();
+  results.options.push_back(
+      {"trace", "FILE", "Write one step for Perfetto or chrome://tracing", Option::Kind::Output});
+  results.options.push_back({"all", "", "List every op, not only the slowest"});
+  return results;
+}
+
+ProfileRecord recall(const Arguments& arguments) {
+  const std::vector<Option> allowed = result_options().options;
+  for (const auto& [name, values] : arguments.options) {
+    if (std::ranges::count(allowed, name, &Option::name) == 0) {
+      fail("--{} cannot change a saved profile", name);
+    }
+  }
+  return load_record(arguments.operands[0]);
+}
+
+Status profile(const Arguments& arguments) {
+  const bool is_saved = extension_of(arguments.operands[0]) == ".json";
+  const ProfileRecord record = is_saved ? recall(arguments) : measure(arguments);
   print_text(render_profile(record, arguments.has("all")));
-  save_choices(arguments, step.executable->program());
   write_json(arguments, to_json(record));
   write_reports(arguments, record);
   if (arguments.has("trace")) write_output(arguments, "trace", chrome_trace(record).dump(false));
@@ -30,12 +55,8 @@ Status profile(const Arguments& arguments) {
 }  // namespace
 
 Command profile_command() {
-  OptionGroup results = report_options();
-  results.options.push_back(
-      {"trace", "FILE", "Write one step for Perfetto or chrome://tracing", Option::Kind::Output});
-  results.options.push_back({"all", "", "List every op, not only the slowest"});
   std::vector<OptionGroup> groups = step_options();
-  groups.insert(groups.begin(), results);
+  groups.insert(groups.begin(), result_options());
   return {.name = "profile",
           .summary = "Times a step and each op in it, and says what to change",
           .operands = "MODEL",
@@ -43,7 +64,8 @@ Command profile_command() {
           .most_operands = 1,
           .examples = {"netlap profile resnet50 --batch 64 --precision fp16",
                        "netlap profile model.onnx --dim samples=160000 --trace step.json",
-                       "netlap profile conv:c=64,k=33,h=128,w=128,kernel=3 --train"},
+                       "netlap profile conv:c=64,k=33,h=128,w=128,kernel=3 --train",
+                       "netlap profile saved.json --all --html report.html"},
           .groups = groups,
           .run = profile};
 }

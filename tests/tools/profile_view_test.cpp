@@ -1,0 +1,162 @@
+#include "tools/profile_view.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "tools/arguments.h"
+#include "tools/table.h"
+#include "tools/trace.h"
+
+namespace netlap {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+TEST(Terminal, NeutralisesWhatCouldActOnIt) {
+  EXPECT_EQ(printable("a\x1b[2J\r\n\x7f"), "a\\x1b[2J\\x0d\\x0a\\x7f");
+  EXPECT_EQ(printable("\xc2\x9b"), "\\u009b");              // a control sequence introducer
+  EXPECT_EQ(printable("\xe2\x81\xa9"), "\\u2069");          // a direction mark
+  EXPECT_EQ(printable("\xc0\x9b\xe6"), "\\xc0\\x9b\\xe6");  // an overlong escape, a cut character
+  EXPECT_EQ(printable("größe 日本"), "größe 日本");
+}
+
+TEST(Terminal, ShortensAndWrapsByColumns) {
+  EXPECT_EQ(shortened("encoder.layers.11.q_proj", 14), "encode..q_proj");
+  EXPECT_EQ(shortened("日本語の名前です", 11), "日本..です");
+  EXPECT_EQ(clipped("sm90_xmma_fprop", 11), "sm90_xmma..");
+  EXPECT_EQ(wrapped("one two three four", "1. ", 13), "1. one two\n   three four\n");
+}
+
+TEST(Table, ShortensCellsBeforeItDropsColumns) {
+  Table table({{"Name", Align::Left, 6},
+               {"Time", Align::Right},
+               {"Rate", Align::Right, 0, 1},
+               {"Empty", Align::Left, 0, 2}});
+  table.add({"abcdefghij", "1 s", "20"});
+  EXPECT_EQ(table.render(80), "Name        Time  Rate\nabcdefghij   1 s    20\n");
+  EXPECT_EQ(table.render(18), "Name    Time  Rate\nab..ij   1 s    20\n");
+  EXPECT_EQ(table.render(16), "Name        Time\nabcdefghij   1 s\n");
+}
+
+/// Twelve slow convolutions, one quick copy, and a finding.
+ProfileRecord gpu_record() {
+  const View x = View::dense({DType::F16, {8, 64, 56, 56}}, channels_last(4));
+  const View w = View::dense({DType::F16, {64, 64, 3, 3}}, channels_last(4));
+  ProfileRecord record{.model = "net.onnx",
+                       .device = {.kind = DeviceKind::Cuda,
+                                  .name = "GPU",
+                                  .libraries = "cuDNN 9",
+                                  .bytes_per_second = 1e12,
+                                  .fp16_flops = 1e14},
+                       .precision = "fp16",
+                       .batch = 8,
+                       .settings = {{"tune", "off"}},
+                       .inputs = {{"x", x.type()}},
+                       .step = StepTime::of({12.5e-3, 12.4e-3, 13e-3}),
+                       .transfers = {1024, 1e-4, 2048, 2e-4},
+                       .arena_bytes = 3 << 20,
+                       .weight_bytes = 1 << 20,
+                       .method = "CUPTI"};
+  const std::string kernel = "sm90_fprop_" + std::string(200, 'k');
+  for (int i = 0; i < 12; ++i) {
+    record.ops.push_back(
+        {.name = fmt::format("/conv{}", i),
+         .layer = fmt::format("{}.conv{}", std::string(90, 'm'), i),
+         .op = "Conv",
+         .inputs = {x, w},
+         .outputs = {x},
+         .engine = "cudnn eng4_k2=1",
+         .kernels = {kernel, "memset"},
+         .tensor_cores = true,
+         .math = Math::Fp16,
+         .engine_choice = {"key", "a", {{"a", 1e-3}, {.name = "b", .rejected = "no"}}},
+         .seconds = 1e-3,
+         .flops = 5e10,
+         .bytes = 1'000'000});
+    record.timeline.push_back({i, kernel, i * 1e-3, (i + 1) * 1e-3});
+    record.timeline.push_back({i, "memset", i * 1e-3, i * 1e-3 + 1e-6});
+  }
+  record.ops.push_back({.name = "/in",
+                        .layer = "in",
+                        .op = "Copy",
+                        .inputs = {View::row_major(x.type())},
+                        .outputs = {x},
+                        .note = "Conv needs channels-last"});
+  record.findings = {{"/in", "It is copied.", "Store it channels-last.", "layout-copy", {12}}};
+  return record;
+}
+
+TEST(ProfileView, FitsTheTerminalAndKeepsWhatMatters) {
+  for (const bool training : {false, true}) {
+    for (const int width : {80, 100, 120}) {
+      ProfileRecord record = gpu_record();
+      record.training = training;
+      setenv("COLUMNS", std::to_string(width).c_str(), 1);
+      const std::string text = render_profile(record, false);
+      unsetenv("COLUMNS");
+      for (const std::string& line : split(text, '\n'))
+        EXPECT_LE(display_width(line), width) << line;
+      for (const char* part :
+           {"12.5 ms", "640", "4.00 MiB", "4.0% under the step", "50% math", "yes",
+            "f16[8,64,56,56] nhwc * [64,64,3,3] -> [8,64,56,56]",
+            "cudnn eng4, 2 kernels: sm90_fprop_", "f16[8,64,56,56] -> [8,64,56,56] nhwc",
+            "Conv needs channels-last", "in: It is copied."}) {
+        EXPECT_THAT(text, HasSubstr(part));
+      }
+    }
+  }
+}
+
+TEST(ProfileView, ListsEveryOpOnRequest) {
+  EXPECT_THAT(render_profile(gpu_record(), false), Not(HasSubstr(".conv11")));
+  EXPECT_THAT(render_profile(gpu_record(), true), HasSubstr(".conv11"));
+}
+
+TEST(ProfileRecord, ReadsBackWhatItWrites) {
+  const std::string text = to_json(gpu_record()).dump();
+  const ProfileRecord read = record_from_json(Json::parse(text, "text"));
+  EXPECT_EQ(to_json(read).dump(), text);
+  EXPECT_EQ(read.ops[0].inputs, gpu_record().ops[0].inputs);
+  EXPECT_EQ(read.ops[0].engine_choice.candidates[1].rejected, "no");
+  EXPECT_DOUBLE_EQ(read.step.median, 12.5e-3);
+}
+
+TEST(ProfileRecord, NeedsOnlyTheFieldsOfTheFirstVersion) {
+  const ProfileRecord record = record_from_json(Json::parse(
+      R"({"schema": 1, "device": "GPU", "precision": "fp16", "batch": 64, "peak_bytes": 7,
+          "step_ms": {"median": 2, "min": 1, "p95": 3}, "ops": [{"name": "a", "op": "Conv", "ms": 2}]})",
+      "text"));
+  EXPECT_EQ(record.peak_bytes(), 7);
+  EXPECT_DOUBLE_EQ(record.op_seconds(), 2e-3);
+}
+
+TEST(ProfileRecord, RefusesWhatItCannotTrust) {
+  const std::string text = to_json(gpu_record()).dump(false);
+  for (const auto& [good, bad] : {std::pair{R"("schema":1)", R"("schema":2)"},
+                                  {R"("op":11)", R"("op":13)"},
+                                  {R"("rows":[12])", R"("rows":[-1])"},
+                                  {R"("strides":[)", R"("strides":[1,)"},
+                                  {R"("median":12.5)", R"("median":"fast")"}}) {
+    std::string changed = text;
+    changed.replace(text.find(good), std::string_view(good).size(), bad);
+    EXPECT_THROW(record_from_json(Json::parse(changed, "text")), InputError) << bad;
+  }
+}
+
+TEST(Trace, GivesOverlappingKernelsTracksOfTheirOwn) {
+  ProfileRecord record = gpu_record();
+  record.timeline = {{0, "a", 0, 2e-3}, {1, "b", 1e-3, 3e-3}, {2, "c", 2e-3, 4e-3}};
+  const Json trace = chrome_trace(record);
+  std::vector<int64_t> tracks;
+  for (const Json& event : trace["traceEvents"].items()) {
+    if (event["ph"].text() != "X") continue;
+    tracks.push_back(event["tid"].integer());
+    EXPECT_DOUBLE_EQ(event["dur"].number(), 2000);
+  }
+  EXPECT_THAT(tracks, testing::ElementsAre(0, 1, 0));
+}
+
+}  // namespace
+}  // namespace netlap
