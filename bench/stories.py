@@ -107,7 +107,7 @@ def filters(s: Session) -> None:
 
 def engines(s: Session) -> None:
     layer = filters_layer(s).replace("k=33", "k=32")
-    op = s.run("3-engines", f"engines {layer} --save-choices 3-choices.json")["ops"][0]
+    op = s.run("3-engines", f"engines {layer} --duration 4 --save-choices 3-choices.json")["ops"][0]
     timed = [one for one in op["engine_choice"]["candidates"] if one["ms"] and not one["rejected"]]
 
     def engine_with(name: str, option: str) -> str:

@@ -176,7 +176,7 @@ def test_engines_lists_candidates_that_can_be_pinned(netlap, result, device):
     names = [one["name"] for one in op["engine_choice"]["candidates"]]
     assert op["engine"] in names
     assert all(name in text for name in names)
-    pin = shlex.split(re.search(r"--pin\s+\S+", text)[0])
+    pin = shlex.split(re.search("--pin .*", text)[0])
     pinned = result("engines", *common, *pin)["ops"][0]["engine"]
     assert f"{op['name']}={pinned}" == pin[1]
 

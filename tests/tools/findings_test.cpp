@@ -90,6 +90,7 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"", "a cheap copy", [](auto& record, auto&) { record.ops.push_back(copy_op(5e-5)); }},
       {"strided-operand", "--contiguity auto",
        [](auto&, auto& op) { op.inputs[0] = copy_op(0).inputs[0], op.seconds = 1; }},
+      {"sequential", "time steps", [](auto&, auto& op) { op.op = "Recurrent", op.seconds = 5e-2; }},
       {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
       {"launch-bound", "50 launches",
        [](auto& record, auto&) { record.ops.assign(50, small_op("a", 3e-6)); }},

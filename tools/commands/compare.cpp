@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <set>
 
 #include "ops/open_backend.h"
 #include "runtime/notice.h"
@@ -28,9 +29,14 @@ Comparison load_profiles(const Arguments& arguments) {
       if (arguments.has(option.name)) fail("--{} has no effect on saved profiles", option.name);
     }
   }
+  std::set<std::string> files;
+  for (const std::string& path : arguments.operands)
+    files.insert(std::filesystem::path(path).filename());
   Comparison comparison;
   for (const std::string& path : arguments.operands) {
-    comparison.runs.push_back({path, load_record(path)});
+    const bool distinct = files.size() == arguments.operands.size();
+    comparison.runs.push_back(
+        {distinct ? std::filesystem::path(path).filename().string() : path, load_record(path)});
     if (!(comparison.runs.back().record.step.median > 0)) fail("{} holds no step time", path);
   }
   return comparison;

@@ -59,8 +59,8 @@ Cell tensor_core_cell(const ProfileRecord& record) {
   double all = 0;
   double on = 0;
   for (const OpRecord& op : record.ops) {
-    all += is_product(op) ? op.flops : 0;
-    on += is_product(op) && op.tensor_cores ? op.flops : 0;
+    all += op.is_product() ? op.flops : 0;
+    on += op.is_product() && op.tensor_cores ? op.flops : 0;
   }
   return all > 0 ? Cell(fmt::format("{:.0f}%", 100 * on / all), 100 * on / all) : Cell();
 }
@@ -135,12 +135,12 @@ std::string tally(const std::vector<LayerChange>& changes) {
                      losers, by(lost));
 }
 
-/// Moves the largest gains to the front, then the costliest layers that did not gain, and returns
+/// Moves the largest gains to the front, then the layers furthest from having gained, and returns
 /// how many those are. The rest follow in the same two orders.
 size_t rank(std::vector<LayerChange>& changes) {
   std::ranges::stable_sort(changes, std::greater(), [](const LayerChange& change) {
-    return std::pair(change.gained(),
-                     change.gained() ? change.saved_seconds() : change.after.seconds());
+    return std::pair(change.gained(), std::abs(change.before.seconds() -
+                                               LayerChange::kNoise * change.after.seconds()));
   });
   const auto others = std::ranges::partition_point(changes, &LayerChange::gained);
   const ptrdiff_t gainers = std::min(others - changes.begin(), kLayersShown);

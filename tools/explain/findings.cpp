@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/recurrent.h"
 #include "runtime/text.h"
 #include "tools/explain/symptoms.h"
 
@@ -27,6 +28,11 @@ Finding finding(const char* kind, std::string cause, std::string remedy, double 
 double excess(const OpRecord& op, const DeviceInfo& device) {
   const std::optional<Roofline> roofline = roofline_of(op, device);
   return op.seconds - kLaunchSeconds - (roofline ? 2 * roofline->seconds : op.seconds / 2);
+}
+
+bool is_far_from_roofline(const OpRecord& op, const DeviceInfo& device) {
+  const std::optional<Roofline> roofline = roofline_of(op, device);
+  return roofline && op.seconds > 10 * (roofline->seconds + kLaunchSeconds);
 }
 
 std::optional<Finding> on_the_cpu(const OpRecord& op, const ProfileRecord& record) {
@@ -82,11 +88,21 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& /*re
 
 std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& record) {
   const View* view = strided_operand(op);
-  if (!view || !is_product(op)) return {};
+  if (!view || !op.is_product()) return {};
   return finding("strided-operand",
                  fmt::format("It reads {} with strides {} in place, which leaves it with {}.",
                              to_string(view->type()), to_string(view->strides), op.engine),
                  "Let --contiguity auto copy the view first.", excess(op, record.device));
+}
+
+/// No kernel can hurry a chain of small products, so the usual remedies would mislead.
+std::optional<Finding> sequential(const OpRecord& op, const ProfileRecord& record) {
+  if (!op.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device)) return {};
+  return finding("sequential",
+                 "Each of its time steps waits for the one before, and one step is too small to "
+                 "fill the device.",
+                 "Put more sequences in a step, or shorten them by striding before this layer.",
+                 excess(op, record.device));
 }
 
 std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord& record) {
@@ -115,8 +131,8 @@ std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record
 }
 
 std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord& record) {
+  if (!is_far_from_roofline(op, record.device)) return {};
   const std::optional<Roofline> roofline = roofline_of(op, record.device);
-  if (!roofline || op.seconds < 10 * (roofline->seconds + kLaunchSeconds)) return {};
   // Against the tensor cores' roofline, any op that is rightly off them would look slow.
   if (op.math != Math::Fp32 && !op.tensor_cores && !roofline->memory_bound) return {};
   return finding(
@@ -133,8 +149,8 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
 }
 
 /// The most specific cause first.
-constexpr Check kChecks[] = {on_the_cpu,       slow_candidate, forced_copy,      strided_product,
-                             off_tensor_cores, unaligned,      far_from_roofline};
+constexpr Check kChecks[] = {on_the_cpu, slow_candidate,   forced_copy, strided_product,
+                             sequential, off_tensor_cores, unaligned,   far_from_roofline};
 
 std::optional<Finding> examine(const OpRecord& op, const ProfileRecord& record) {
   for (const Check check : kChecks) {

@@ -63,7 +63,7 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
   if (now.flops < 0.9 * was.flops) return "less work";
   const bool fewer_bytes = static_cast<double>(now.bytes) < 0.9 * static_cast<double>(was.bytes);
   const std::optional<Roofline> roofline = roofline_of(now, record.device);
-  const bool memory_bound = roofline ? roofline->memory_bound : !is_product(now);
+  const bool memory_bound = roofline ? roofline->memory_bound : !now.is_product();
   if (fewer_bytes && memory_bound) {
     return fmt::format("moves {} in place of {}", format_bytes(now.bytes), format_bytes(was.bytes));
   }
@@ -80,7 +80,7 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (copy_seconds(work) > work.seconds() / 3) {
     return fmt::format("{} go to copies", format_seconds(copy_seconds(work)));
   }
-  if (is_product(op) && strided_operand(op)) return "reads a strided view in place";
+  if (op.is_product() && strided_operand(op)) return "reads a strided view in place";
   if (record.device.kind != DeviceKind::Cuda) return "";
   if (work.seconds() < 8e-6) return "too small to fill the card";
   if (const auto obstacle = tensor_core_obstacle(op, record)) {
@@ -92,14 +92,15 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
 }
 
 std::string reason_for_no_gain(const LayerChange& change, const ProfileRecord& record) {
-  if (!change.symptom.empty()) return change.symptom;
   const OpRecord& was = *change.before.main();
   const OpRecord& now = *change.after.main();
+  if (now.flops > 1.1 * was.flops) return "more work";
+  if (!change.symptom.empty()) return change.symptom;
   const bool narrow = is_16_bit_float(operand_type(now));
   if (record.device.kind == DeviceKind::Cpu && narrow && operand_type(was) != operand_type(now)) {
     return "the CPU converts 16-bit data and computes in FP32";
   }
-  if (now.flops > 1.1 * was.flops) return "more work";
+
   if (change.before.engine() != change.after.engine()) return "runs as " + change.after.engine();
   if (!narrow && record.precision.ends_with("16")) return "stays in FP32";
   if (now.bytes > was.bytes) return "moves more data";
@@ -131,7 +132,7 @@ double LayerWork::seconds() const {
 }
 
 const OpRecord* LayerWork::main() const {
-  const auto weight = [](const OpRecord* op) { return std::pair(is_product(*op), op->seconds); };
+  const auto weight = [](const OpRecord* op) { return std::pair(op->is_product(), op->seconds); };
   return ops.empty() ? nullptr : std::ranges::max(ops, {}, weight);
 }
 
@@ -139,7 +140,7 @@ std::string LayerWork::engine() const {
   return ops.empty() ? "" : engine_label(main()->engine, main()->region_choice);
 }
 
-std::string LayerWork::kernels() const { return ops.empty() ? "" : join(main()->kernels, ", "); }
+std::string LayerWork::kernels() const { return ops.empty() ? "" : kernel_names(*main()); }
 
 std::string LayerChange::label() const {
   return phase == Phase::Forward ? layer : fmt::format("{} ({})", layer, name_of(phase));
@@ -177,7 +178,7 @@ std::vector<LayerChange> line_up(const ProfileRecord& before, const ProfileRecor
 std::vector<std::string> mismatches(const ProfileRecord& before, const ProfileRecord& after) {
   std::vector<std::string> found;
   const auto differs = [&](const char* what, const auto& a, const auto& b) {
-    if (a != b) found.push_back(fmt::format("The {}: {} against {}.", what, a, b));
+    if (a != b) found.push_back(fmt::format("the {}: {} against {}", what, a, b));
   };
   const auto step = [](const ProfileRecord& record) {
     return record.training ? "training" : "inference";

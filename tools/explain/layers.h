@@ -21,6 +21,9 @@ struct LayerWork {
 };
 
 struct LayerChange {
+  /// Per-op times vary by less than this factor from run to run.
+  static constexpr double kNoise = 1.1;
+
   std::string layer;
   Phase phase = Phase::Forward;
   LayerWork before;
@@ -29,9 +32,9 @@ struct LayerChange {
   std::string why;      ///< it gained, lost or stayed the same
 
   double saved_seconds() const { return before.seconds() - after.seconds(); }
-  /// By more than per-op times vary from run to run.
-  bool gained() const { return before.seconds() > 1.1 * after.seconds(); }
-  bool lost() const { return after.seconds() > 1.1 * before.seconds(); }
+
+  bool gained() const { return before.seconds() > kNoise * after.seconds(); }
+  bool lost() const { return after.seconds() > kNoise * before.seconds(); }
   /// "layer1.0.conv2", "fc (backward)".
   std::string label() const;
 };
@@ -43,7 +46,7 @@ std::vector<LayerChange> line_up(const ProfileRecord& before, const ProfileRecor
 /// "eng41" or, for part of a rewrite, "pad-channels: eng41".
 std::string engine_label(const std::string& engine, const Choice& region);
 
-/// What, apart from the options, makes two profiles hard to compare: one sentence each.
+/// What, apart from the options, makes two profiles hard to compare: one clause each.
 std::vector<std::string> mismatches(const ProfileRecord& before, const ProfileRecord& after);
 
 }  // namespace netlap

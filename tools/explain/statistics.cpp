@@ -43,7 +43,8 @@ int fitting(double seconds, double each, int most) {
 bool Speedup::within_noise() const { return spread && ratio <= *spread && ratio * *spread >= 1; }
 
 std::string to_string(const Speedup& speedup) {
-  const int decimals = speedup.ratio < 10 ? 2 : 1;
+  const int decimals = std::clamp(static_cast<int>(2 - std::log10(speedup.ratio + 1e-9)),
+                                  speedup.ratio < 10 ? 2 : 1, 6);
   const std::string ratio = fmt::format("{:.{}f}x", speedup.ratio, decimals);
   if (!speedup.spread) return ratio;
   // Rounded up, so that it never claims more than was measured.

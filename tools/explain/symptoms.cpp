@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -42,11 +41,6 @@ bool lost_to_a_plainer_engine(const Choice& choice) {
 
 }  // namespace
 
-bool is_product(const OpRecord& op) {
-  return op.op.starts_with(Conv::kName) || op.op == MatMul::kName ||
-         op.op.starts_with(Attention::kName);
-}
-
 bool is_copy(const OpRecord& op) { return op.op == Copy::kName; }
 
 const View* strided_operand(const OpRecord& op) {
@@ -56,6 +50,16 @@ const View* strided_operand(const OpRecord& op) {
     if (!op.inputs[i].is_dense()) return &op.inputs[i];
   }
   return nullptr;
+}
+
+std::string kernel_names(const OpRecord& op) {
+  std::vector<std::string> names;
+  for (const std::string& name : op.kernels) {
+    if (name != "memset" && name != "memcpy" && std::ranges::count(names, name) == 0) {
+      names.push_back(name);
+    }
+  }
+  return join(names, ", ");
 }
 
 DType operand_type(const OpRecord& op) {
@@ -74,7 +78,7 @@ std::optional<std::string> misalignment(const OpRecord& op) {
 }
 
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
-  if (record.device.compute_capability < 70 || !is_product(op) || op.tensor_cores) return {};
+  if (record.device.compute_capability < 70 || !op.is_product() || op.tensor_cores) return {};
   if (setting(record, "tensor-ops") == "off") {
     return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off."}};
   }

@@ -9,11 +9,12 @@ namespace netlap {
 
 // What can be read off one op of a profile. Findings, comparisons and sweeps build on these.
 
-/// A convolution, matrix product or attention: the work that tensor cores can take.
-bool is_product(const OpRecord& op);
 bool is_copy(const OpRecord& op);
 /// A Slice or a broadcast has left gaps or repeats in what the op multiplies or copies.
 const View* strided_operand(const OpRecord& op);
+
+/// Its kernels, without the fills and copies that a library puts around them.
+std::string kernel_names(const OpRecord& op);
 
 /// The type of its first operand.
 DType operand_type(const OpRecord& op);

@@ -45,6 +45,7 @@ Cell Cell::share(double fraction) {
 }
 
 Cell Cell::ratio(double ratio) {
+  if (ratio < 0.1) return {fmt::format("{:#.2g}x", ratio), ratio};
   return {fmt::format("{:.{}f}x", ratio, ratio < 10 ? 2 : (ratio < 100 ? 1 : 0)), ratio};
 }
 
@@ -65,11 +66,14 @@ std::string markdown_text(std::string_view text) {
 }
 
 std::string Sheet::text(size_t most_rows) const {
-  Table table(columns);
+  const size_t count = columns.size() - (ends_in_remark ? 1 : 0);
+  Table table({columns.begin(), columns.begin() + static_cast<ptrdiff_t>(count)});
   for (size_t row = 0; row < std::min(rows.size(), most_rows); ++row) {
     std::vector<std::string> cells;
-    for (const Cell& cell : rows[row]) cells.push_back(cell.text);
+    for (size_t i = 0; i < count; ++i) cells.push_back(cell_at(rows[row], i).text);
     table.add(std::move(cells));
+    const std::string& remark = cell_at(rows[row], count).text;
+    if (ends_in_remark && !remark.empty()) table.add_remark(remark);
   }
   return table.render() + left_out(rows.size(), most_rows);
 }

@@ -38,6 +38,8 @@ struct Cell {
 struct Sheet {
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows;
+  /// In the terminal, the last column goes on a line of its own under each row.
+  bool ends_in_remark = false;
 
   /// The first `most_rows` rows, fitted to the terminal.
   std::string text(size_t most_rows = SIZE_MAX) const;
