@@ -114,7 +114,7 @@ Status completion(const Arguments& arguments) {
 
 Command completion_command() {
   return {.name = "completion",
-          .summary = "Prints a script that completes commands and options in a shell",
+          .summary = "Print a script that completes commands and options in a shell",
           .operands = "bash|zsh|fish",
           .least_operands = 1,
           .most_operands = 1,

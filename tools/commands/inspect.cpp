@@ -151,7 +151,7 @@ Command inspect_command() {
   planning.title = "Plan";
   return {
       .name = "inspect",
-      .summary = "Shows a model's inputs, operators, plan, layouts and peak memory",
+      .summary = "Show a model's inputs, operators, plan, layouts and peak memory",
       .operands = "MODEL",
       .least_operands = 1,
       .most_operands = 1,

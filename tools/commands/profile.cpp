@@ -58,7 +58,7 @@ Command profile_command() {
   std::vector<OptionGroup> groups = step_options();
   groups.insert(groups.begin(), result_options());
   return {.name = "profile",
-          .summary = "Times a step and each op in it, and says what to change",
+          .summary = "Time a step and each op in it, and say what to change",
           .operands = "MODEL",
           .least_operands = 1,
           .most_operands = 1,

@@ -186,7 +186,7 @@ Command run_command() {
        {"labels", "FILE", "Class names: one a line, or JSON (default: ImageNet's, if they fit)"},
        {"vocab", "FILE", "A CTC model's vocab.json, to print a transcript"}}};
   return {.name = "run",
-          .summary = "Infers once, and prints each output's summary, top classes or a transcript",
+          .summary = "Infer once, and print each output's summary, top classes or a transcript",
           .operands = "MODEL",
           .least_operands = 1,
           .most_operands = 1,
