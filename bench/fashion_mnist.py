@@ -27,10 +27,10 @@ def accuracy(program: str, data: str, precision: str, flags: list[str]) -> float
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to netlap train.")
-    parser.add_argument("--netlap", default="build/netlap")
+    parser.add_argument("--program", default="build/netlap")
     parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist")
     options, flags = parser.parse_known_args()
-    full, half = (accuracy(options.netlap, options.data, p, flags) for p in ("fp32", "fp16"))
+    full, half = (accuracy(options.program, options.data, p, flags) for p in ("fp32", "fp16"))
     return 0 if full >= LEAST_ACCURACY and abs(full - half) <= LARGEST_GAP else 1
 
 
