@@ -2,6 +2,8 @@
 // stays in the first-level cache.
 #include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/offers.h"
@@ -103,10 +105,12 @@ class Interpreter {
       : s_(schedule),
         args_(args),
         at_(schedule.loops.size()),
-        values_(schedule.fused.steps.size()) {
+        values_(schedule.fused.steps.size()),
+        loaded_(values_.size()) {
     thread_local std::vector<uint64_t> scratch;
-    scratch.resize(std::max<size_t>(scratch.size(), 2 * values_.size() * kTileElements));
-    scratch_ = scratch.data();
+    scratch.resize(std::max<size_t>(scratch.size(), 2 * values_.size() * kTileElements + 8));
+    // Lanes start on a cache line, or else every wide vector would straddle two.
+    scratch_ = scratch.data() + (64 - reinterpret_cast<uintptr_t>(scratch.data()) % 64) / 8;
   }
 
   /// Runs the tiles numbered [begin, end) along the kept loops.
@@ -128,6 +132,8 @@ class Interpreter {
   }
 
  private:
+  using Loaded = std::tuple<const void*, int64_t, int64_t>;
+
   bool columns_reduced() const { return s_.loops[s_.columns].reduced; }
   void* lanes(int step) const { return scratch_ + int64_t{2} * step * kTileElements; }
   void* totals(int step) const { return scratch_ + (int64_t{2} * step + 1) * kTileElements; }
@@ -175,13 +181,14 @@ class Interpreter {
   const void* compute(int index, bool borrow) {
     const Step& step = s_.fused.steps[index];
     void* result = lanes(index);
-    if (step.kind == Step::Kind::Load) return load(step, result, borrow);
+    if (step.kind == Step::Kind::Load) return load(index, borrow);
     if (step.kind == Step::Kind::Apply) {
       std::array<const void*, 3> args{};
       for (size_t i = 0; i < 3 && step.args[i] >= 0; ++i) args[i] = values_[step.args[i]];
       if (!s_.appliers[index](args, result, rows_ * columns_)) *args_.fault = Fault::DivisionByZero;
     } else if (step.kind == Step::Kind::Literal) {
-      loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
+      if (!holds(index, &step.bits))
+        loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
     } else {
       const int64_t down = columns_reduced() ? 1 : 0;
       loader(widened(step.dtype))(totals(index), {rows_, columns_, down, 1 - down}, result);
@@ -189,7 +196,16 @@ class Interpreter {
     return result;
   }
 
-  const void* load(const Step& step, void* result, bool borrow) const {
+  /// Whether the step's lanes have this tile from last time, as those of a broadcast operand do.
+  /// If not, the caller must load it.
+  bool holds(int step, const void* memory) {
+    const Loaded wanted{memory, rows_, columns_};
+    return std::exchange(loaded_[step], wanted) == wanted;
+  }
+
+  const void* load(int index, bool borrow) {
+    const Step& step = s_.fused.steps[index];
+    void* result = lanes(index);
     const auto* memory = static_cast<const std::byte*>(args_.inputs[step.operand]);
     if (!s_.fused.paddings[step.operand].empty()) {
       load_padded(step, memory, static_cast<std::byte*>(result));
@@ -199,7 +215,7 @@ class Interpreter {
     const Tile tile = tile_of(step.operand);
     const bool gapless = tile.column_stride == 1 && (rows_ == 1 || tile.row_stride == columns_);
     if (borrow && gapless && !is_16_bit_float(step.dtype)) return memory;
-    loader(step.dtype)(memory, tile, result);
+    if (!holds(index, memory)) loader(step.dtype)(memory, tile, result);
     return result;
   }
 
@@ -260,6 +276,7 @@ class Interpreter {
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   std::vector<const void*> values_;
+  std::vector<Loaded> loaded_;
   uint64_t* scratch_;
 };
 

@@ -160,6 +160,7 @@ LoadLanes loader(DType dtype) {
 }
 
 StoreLanes storer(DType dtype) {
+  if (dtype == DType::F32) return widest().store;
   return dispatch(dtype, []<class T>(T) -> StoreLanes { return store<T>; });
 }
 

@@ -54,6 +54,9 @@ struct ProductKernels {
   int64_t vectors;  ///< across a full tile
   MultiplyTile (*tile)(int64_t rows, int64_t vectors);
   void (*channels)(const ChannelProduct<T>&);
+  /// `to[i * to_stride + j] = from[j * from_stride + i]` for i below `rows` and j below `columns`.
+  void (*transpose)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
+                    int64_t columns);
 };
 
 struct InstructionSet {
@@ -63,6 +66,7 @@ struct InstructionSet {
   /// For F32 lanes. Null where there is no vector form.
   ApplyLanes (*applier)(Fn fn);
   LoadLanes load;
+  StoreLanes store;
   FoldLanes sum;
 };
 

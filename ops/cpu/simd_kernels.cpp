@@ -114,8 +114,29 @@ void multiply_channels(const ChannelProduct<T>& p) {
 }
 
 template <class T>
+[[gnu::flatten]] void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride,
+                                int64_t rows, int64_t columns) {
+  constexpr int kSide = kLanes<T>;
+  const int64_t whole_rows = rows / kSide * kSide;
+  const int64_t whole_columns = columns / kSide * kSide;
+  for (int64_t j = 0; j < whole_columns; j += kSide) {
+    for (int64_t i = 0; i < whole_rows; i += kSide) {
+      PacketBlock<Vector<T>, kSide> square;
+      for (int k = 0; k < kSide; ++k)
+        square.packet[k] = ploadu<Vector<T>>(from + (j + k) * from_stride + i);
+      ptranspose(square);
+      for (int k = 0; k < kSide; ++k) pstoreu(to + (i + k) * to_stride + j, square.packet[k]);
+    }
+  }
+  for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t i = j < whole_columns ? whole_rows : 0; i < rows; ++i)
+      to[i * to_stride + j] = from[j * from_stride + i];
+  }
+}
+
+template <class T>
 constexpr ProductKernels<T> kProducts = {kLanes<T>, kTileVectors, tile_kernel<T>,
-                                         multiply_channels<T>};
+                                         multiply_channels<T>, transpose<T>};
 
 using Floats = Vector<float>;
 
@@ -163,10 +184,8 @@ Floats max(Floats a, Floats b) { return keep_nan(a, pselect(pcmp_lt(b, a), a, b)
 /// its element lies.
 template <Floats (*F)(Floats, Floats), int Arity = 2>
 [[gnu::flatten]] bool apply(const std::array<const void*, 3>& args, void* result, int64_t count) {
-  const float* in[2];
-  std::memcpy(static_cast<void*>(in), static_cast<const void*>(&args), sizeof in);
-  const float* a = in[0];
-  const float* b = in[Arity - 1];
+  const auto* a = static_cast<const float*>(args[0]);
+  const auto* b = static_cast<const float*>(args[Arity - 1]);
   auto* out = static_cast<float*>(result);
   int64_t i = 0;
   for (; i + kLanes<float> <= count; i += kLanes<float>) {
@@ -187,6 +206,27 @@ Floats of_first(Floats a, Floats /*b*/) {
   return F(a);
 }
 
+// Masks are bytes, so these two are left to the compiler's vectoriser.
+
+bool less(const std::array<const void*, 3>& args, void* result, int64_t count) {
+  const auto* a = static_cast<const float*>(args[0]);
+  const auto* b = static_cast<const float*>(args[1]);
+  for (int64_t i = 0; i < count; ++i) static_cast<bool*>(result)[i] = a[i] < b[i];
+  return true;
+}
+
+bool where(const std::array<const void*, 3>& args, void* result, int64_t count) {
+  const auto* condition = static_cast<const uint8_t*>(args[0]);
+  const auto* a = static_cast<const float*>(args[1]);
+  const auto* b = static_cast<const float*>(args[2]);
+  for (int64_t i = 0; i < count; ++i) {
+    const float chosen = a[i];
+    const float other = b[i];
+    static_cast<float*>(result)[i] = condition[i] != 0 ? chosen : other;
+  }
+  return true;
+}
+
 ApplyLanes vector_applier(Fn fn) {
   switch (fn) {
     case Fn::Relu: return apply<of_first<relu<Floats>>, 1>;
@@ -202,6 +242,8 @@ ApplyLanes vector_applier(Fn fn) {
     case Fn::Div: return apply<div>;
     case Fn::Min: return apply<min>;
     case Fn::Max: return apply<max>;
+    case Fn::Less: return less;
+    case Fn::Where: return where;
     default: return nullptr;
   }
 }
@@ -216,6 +258,18 @@ void load(const void* memory, const Tile& tile, void* lanes) {
       pstoreu(to + i, stride == 0 ? all(*from) : ploadu<Floats>(from + i));
     }
     for (; i < columns; ++i) to[i] = from[i * stride];
+  }
+}
+
+void store(const void* lanes, const Tile& tile, void* memory) {
+  const auto [rows, columns, row_stride, stride] = tile;
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* from = static_cast<const float*>(lanes) + row * columns;
+    float* to = static_cast<float*>(memory) + row * row_stride;
+    int64_t i = 0;
+    for (; stride == 1 && i + kLanes<float> <= columns; i += kLanes<float>)
+      pstoreu(to + i, ploadu<Floats>(from + i));
+    for (; i < columns; ++i) to[i * stride] = from[i];
   }
 }
 
@@ -248,7 +302,12 @@ void sum(const void* lanes, const Tile& tile, bool rows, void* totals) {
 
 }  // namespace
 
-constinit const InstructionSet NETLAP_INSTRUCTION_SET = {
-    NETLAP_INSTRUCTION_SET_NAME, kProducts<float>, kProducts<double>, vector_applier, load, sum};
+constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_NAME,
+                                                         kProducts<float>,
+                                                         kProducts<double>,
+                                                         vector_applier,
+                                                         load,
+                                                         store,
+                                                         sum};
 
 }  // namespace netlap::cpu
