@@ -65,15 +65,34 @@ Found simplify_view(Builder& b, const Op& op, Value x, const Shape& shape) {
   return found ? found : view_before_broadcast(b, op, x, shape);
 }
 
-Found simplify_cast(Builder& b, DType to, Value x) {
-  if (b.dtype(x) == to) return x;
+/// Whether the node is a Cast that loses nothing.
+bool widens(const Builder& b, const Node& node) {
+  const auto* cast = node.as<Pointwise>();
+  if (!cast || cast->fn != Fn::Cast) return false;
+  const DType from = b.dtype(node.input(0));
+  return from == DType::Bool ||
+         (is_float(from) && is_float(cast->to) && size_of(cast->to) > size_of(from));
+}
+
+/// `x` in the type `to`, if it is no more than `views` views away from having been widened from it.
+Found before_widening(Builder& b, DType to, Value x, int views) {
   const Node& source = b.producer(x);
-  const auto* inner = source.as<Pointwise>();
-  if (!inner || inner->fn != Fn::Cast) return std::nullopt;
-  const DType from = b.dtype(source.input(0));
-  const bool exact = is_float(from) && is_float(inner->to) && size_of(inner->to) > size_of(from);
-  if (exact || from == DType::Bool) return b.cast(source.input(0), to);
-  return std::nullopt;
+  if (widens(b, source) && b.dtype(source.input(0)) == to) return source.input(0);
+  if (views == 0 || !source.op.is_view()) return std::nullopt;
+  const Found narrow = before_widening(b, to, source.input(0), views - 1);
+  if (!narrow) return std::nullopt;
+  const Origin current = b.origin();
+  b.set_origin(source.origin);
+  const Value viewed = b.emit(source.op, {*narrow});
+  b.set_origin(current);
+  return viewed;
+}
+
+Found simplify_cast(Builder& b, DType to, Value x) {
+  constexpr int kMostViews = 8;
+  if (b.dtype(x) == to) return x;
+  if (widens(b, b.producer(x))) return b.cast(b.producer(x).input(0), to);
+  return before_widening(b, to, x, kMostViews);
 }
 
 Found simplify_arithmetic(Builder& b, const Pointwise& op, const Values& in) {

@@ -122,9 +122,10 @@ class Placing {
     std::vector<std::string> labels;
     for (; out_.graph.producer(value).op.is_view(); value = out_.graph.producer(value).input(0)) {
       const Origin& origin = out_.graph.producer(value).origin;
-      if (origin.sources().empty() || labels.size() == 3) continue;
-      if (labels.empty() || labels.front() != origin.label())
+      if (labels.size() == 3) break;
+      if (!origin.sources().empty() && (labels.empty() || labels.front() != origin.label())) {
         labels.insert(labels.begin(), origin.label());
+      }
     }
     return join(labels, ", ");
   }

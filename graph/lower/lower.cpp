@@ -5,7 +5,9 @@
 #include "graph/leaves.h"
 #include "graph/lower/merge_kernels.h"
 #include "graph/lower/update_in_place.h"
+#include "graph/passes/apply_precision.h"
 #include "ops/movement.h"
+#include "runtime/text.h"
 
 namespace netlap {
 namespace {
@@ -19,7 +21,9 @@ Math math_of(const Call& call) {
 class Lowering {
  public:
   Lowering(const Graph& graph, const CompileOptions& options)
-      : laid_(assign_layouts(graph, options)), options_(options) {}
+      : laid_(assign_layouts(graph, options)), options_(options) {
+    if (!options.keep_fp32.empty()) kept_.emplace(options.keep_fp32);
+  }
 
   Plan run() && {
     Program& program = plan_.program;
@@ -65,7 +69,8 @@ class Lowering {
     if (op.numerics() == Numerics::Multiplies) {
       call.allow_tensor_cores = options_.tensor_ops;
       call.allow_tf32 = options_.precision == Precision::Tf32 && options_.tensor_ops &&
-                        call.inputs[0].dtype == DType::F32;
+                        call.inputs[0].dtype == DType::F32 &&
+                        !(kept_ && is_named_by(*kept_, launch.info.origin));
     }
     LaunchInfo& info = launch.info;
     info.math = math_of(call);
@@ -89,6 +94,19 @@ class Lowering {
     add(node.op, std::move(launch));
   }
 
+  /// Empty unless the kernel does no more than change the type of an input or output.
+  std::string port_conversion(const Task& task) const {
+    const Expression& expression = task.expression;
+    if (expression.computes() || expression.loads.empty()) return "";
+    const Operand& from = expression.loads.front().operand;
+    const Operand& to = task.stores.front().operand;
+    const bool is_input = laid_.buffers[from.buffer].kind == Buffer::Kind::Input;
+    const bool is_output = laid_.buffers[to.buffer].kind == Buffer::Kind::Output;
+    if (from.view.dtype == to.view.dtype || (!is_input && !is_output)) return "";
+    return fmt::format("converts the model's {} from {} to {}", is_input ? "input" : "output",
+                       name_of(from.view.dtype), name_of(to.view.dtype));
+  }
+
   void add_fused(const Task& task) {
     Fused fused{task.shape, task.axes, task.expression.steps};
     Launch launch{.info = {.op = "Copy", .origin = task.origin}};
@@ -107,6 +125,9 @@ class Lowering {
     if (task.expression.computes() || launch.info.note.empty()) {
       launch.info.op = task.axes.empty() ? "Pointwise" : "Reduce";
       launch.info.note.clear();  // a copy that rides on other work costs nothing
+    }
+    if (const std::string conversion = port_conversion(task); !conversion.empty()) {
+      launch.info.note += (launch.info.note.empty() ? "" : "; ") + conversion;
     }
     add(fused, std::move(launch));
   }
@@ -134,6 +155,7 @@ class Lowering {
 
   LaidOut laid_;
   const CompileOptions& options_;
+  std::optional<Pattern> kept_;
   Plan plan_;
 };
 

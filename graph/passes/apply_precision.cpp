@@ -1,10 +1,12 @@
 #include "graph/passes/apply_precision.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "graph/builder.h"
+#include "graph/candidates/candidate.h"
+#include "graph/leaves.h"
+#include "ops/matmul.h"
 #include "ops/norm.h"
-#include "runtime/pattern.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -13,12 +15,22 @@ namespace {
 /// What the policy makes of a float value. Of several operands, the last listed here prevails.
 enum class Width : uint8_t {
   Narrow,  ///< held in 16 bits
-  Given,   ///< FP32 as the model gave it: inputs, weights, and what is made of those alone
+  Given,   ///< as the model gave it: inputs, weights, and what is made of those alone
   Loose,   ///< FP32 within a chain of pointwise work, and narrowed where it must be stored
   Held,    ///< FP32 until a product or a norm takes it
+  Vast,    ///< made from a constant too large for 16 bits, such as the -3e38 of a mask
 };
 
 bool is_governed(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
+
+bool overflows(const Tensor& tensor, DType storage) {
+  if (!is_16_bit_float(storage) || !is_governed(tensor.dtype())) return false;
+  const float largest = storage == DType::F16 ? 65504.0F : 0x1.fep127F;
+  const Tensor wide = tensor.cast(DType::F32);
+  return std::ranges::any_of(wide.values<float>(), [&](float value) {
+    return std::fabs(value) > largest && std::isfinite(value);
+  });
+}
 
 class Recasting {
  public:
@@ -49,10 +61,7 @@ class Recasting {
   }
 
   bool is_kept(const Node& node) {
-    const bool kept =
-        kept_ && std::ranges::any_of(node.origin.sources(), [&](const Source& s) {
-          return kept_->found_in(s.name) || (!s.module.empty() && kept_->found_in(s.module));
-        });
+    const bool kept = kept_ && is_named_by(*kept_, node.origin);
     kept_any_ |= kept;
     return kept;
   }
@@ -62,35 +71,86 @@ class Recasting {
     return number && Tensor::full({storage_, {}}, *number).to_vector<double>()[0] == *number;
   }
 
-  /// The width in which the node does its work.
-  Width width_for(const Node& node) {
-    if (node.inputs.empty()) return Width::Given;
+  Width width_of(Value old) const { return moved_.at(old).width; }
+
+  /// The width that the operands of a node call for, if its op has no say.
+  Width inherited_width(const Node& node) const {
     const auto* pointwise = node.as<Pointwise>();
-    const bool squares = pointwise && pointwise->fn == Fn::Mul && node.input(0) == node.input(1);
-    if (is_kept(node) || squares || node.op.numerics() == Numerics::Accumulates) return Width::Held;
-    if (node.op.numerics() == Numerics::Multiplies) return Width::Narrow;
-    if (const auto* softmax = node.as<Softmax>()) return softmax->log ? Width::Held : Width::Loose;
-    if (node.as<Norm>()) {
-      return moved_.at(node.input(0)).width == Width::Narrow ? Width::Narrow : Width::Loose;
-    }
+    const bool clips = pointwise && (pointwise->fn == Fn::Min || pointwise->fn == Fn::Max);
     Width widest = Width::Narrow;
     bool activation = false;
     for (const Value input : node.inputs) {
-      const auto& [value, width] = moved_.at(input);
+      auto [value, width] = moved_.at(input);
       if (!is_governed(b_.dtype(value)) || is_exact_in_storage(value)) continue;
+      if (clips && b_.is_constant(value)) width = Width::Given;  // a vast bound is never reached
       widest = std::max(widest, width);
       activation |= width != Width::Given;
     }
     if (!activation) return Width::Given;
-    if (widest == Width::Narrow || widest == Width::Held) return widest;
+    if (widest == Width::Narrow || widest >= Width::Held) return widest;
     return pointwise || node.op.is_view() ? Width::Loose : Width::Narrow;
+  }
+
+  /// The width in which the node does its work.
+  Width width_for(const Node& node) {
+    if (const auto* constant = node.as<Constant>()) {
+      return overflows(constant->value, storage_) ? Width::Vast : Width::Given;
+    }
+    if (node.inputs.empty()) return Width::Given;
+    const bool kept = is_kept(node);
+    if (node.op.numerics() == Numerics::Multiplies) return kept ? Width::Held : Width::Narrow;
+    if (const auto* softmax = node.as<Softmax>()) {
+      return kept || softmax->log ? Width::Held : Width::Loose;
+    }
+    if (node.as<Norm>()) {
+      if (kept) return Width::Held;
+      return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Loose;
+    }
+    const auto* pointwise = node.as<Pointwise>();
+    const bool squares = pointwise && pointwise->fn == Fn::Mul && node.input(0) == node.input(1);
+    const bool grows = squares || node.op.numerics() == Numerics::Accumulates;
+    return std::max(inherited_width(node), kept || grows ? Width::Held : Width::Narrow);
+  }
+
+  /// What the model gives in the storage type already is not converted.
+  DType type_for(const Node& node, Width width) const {
+    if (width != Width::Given) return width == Width::Narrow ? storage_ : DType::F32;
+    const auto differs = [&](const TensorType& type) {
+      return is_governed(type.dtype) && type.dtype != storage_;
+    };
+    const bool is_stored = std::ranges::none_of(node.types, differs) &&
+                           std::ranges::none_of(old_.types(node.inputs), differs);
+    return is_stored ? storage_ : DType::F32;
+  }
+
+  /// A product that adds something vast leaves the adding to FP32. Nothing for any other node.
+  std::optional<Value> with_wide_epilogue(const Node& node) {
+    const auto* conv = node.as<Conv>();
+    const auto* matmul = node.as<MatMul>();
+    const auto is_vast = [&](Value input) { return width_of(input) == Width::Vast; };
+    if ((!conv && !matmul) || std::none_of(node.inputs.begin() + 2, node.inputs.end(), is_vast)) {
+      return std::nullopt;
+    }
+    const DType narrow = type_for(node, width_for(node));
+    Values inputs;
+    for (const Value input : node.inputs) {
+      inputs.push_back(b_.cast(moved_.at(input).value, inputs.size() < 2 ? narrow : DType::F32));
+    }
+    const Op bare = conv ? Op(Conv{conv->window, conv->groups}) : Op(MatMul{});
+    const Value product = b_.widen(b_.emit(bare, {inputs[0], inputs[1]}));
+    return conv ? spell_epilogue(b_, product, conv->epilogue, inputs, 1)
+                : spell_epilogue(b_, product, matmul->epilogue, inputs, b_.rank(product) - 1);
   }
 
   void visit(int index) {
     const Node& node = old_.nodes[index];
     b_.set_origin(node.origin);
+    if (const std::optional<Value> sum = with_wide_epilogue(node)) {
+      moved_[{index}] = {*sum, Width::Vast};
+      return;
+    }
     const Width width = width_for(node);
-    const DType dtype = width == Width::Narrow ? storage_ : DType::F32;
+    const DType dtype = type_for(node, width);
     Values inputs;
     for (const Value input : node.inputs) {
       const Value value = moved_.at(input).value;
@@ -110,7 +170,7 @@ class Recasting {
   Recast settle(Value value, Width width, Value old) {
     if (!is_governed(b_.dtype(value))) return {value};
     if (width == Width::Loose && uses_.at(old) > 1) width = Width::Narrow;
-    return {b_.cast(value, width == Width::Narrow ? storage_ : DType::F32), width};
+    return {b_.cast(value, type_for(old_.producer(old), width)), width};
   }
 
   const Graph& old_;
@@ -123,6 +183,12 @@ class Recasting {
 };
 
 }  // namespace
+
+bool is_named_by(const Pattern& pattern, const Origin& origin) {
+  return std::ranges::any_of(origin.sources(), [&](const Source& s) {
+    return pattern.found_in(s.name) || (!s.module.empty() && pattern.found_in(s.module));
+  });
+}
 
 void apply_precision(Graph& graph, DType storage, const std::string& keep_fp32) {
   graph = Recasting(graph, storage, keep_fp32).run();
