@@ -2,7 +2,6 @@
 
 #include "graph/rewrite.h"
 #include "ops/norm.h"
-#include "ops/views.h"
 
 namespace netlap {
 namespace {
@@ -17,17 +16,11 @@ Moments moments_of(Builder& b, const Norm& op, Value x) {
   const Shape small = reduced_shape(b.shape(x), op.axes);
   const auto mean_square = [&](Value value) { return b.mean(b.mul(value, value), op.axes); };
   if (!op.centered) return {b.full({b.dtype(wide), small}, 0), mean_square(wide)};
-  if (wide == x || op.axes.size() <= 1) {
-    const Value mean = b.mean(wide, op.axes);
-    return {mean, mean_square(b.sub(wide, mean))};
-  }
-  // One pass over memory. Measuring from an element of the data keeps E[d²] - E[d]² from
-  // cancelling, to well within the precision of a 16-bit input.
-  const Value pivot = b.widen(b.emit(Slice{Shape(b.rank(x), 0), Shape(b.rank(x), 1), small}, {x}));
-  const Value distance = b.sub(wide, pivot);
-  const Value offset = b.mean(distance, op.axes);
-  const Value variance = b.max(b.sub(mean_square(distance), b.mul(offset, offset)), 0.0);
-  return {b.add(pivot, offset), variance};
+  const Value mean = b.mean(wide, op.axes);
+  if (wide == x || op.axes.size() <= 1) return {mean, mean_square(b.sub(wide, mean))};
+  // One pass over memory, whose sums a product's kernel can take as it writes x. In FP32 they lose
+  // less to cancellation than a 16-bit x has lost to rounding.
+  return {mean, b.max(b.sub(mean_square(wide), b.mul(mean, mean)), 0.0)};
 }
 
 Values spell_norm(Builder& b, const Norm& op, const Values& inputs) {
