@@ -12,7 +12,14 @@ class AccessMap {
  public:
   void read(int64_t begin, int64_t end, int launch, std::vector<int>& conflicts) {
     const auto last = split(end);
+    size_t visited = 0;
     for (auto segment = split(begin); segment != last; ++segment) {
+      // Counting a read as a write orders more than it must, but clears the range's history.
+      // Thousands of overlapping reads would otherwise cost their square.
+      if (++visited > kCrowd || segment->second.readers.size() > kCrowd) {
+        write(begin, end, launch, conflicts);
+        return;
+      }
       conflicts.push_back(segment->second.writer);
       segment->second.readers.push_back(launch);
     }
@@ -30,6 +37,8 @@ class AccessMap {
   }
 
  private:
+  static constexpr size_t kCrowd = 128;
+
   struct Users {
     int writer = -1;
     std::vector<int> readers;
@@ -86,7 +95,8 @@ std::vector<std::vector<int>> find_hazards(const Program& program, Sharing shari
     const Launch& launch = program.launches[i];
     std::vector<int>& found = edges[i];
     for (const Operand& in : launch.inputs) {
-      if (program.buffers[in.buffer].kind == Buffer::Kind::Constant) continue;
+      const Buffer::Kind kind = program.buffers[in.buffer].kind;
+      if (kind == Buffer::Kind::Constant || kind == Buffer::Kind::Input) continue;
       map.read(address(in, in.view.first()), address(in, in.view.end()), i, found);
     }
     for (const Operand& out : launch.outputs) {

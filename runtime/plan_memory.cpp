@@ -1,6 +1,7 @@
 #include "runtime/plan_memory.h"
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <numeric>
 
@@ -58,46 +59,73 @@ std::vector<Interval> lifetimes(const Program& program, Concurrency concurrency)
   return lives;
 }
 
-/// The placed buffers, found by when they live.
+/// Bytes of the arena.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+/// Keeps `ranges` ascending, and joins those that touch.
+void add_range(std::vector<Range>& ranges, Range added) {
+  const auto first = std::ranges::lower_bound(ranges, added.begin, {}, &Range::end);
+  const auto last = std::ranges::upper_bound(ranges, added.end, {}, &Range::begin);
+  if (first < last)
+    added = {std::min(added.begin, first->begin), std::max(added.end, last[-1].end)};
+  ranges.insert(ranges.erase(first, last), added);
+}
+
+/// Which bytes are taken when, as a segment tree over the launches. Buffers that lie side by side
+/// count as one range, so placing another stays quick however many are alive.
 class Occupancy {
  public:
-  struct Block {
-    Interval life;
-    int64_t begin = 0;
-    int64_t end = 0;
-  };
-
-  explicit Occupancy(size_t launches) : periods_(launches / kPeriod + 1) {}
+  explicit Occupancy(int launches)
+      : whole_{0, launches}, periods_(2 * std::bit_ceil(launches + 1U)) {}
 
   /// Takes the start of the tightest gap that is free throughout `life`.
   int64_t place(Interval life, int64_t bytes) {
-    std::vector<Block> others;
-    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period) {
-      for (const Block& block : periods_[period]) {
-        if (block.life.first <= life.last && life.first <= block.life.last) others.push_back(block);
-      }
-    }
-    std::ranges::sort(others, {}, &Block::begin);
+    std::vector<Range> taken;
+    visit(1, whole_, life, [&](const Period& period, bool is_inside) {
+      std::ranges::copy(is_inside ? period.ever : period.throughout, std::back_inserter(taken));
+    });
+    std::ranges::sort(taken, {}, &Range::begin);
     int64_t top = 0;
     int64_t best = -1;
     int64_t best_gap = INT64_MAX;
-    for (const Block& block : others) {
-      if (const int64_t gap = block.begin - top; gap >= bytes && gap < best_gap) {
+    for (const Range& range : taken) {
+      if (const int64_t gap = range.begin - top; gap >= bytes && gap < best_gap) {
         best = top;
         best_gap = gap;
       }
-      top = std::max(top, block.end);
+      top = std::max(top, range.end);
     }
     const int64_t begin = best >= 0 ? best : top;
-    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period) {
-      periods_[period].push_back({life, begin, begin + bytes});
-    }
+    visit(1, whole_, life, [&](Period& period, bool is_inside) {
+      add_range(period.ever, {begin, begin + bytes});
+      if (is_inside) add_range(period.throughout, {begin, begin + bytes});
+    });
     return begin;
   }
 
  private:
-  static constexpr int kPeriod = 128;
-  std::vector<std::vector<Block>> periods_;
+  /// A buffer is recorded in the longest periods that lie inside its life, and in those above them.
+  struct Period {
+    std::vector<Range> throughout;
+    std::vector<Range> ever;
+  };
+
+  template <class Visitor>
+  void visit(size_t index, Interval span, Interval life, const Visitor& visitor) {
+    if (span.last < life.first || life.last < span.first) return;
+    const bool is_inside = life.first <= span.first && span.last <= life.last;
+    visitor(periods_[index], is_inside);
+    if (is_inside) return;
+    const int middle = std::midpoint(span.first, span.last);
+    visit(2 * index, {span.first, middle}, life, visitor);
+    visit(2 * index + 1, {middle + 1, span.last}, life, visitor);
+  }
+
+  Interval whole_;
+  std::vector<Period> periods_;
 };
 
 }  // namespace
@@ -108,11 +136,11 @@ void plan_memory(Program& program, Concurrency concurrency) {
   std::iota(largest_first.begin(), largest_first.end(), 0);
   std::ranges::stable_sort(largest_first, std::greater(),
                            [&](int buffer) { return program.buffers[buffer].bytes; });
-  Occupancy occupancy(program.launches.size());
+  Occupancy occupancy(static_cast<int>(program.launches.size()));
   program.arena_bytes = 0;
   for (const int index : largest_first) {
     Buffer& buffer = program.buffers[index];
-    if (!buffer.in_arena() || lives[index].last < 0) continue;
+    if (!buffer.in_arena() || buffer.bytes == 0 || lives[index].last < 0) continue;
     const int64_t bytes = round_up(buffer.bytes, kBufferAlignment);
     buffer.offset = occupancy.place(lives[index], bytes);
     program.arena_bytes = std::max(program.arena_bytes, buffer.offset + bytes);
