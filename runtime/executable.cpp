@@ -19,6 +19,16 @@ Arena allocate_arena(const Program& program, Device& device) {
   return {device.allocate(program.arena_bytes), program.arena_bytes};
 }
 
+/// A fused kernel cannot tell which of its ops met the fault, so all are named.
+std::string suspects(const Origin& origin) {
+  constexpr size_t kMostNamed = 8;
+  const std::span<const Source> sources = origin.sources();
+  if (sources.size() <= 1) return origin.label();
+  const auto label = [](const Source& source) { return Origin(source).label(); };
+  return join(sources.first(std::min(sources.size(), kMostNamed)), " or ", label) +
+         (sources.size() > kMostNamed ? " or an op fused with them" : "");
+}
+
 }  // namespace
 
 Executable::Executable(Program program, Residents& residents, Arena arena)
@@ -68,7 +78,7 @@ void Executable::finish() {
   if (found == faults().end()) return;
   const Fault fault = *found;
   const Launch& launch = program_.launches[found - faults().begin()];
-  const std::string label = launch.info.origin.label();
+  const std::string label = suspects(launch.info.origin);
   std::ranges::fill(faults(), Fault::None);
   if (fault == Fault::DivisionByZero) fail("{}: integer division by zero", label);
   if (fault == Fault::HostKernelFailed) fail_device("{}: its CPU kernel failed", label);

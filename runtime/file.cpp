@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
+#include <random>
 #include <system_error>
 
 #include "runtime/text.h"
@@ -54,9 +54,16 @@ fs::path resolved(const fs::path& path) {
   return error ? path : target;
 }
 
+/// The name is random, since processes in containers that share a folder can have equal ids.
 fs::path temporary_beside(const fs::path& target) {
-  static std::atomic<int> serial = 0;
-  return target.parent_path() / fmt::format(".netlap-{}-{}.tmp", getpid(), serial++);
+  std::random_device random;
+  return target.parent_path() / fmt::format(".netlap-{:08x}{:08x}.tmp", random(), random());
+}
+
+/// A private file must not become public by being replaced.
+void copy_permissions(const fs::path& from, int fd) {
+  struct stat status{};
+  if (stat(from.c_str(), &status) == 0) fchmod(fd, status.st_mode & 0777);
 }
 
 }  // namespace
@@ -87,8 +94,10 @@ void write_file(const fs::path& path, std::string_view content) {
   }
   const fs::path target = resolved(path);
   const fs::path temporary = temporary_beside(target);
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
-  if (file.get() < 0 || !write_all(file.get(), content) || fsync(file.get()) != 0 ||
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  if (file.get() < 0) fail_on("write", path, errno);
+  copy_permissions(target, file.get());
+  if (!write_all(file.get(), content) || fsync(file.get()) != 0 ||
       rename(temporary.c_str(), target.c_str()) != 0) {
     const int code = errno;
     unlink(temporary.c_str());
@@ -100,6 +109,8 @@ void check_writable(const fs::path& path) {
   if (is_special(path)) return;
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) fail_on("write", path, EISDIR);
+  if (!path.has_filename())
+    fail("cannot write \"{}\": it is not the name of a file", path.string());
   const fs::path temporary = temporary_beside(resolved(path));
   const Descriptor file(temporary, O_WRONLY | O_CREAT);
   if (file.get() < 0) fail_on("write", path, errno);

@@ -8,11 +8,14 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "runtime/notice.h"
 #include "runtime/shape.h"
+#include "runtime/text.h"
 
 namespace netlap {
 namespace {
@@ -42,7 +45,12 @@ struct Job {
 class Pool {
  public:
   explicit Pool(int threads) {
-    for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { serve(); });
+    try {
+      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { serve(); });
+    } catch (const std::system_error& error) {
+      notice(fmt::format("only {} of {} threads could be started: {}", workers_.size() + 1, threads,
+                         error.what()));
+    }
   }
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
