@@ -1,0 +1,128 @@
+// The tuner, on a device whose kernels say how long they take.
+#include "runtime/tuner.h"
+
+#include <gmock/gmock.h>
+
+#include "runtime/error.h"
+#include "runtime/host_device.h"
+#include "runtime/plan_memory.h"
+
+namespace netlap {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr int64_t kCount = 100'000;
+
+/// Copies the first `written` elements, times `factor`.
+struct Scaling final : Kernel {
+  double seconds = 0;
+  float factor = 1;
+  int64_t written = kCount;
+  int timed = 0;
+
+  void launch(const KernelArgs& args) override {
+    const auto* x = static_cast<const float*>(args.inputs[0]);
+    for (int64_t i = 0; i < written; ++i) static_cast<float*>(args.outputs[0])[i] = factor * x[i];
+  }
+};
+
+class Scripted final : public Recording {
+ public:
+  explicit Scripted(std::vector<BoundLaunch> launches) : launches_(std::move(launches)) {}
+
+  void run() override { HostDevice(DeviceInfo{}).record(launches_)->run(); }
+  Timeline trace(int /*steps*/) override { return {}; }
+  double time(int steps) override {
+    auto& kernel = static_cast<Scaling&>(*launches_[0].kernel);
+    kernel.timed += steps * static_cast<int>(launches_.size());
+    return kernel.seconds * static_cast<double>(launches_.size());
+  }
+
+ private:
+  std::vector<BoundLaunch> launches_;
+};
+
+struct ScriptedDevice final : HostDevice {
+  using HostDevice::HostDevice;
+  std::unique_ptr<Recording> record(std::vector<BoundLaunch> launches) override {
+    return std::make_unique<Scripted>(std::move(launches));
+  }
+};
+
+class Tuning : public testing::Test {
+ protected:
+  Tuning() { race.reference = contender("plain", 1).build; }
+
+  Contender contender(const std::string& name, double seconds) {
+    const auto kernel = kernels[name] = std::make_shared<Scaling>();
+    kernel->seconds = seconds;
+    return {name, [kernel] {
+              const View view = View::row_major({DType::F32, {kCount}});
+              Program program{
+                  {{Buffer::Kind::Input, 4 * kCount}, {Buffer::Kind::Output, 4 * kCount}},
+                  {{kernel, {{0, view}}, {{1, view}}}},
+                  {{"x", {0, view}}},
+                  {{"y", {1, view}}}};
+              plan_memory(program, Concurrency::Serial);
+              return program;
+            }};
+  }
+
+  static Contender broken() {
+    return {"broken", []() -> Program { throw DeviceError("no such engine"); }};
+  }
+
+  ScriptedDevice device{DeviceInfo{.name = "scripted", .libraries = "1.0"}};
+  Race race{.key = testing::UnitTest::GetInstance()->current_test_info()->name(),
+            .label = "Conv stem",
+            .tolerance = 1e-3};
+  std::map<std::string, std::shared_ptr<Scaling>> kernels;
+};
+
+TEST_F(Tuning, TheFastestRightContenderWinsAndASlowOneGetsOneTrial) {
+  race.contenders = {contender("good", 2e-4),    contender("wrong", 1e-6),
+                     contender("partial", 1e-6), broken(),
+                     contender("slow", 1e-2),    contender("best", 1e-4)};
+  kernels["wrong"]->factor = 1.01F;
+  kernels["partial"]->written = kCount - 1;
+  const Choice choice = Tuner(device, 100).run(race);
+  EXPECT_EQ(choice.winner, "best");
+  ASSERT_EQ(choice.candidates.size(), 6);
+  EXPECT_EQ(choice.candidates[1].rejected, "its result is off by 1.0e-02");
+  EXPECT_THAT(choice.candidates[2].rejected, HasSubstr("off by"));
+  EXPECT_EQ(choice.candidates[3].rejected, "no such engine");
+  EXPECT_DOUBLE_EQ(choice.candidates[5].seconds, 1e-4);
+  EXPECT_EQ(kernels["wrong"]->timed, 0);
+  EXPECT_EQ(kernels["slow"]->timed, 1);
+  EXPECT_GT(kernels["best"]->timed, 1);
+}
+
+TEST_F(Tuning, AChoiceIsRecalledOnlyForTheSameDeviceAndLibraries) {
+  race.contenders = {contender("good", 2e-4), contender("best", 1e-4)};
+  Tuner(device, 100).run(race);
+  const std::optional<Choice> recalled = Tuner(device, 100).recall(race.key);
+  ASSERT_TRUE(recalled);
+  EXPECT_EQ(recalled->winner, "best");
+  EXPECT_EQ(recalled->candidates.size(), 2);
+  ScriptedDevice upgraded(DeviceInfo{.name = "scripted", .libraries = "1.1"});
+  EXPECT_FALSE(Tuner(upgraded, 100).recall(race.key));
+}
+
+TEST_F(Tuning, WithoutBudgetTheFirstThatWorksWinsAndIsNotStored) {
+  race.contenders = {broken(), contender("good", 2e-4), contender("best", 1e-4)};
+  EXPECT_EQ(Tuner(device, 0).run(race).winner, "good");
+  EXPECT_FALSE(Tuner(device, 100).recall(race.key));
+}
+
+TEST_F(Tuning, IfNoneWorksTheLastResortRunsOrTheErrorSaysWhy) {
+  race.contenders = {broken()};
+  EXPECT_THAT([&] { Tuner(device, 100).run(race); },
+              testing::ThrowsMessage<DeviceError>(
+                  "no candidate works for Conv stem (broken: no such engine)"));
+  race.last_resort = contender("last", 1);
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "last");
+}
+
+}  // namespace
+}  // namespace netlap
