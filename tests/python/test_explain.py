@@ -102,6 +102,19 @@ def test_compare_takes_lists_of_other_options_and_trains(result, device):
     assert "backward" in {row["phase"] for row in runs[3]["layers"]}
 
 
+def test_a_training_step_is_judged_by_its_loss(result, device):
+    options = ["--train", "--batch", 2, "--device", device, *BRIEFLY]
+    half = result("compare", "small-cnn", *options)["runs"][1]
+    assert 0 < half["output_error"] < 0.01
+    assert any(row["error"] for row in half["layers"])
+
+
+def test_a_single_layer_has_no_error_across_layouts(result):
+    options = ["--layout", "nhwc,nchw", "--device", "cpu", *BRIEFLY]
+    runs = result("compare", "conv:c=8,k=8,h=8,w=8,kernel=3", *options)["runs"]
+    assert runs[1]["output_error"] is None
+
+
 def test_saved_profiles_make_a_regression_gate(netlap, result, chain, tmp_path):
     before = result("profile", chain, "--device", "cpu", "--dim", "length=4", *BRIEFLY)
     after = {**before, "batch": 2, "device": "another", "libraries": "newer"}

@@ -2,9 +2,9 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <random>
 
 #include "runtime/error.h"
+#include "runtime/random.h"
 #include "tools/explain/cliffs.h"
 #include "tools/explain/range.h"
 #include "tools/explain/statistics.h"
@@ -21,11 +21,11 @@ using testing::IsEmpty;
 using testing::Not;
 
 TEST(Speedup, IntervalCoversTheTruthAboutAsOftenAsItClaims) {
-  std::mt19937 random(1);
-  std::lognormal_distribution noise(0.0, 0.05);
+  uint64_t seed = 0;
   const auto run = [&](double seconds) {
-    std::vector<double> samples(50);
-    for (double& sample : samples) sample = seconds * noise(random);
+    const std::vector<double> samples =
+        random_uniform({DType::F64, {50}}, ++seed, 0.9 * seconds, 1.1 * seconds)
+            .to_vector<double>();
     return StepTime::of(samples);
   };
   for (const bool interleaved : {false, true}) {

@@ -3,10 +3,13 @@
 #include <cmath>
 #include <set>
 
+#include "models/builtin/single_layer.h"
+#include "models/train/update.h"
 #include "ops/open_backend.h"
 #include "runtime/notice.h"
 #include "tools/explain/comparison.h"
 #include "tools/explain/findings.h"
+#include "tools/explain/symptoms.h"
 #include "tools/explain/variants.h"
 #include "tools/shared_options.h"
 #include "tools/step.h"
@@ -51,29 +54,46 @@ size_t most_precise(const std::vector<Variant>& variants) {
   return std::ranges::min_element(variants, {}, precision_of) - variants.begin();
 }
 
-/// Nothing if the steps' outputs cannot be paired.
-std::optional<double> output_error(const Executable& step, const std::vector<Tensor>& expected) {
-  const std::vector<Port>& ports = step.program().outputs;
-  if (ports.size() != expected.size()) return {};
+/// The outputs, or of a training step, the loss.
+std::vector<Tensor> results_of(const Step& step) {
+  if (step.record.training) {
+    const std::vector<double> report = step.executable->output(0).to_vector<double>();
+    return {Tensor::full({DType::F64, {}}, report[static_cast<size_t>(Reported::Loss)])};
+  }
+  std::vector<Tensor> outputs;
+  for (size_t i = 0; i < step.record.outputs.size(); ++i) {
+    outputs.push_back(step.executable->output(i));
+  }
+  return outputs;
+}
+
+/// Nothing if the results cannot be paired.
+std::optional<double> worst_error(const std::vector<Tensor>& results,
+                                  const std::vector<Tensor>& expected) {
+  if (!std::ranges::equal(results, expected, {}, &Tensor::shape, &Tensor::shape)) return {};
   double worst = 0;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].operand.view.shape != expected[i].shape()) return {};
-    const double error = relative_error(step.output(i), expected[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const double error = relative_error(results[i], expected[i]);
     worst = std::isnan(error) ? INFINITY : std::max(worst, error);
   }
   return worst;
 }
 
+/// A single layer takes its input in the layout that it runs in, so the same numbers mean another
+/// tensor.
+bool is_single_layer_in_nchw(const Step& step) {
+  return is_single_layer(step.record.model) && setting(step.record, "layout") == "nchw";
+}
+
 /// Before any timing, while a training step has still run only once.
 void measure_output_errors(const std::vector<Step>& steps, Comparison& comparison) {
-  const Executable& reference = *steps[comparison.reference].executable;
-  std::vector<Tensor> expected;
-  for (size_t i = 0; i < reference.program().outputs.size(); ++i) {
-    expected.push_back(reference.output(i));
-  }
+  const Step& reference = steps[comparison.reference];
+  const std::vector<Tensor> expected = results_of(reference);
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (i == comparison.reference) continue;
-    comparison.runs[i].output_error = output_error(*steps[i].executable, expected);
+    if (i == comparison.reference ||
+        is_single_layer_in_nchw(steps[i]) != is_single_layer_in_nchw(reference))
+      continue;
+    comparison.runs[i].output_error = worst_error(results_of(steps[i]), expected);
   }
 }
 

@@ -124,11 +124,11 @@ std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t
 }
 
 /// `errors` are known up to `first`, which is the layer that `found` belongs to.
-Loss explain(const std::vector<Probe>& reference, const std::vector<double>& errors, size_t first,
-             const Probe& found) {
+Breakdown explain(const std::vector<Probe>& reference, const std::vector<double>& errors,
+                  size_t first, const Probe& found) {
   const Probe& expected = reference[first];
-  Loss loss{{expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
-            std::isinf(found.largest)};
+  Breakdown loss{{expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
+                 std::isinf(found.largest)};
   if (found.dtype == DType::F16) loss.cause = range_problem(expected);
   if (!loss.cause.empty()) {
     loss.keep_fp32 = regex_for(reference, makers_and_readers_out_of_range(reference));

@@ -34,7 +34,7 @@ struct LayerError {
 };
 
 /// The first layer to go wrong.
-struct Loss {
+struct Breakdown {
   LayerError at;
   bool overflow = false;
   std::string cause;
@@ -44,7 +44,7 @@ struct Loss {
 
 struct Accuracy {
   std::vector<LayerError> layers;
-  std::optional<Loss> first_loss;
+  std::optional<Breakdown> first_loss;
 };
 
 /// A layer has lost accuracy once its error passes `tolerance`.

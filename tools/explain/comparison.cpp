@@ -89,7 +89,7 @@ Sheet summary_of(const Comparison& comparison) {
 
 void add_loss(Report& report, const Run& run) {
   if (!run.accuracy.first_loss) return;
-  const Loss& loss = *run.accuracy.first_loss;
+  const Breakdown& loss = *run.accuracy.first_loss;
   const std::string headline =
       fmt::format("In {}, the first layer to {} is {}", run.name,
                   loss.overflow ? "overflow" : "lose accuracy", loss.at.layer);
@@ -186,7 +186,7 @@ std::string title_of(const Comparison& comparison) {
                      first.batch);
 }
 
-Json loss_json(const std::optional<Loss>& loss) {
+Json loss_json(const std::optional<Breakdown>& loss) {
   if (!loss) return {};
   return Json::object({{"layer", loss->at.layer},
                        {"node", loss->at.node},

@@ -17,7 +17,11 @@ Cell per_unit(const Point& point) {
   if (point.value == 0) return {};
   const double seconds = point.step.median / static_cast<double>(point.value);
   Cell cell = Cell::seconds(seconds);
-  if (seconds < 1e-6) cell.text = fmt::format("{:#.3g} ns", seconds * 1e9);
+  const double nanoseconds = seconds * 1e9;
+  if (nanoseconds > 0 && nanoseconds < 1000) {
+    const int decimals = 2 - static_cast<int>(std::floor(std::log10(nanoseconds)));
+    cell.text = fmt::format("{:.{}f} ns", nanoseconds, decimals);
+  }
   return cell;
 }
 
@@ -54,7 +58,7 @@ void add_cliffs(Report& report, const Sweep& sweep, bool all) {
   for (const Curve& curve : sweep.curves) {
     for (size_t i = 0; i < curve.cliffs.size(); ++i) cliffs.emplace_back(&curve, i);
   }
-  if (cliffs.empty()) return report.paragraph("No cliffs: the time keeps in step with the work.");
+  if (cliffs.empty()) return report.paragraph("No cliffs.");
   std::ranges::stable_sort(cliffs, std::greater(),
                            [](auto& one) { return one.first->cliffs[one.second].steepness; });
   report.heading(cliffs.size() == 1 ? "1 cliff"
@@ -66,6 +70,20 @@ void add_cliffs(Report& report, const Sweep& sweep, bool all) {
   }
   report.page_only(rest);
   if (!all && cliffs.size() > kCliffsShown) report.paragraph("--all lists every cliff.");
+}
+
+void warn_of_disturbance(Report& report, const Sweep& sweep) {
+  ptrdiff_t disturbed = 0;
+  for (const Curve& curve : sweep.curves) {
+    disturbed += std::ranges::count_if(curve.points, [](const Point& point) {
+      return point.step.median > 1.5 * point.step.min + 3e-6;
+    });
+  }
+  if (disturbed == 0) return;
+  report.callout(
+      fmt::format("Warning: at {} of the points the median is far above the fastest step",
+                  disturbed),
+      {{"remedy", "See what else uses the device, or give a longer --duration."}});
 }
 
 /// The curves side by side, a row for each value.
@@ -158,6 +176,7 @@ Report report_of(const Sweep& sweep, bool all_points) {
   Report hidden("");
   (all_points || points.rows.size() <= kPointsShown ? report : hidden).sheet(points);
   add_cliffs(report, sweep, all_points);
+  warn_of_disturbance(report, sweep);
   report.page_only(hidden);
   if (!sweep.failures.empty()) {
     report.callout(fmt::format("{} of the points could not be run", sweep.failures.size()),

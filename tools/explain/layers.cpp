@@ -60,7 +60,7 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
     return now.useful_share < 1 ? "padded to aligned sizes" : "its sizes are aligned now";
   }
   if (strided_operand(was) && !strided_operand(now)) return "reads a dense copy now";
-  if (now.flops < 0.9 * was.flops) return "less work";
+  if (now.is_product() && now.flops < 0.9 * was.flops) return "less work";
   const bool fewer_bytes = static_cast<double>(now.bytes) < 0.9 * static_cast<double>(was.bytes);
   const std::optional<Roofline> roofline = roofline_of(now, record.device);
   const bool memory_bound = roofline ? roofline->memory_bound : !now.is_product();
@@ -94,7 +94,7 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
 std::string reason_for_no_gain(const LayerChange& change, const ProfileRecord& record) {
   const OpRecord& was = *change.before.main();
   const OpRecord& now = *change.after.main();
-  if (now.flops > 1.1 * was.flops) return "more work";
+  if (now.is_product() && now.flops > 1.1 * was.flops) return "more work";
   if (!change.symptom.empty()) return change.symptom;
   const bool narrow = is_16_bit_float(operand_type(now));
   if (record.device.kind == DeviceKind::Cpu && narrow && operand_type(was) != operand_type(now)) {

@@ -29,7 +29,7 @@ std::vector<OptionGroup> variant_options() {
   for (OptionGroup& group : groups) {
     std::erase_if(group.options, [](const Option& one) { return one.name == "save-choices"; });
     for (Option& option : group.options) {
-      if (std::ranges::count(kListed, option.name) > 0) option.help += " (or a list: A,B)";
+      if (std::ranges::count(kListed, option.name) > 0) option.help += ". Takes a list, A,B";
     }
   }
   return groups;

@@ -45,7 +45,7 @@ Cell Cell::share(double fraction) {
 }
 
 Cell Cell::ratio(double ratio) {
-  if (ratio < 0.1) return {fmt::format("{:#.2g}x", ratio), ratio};
+  if (ratio < 0.1) return {fmt::format("{:.{}f}x", ratio, ratio < 0.01 ? 4 : 3), ratio};
   return {fmt::format("{:.{}f}x", ratio, ratio < 10 ? 2 : (ratio < 100 ? 1 : 0)), ratio};
 }
 
