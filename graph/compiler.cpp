@@ -1,11 +1,10 @@
 #include "graph/compiler.h"
 
-#include <algorithm>
-
 #include "graph/lower/lower.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
 #include "graph/passes/swap_product_operands.h"
+#include "graph/tune/chain_launches.h"
 #include "graph/tune/choose_candidates.h"
 #include "graph/tune/choose_engines.h"
 #include "runtime/notice.h"
@@ -16,10 +15,7 @@ namespace {
 
 /// Spells out the ops that the backend has no kernel for.
 void simplify_for_kernels(Graph& graph, const Selection& selection) {
-  expand_attention(graph, [&](const Call& call) {
-    return std::ranges::any_of(selection.backend().engines(call),
-                               [&](const Engine& engine) { return selection.allows(engine); });
-  });
+  expand_attention(graph, [&](const Call& call) { return !selection.engines(call).empty(); });
   decompose(graph);
   swap_product_operands(graph);
   verify(graph);
@@ -41,7 +37,9 @@ Program Compiler::compile(Graph graph) {
   Selection& selection = state_->selection;
   simplify_for_kernels(graph, state_->selection);
   choose_candidates(graph, selection);
-  Program program = choose_engines(lower(graph, options()), selection, Purpose::Run);
+  Plan plan = lower(graph, options());
+  chain_launches(plan, selection);
+  Program program = choose_engines(std::move(plan), selection, Purpose::Run);
   selection.tuner().release_memory();
   progress("");
   selection.expect_pins_met();

@@ -14,6 +14,7 @@ struct Measurement {
   bool tensor_cores = false;
   bool deterministic = true;
   std::string rejected;  ///< why it cannot be used; empty if it can
+  std::string kernel;    ///< the names of its GPU kernels, joined by " + ", if it was run
 };
 
 /// A decision between engines for one launch, or between rewrites of one region.

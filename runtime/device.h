@@ -69,6 +69,8 @@ class Recording {
   virtual double time(int steps) = 0;
   /// Runs `steps` times and notes when each kernel ran. May slow down all later runs a little.
   virtual Timeline trace(int steps) = 0;
+  /// Of the GPU kernels in it. Needs no tracing.
+  virtual std::vector<std::string> kernel_names() const { return {}; }
 };
 
 /// Memory and one in-order queue of work. Failures throw DeviceError.

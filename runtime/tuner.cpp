@@ -13,7 +13,7 @@
 namespace netlap {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, name, seconds, workspace_bytes, tensor_cores,
-                                   deterministic, rejected)
+                                   deterministic, rejected, kernel)
 
 namespace {
 
@@ -46,14 +46,14 @@ class Tuner::Heat {
   }
 
   /// Runs once, and returns the elements of each output that are checked.
-  Tensor sample() {
+  std::vector<Tensor> sample() {
     Device& device = tuner_.device_;
     const std::vector<Port>& outputs = executable_.program().outputs;
     for (const Port& port : outputs) {
       device.fill(executable_.address(port.operand), 0xff, port.operand.view.type().bytes());
     }
     executable_.start();
-    std::vector<double> values;
+    std::vector<Tensor> samples;
     for (const Port& port : outputs) {
       const View& view = port.operand.view;
       const SpotCheck spots(view.count());
@@ -66,10 +66,14 @@ class Tuner::Heat {
                     run * size);
       }
       device.synchronize();
-      std::ranges::copy(runs.to_vector<double>(), std::back_inserter(values));
+      // Noise can be a negative variance. What is left unwritten still differs from its true value.
+      const Tensor& values = samples.emplace_back(runs.cast(DType::F64));
+      std::ranges::replace_if(values.values<double>(), [](double v) { return std::isnan(v); }, 0);
     }
-    return Tensor::of<double>({std::ssize(values)}, values);
+    return samples;
   }
+
+  std::string kernels() { return join(executable_.recording().kernel_names(), " + "); }
 
   /// One bounded trial if that is far above `best`; else the best of `rounds` careful ones.
   double time(double best, int rounds) {
@@ -177,6 +181,16 @@ class Tuner::Judge {
     return std::ranges::min_element(leaders_, {}, time_of)->second.index;
   }
 
+  double error_of(const std::vector<Tensor>& actual) {
+    if (expected_.empty()) expected_ = actual;
+    double worst = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const double error = relative_error(actual[i], expected_[i]);
+      worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
+    }
+    return worst;
+  }
+
   void enter(const Contender& contender) {
     progress(fmt::format("tuning {}: {} of {}, {}", race_.label, choice_.candidates.size() + 1,
                          race_.contenders.size(), contender.name));
@@ -185,9 +199,8 @@ class Tuner::Judge {
       Program program = contender.build();
       measurement = describe(contender.name, program);
       Heat heat(tuner_, program);
-      const Tensor actual = heat.sample();
-      if (!expected_) expected_ = actual;
-      if (const double error = relative_error(actual, expected_); error <= race_.tolerance) {
+      measurement.kernel = heat.kernels();
+      if (const double error = error_of(heat.sample()); error <= race_.tolerance) {
         measurement.seconds = heat.time(best_, 2);
         best_ = std::min(best_, measurement.seconds);
         leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
@@ -207,7 +220,7 @@ class Tuner::Judge {
   Choice choice_;
   double spent_before_;
   Stopwatch watch_;
-  Tensor expected_;
+  std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;
   std::multimap<double, Entry> leaders_;
 };

@@ -2,48 +2,13 @@
 
 #include <algorithm>
 
+#include "graph/tune/trial.h"
 #include "ops/recurrent.h"
 #include "runtime/plan_memory.h"
 #include "runtime/text.h"
 
 namespace netlap {
 namespace {
-
-void install(const Engine& engine, int64_t workspace_limit, Launch& launch) {
-  std::shared_ptr<Kernel> kernel = engine.instantiate();
-  if (kernel->workspace_bytes() > workspace_limit && !engine.plain) {
-    fail("its workspace of {} is over the limit of {}", format_bytes(kernel->workspace_bytes()),
-         format_bytes(workspace_limit));
-  }
-  launch.kernel = std::move(kernel);
-  launch.info.engine = engine.name;
-  launch.info.tensor_cores = engine.tensor_cores;
-  launch.info.deterministic = engine.deterministic;
-  launch.info.on_host = engine.on_host;
-  if (engine.on_host) launch.info.note = "runs on the CPU, with transfers: it has no GPU kernel";
-}
-
-/// The call alone, with a buffer for each operand.
-Program trial_of(const Call& call, const Engine& engine, int64_t workspace_limit) {
-  Program program;
-  const auto add_port = [&](View view, Buffer::Kind kind) {
-    const int64_t size = size_of(view.dtype);
-    view.offset -= view.first() - view.first() % (kBufferAlignment / size);
-    program.buffers.push_back({.kind = kind, .bytes = view.end() * size});
-    const Operand operand{static_cast<int>(program.buffers.size()) - 1, view};
-    (kind == Buffer::Kind::Input ? program.inputs : program.outputs).push_back({"", operand});
-    return operand;
-  };
-  Launch launch;
-  for (const View& view : call.inputs) launch.inputs.push_back(add_port(view, Buffer::Kind::Input));
-  for (const View& view : call.outputs) {
-    launch.outputs.push_back(add_port(view, Buffer::Kind::Output));
-  }
-  install(engine, workspace_limit, launch);
-  program.add(std::move(launch));
-  plan_memory(program, Concurrency::Serial);
-  return program;
-}
 
 class EngineChoice {
  public:
@@ -52,7 +17,7 @@ class EngineChoice {
         launch_(launch),
         origin_(launch.info.origin),
         selection_(selection),
-        limit_(selection.options().workspace_limit),
+        options_(selection.options()),
         choice_(launch.info.engine_choice) {}
 
   void make(Purpose purpose) {
@@ -67,7 +32,8 @@ class EngineChoice {
     const bool is_asked_for =
         purpose == Purpose::Run && (take_pinned() || (is_contested && take_saved()));
     if (!is_asked_for && !take_recalled()) {
-      const std::vector<Engine> engines = usable_engines();
+      const std::vector<Engine> engines = selection_.engines(call_);
+      if (engines.empty()) fail("{}: nothing can run {}", origin_.label(), to_string(call_));
       if (is_contested && selection_.measures() && selection_.tuner().has_budget()) race(engines);
       if (!launch_.kernel) take_first(engines);
     }
@@ -77,7 +43,7 @@ class EngineChoice {
  private:
   bool take(const std::string& name) {
     const std::optional<Engine> engine = selection_.backend().find_engine(call_, name);
-    if (engine) install(*engine, limit_, launch_);
+    if (engine) install(*engine, options_, launch_);
     return engine.has_value();
   }
 
@@ -115,19 +81,12 @@ class EngineChoice {
     }
   }
 
-  std::vector<Engine> usable_engines() const {
-    std::vector<Engine> engines = selection_.backend().engines(call_);
-    std::erase_if(engines, [&](const Engine& engine) { return !selection_.allows(engine); });
-    if (engines.empty()) fail("{}: nothing can run {}", origin_.label(), to_string(call_));
-    return engines;
-  }
-
   void race(const std::vector<Engine>& engines) {
     Race race{.key = choice_.key,
               .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
               .tolerance = tolerance_for(call_.outputs[0].dtype, call_.allow_tf32)};
     const auto trial = [this](const Engine& engine) {
-      return [this, engine] { return trial_of(call_, engine, limit_); };
+      return [this, engine] { return trial_of(call_, engine, options_); };
     };
     for (const Engine& engine : engines) {
       if (!engine.plain) {
@@ -141,7 +100,7 @@ class EngineChoice {
     }
     if (race.contenders.empty()) return;
     choice_ = selection_.tuner().run(race);
-    install(*std::ranges::find(engines, choice_.winner, &Engine::name), limit_, launch_);
+    install(*std::ranges::find(engines, choice_.winner, &Engine::name), options_, launch_);
   }
 
   void take_first(const std::vector<Engine>& engines) {
@@ -151,7 +110,7 @@ class EngineChoice {
                                     .deterministic = engine.deterministic});
       if (launch_.kernel) continue;
       try {
-        install(engine, limit_, launch_);
+        install(engine, options_, launch_);
         choice_.candidates.back().workspace_bytes = launch_.kernel->workspace_bytes();
       } catch (const Error& error) {
         choice_.candidates.back().rejected = error.what();
@@ -164,7 +123,7 @@ class EngineChoice {
   Launch& launch_;
   const Origin& origin_;
   Selection& selection_;
-  int64_t limit_;
+  const CompileOptions& options_;
   Choice& choice_;
 };
 

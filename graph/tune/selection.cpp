@@ -25,9 +25,13 @@ bool Selection::measures() const {
          backend_->device().info().kind != DeviceKind::Cpu;
 }
 
-bool Selection::allows(const Engine& engine) const {
-  return (options_.tensor_ops || !engine.tensor_cores) &&
-         (engine.deterministic || !options_.deterministic);
+std::vector<Engine> Selection::engines(const Call& call) const {
+  std::vector<Engine> engines = backend_->engines(call);
+  std::erase_if(engines, [&](const Engine& engine) {
+    return (engine.tensor_cores && !options_.tensor_ops) ||
+           (!engine.deterministic && options_.deterministic);
+  });
+  return engines;
 }
 
 Concurrency Selection::concurrency() const {

@@ -27,8 +27,8 @@ class Selection {
   /// timing would make a deterministic run depend on noise.
   bool measures() const;
 
-  /// Whether the options admit the engine.
-  bool allows(const Engine& engine) const;
+  /// The backend's engines that the options admit.
+  std::vector<Engine> engines(const Call& call) const;
 
   Concurrency concurrency() const;
 

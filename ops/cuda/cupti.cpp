@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -75,12 +76,17 @@ void CUPTIAPI take_buffer(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* b
   std::free(buffer);
 }
 
-std::string demangled(const std::string& name) {
-  if (!name.starts_with("_Z")) return name;
-  char* text = abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr);
-  std::string result = text != nullptr ? text : name;
-  std::free(text);
-  return result.starts_with("void ") ? result.substr(5) : result;
+/// "cutlass::Kernel<...>". The demangler gives up on names past 1,024 characters, as CUTLASS's are.
+std::string outermost_names(const std::string& mangled) {
+  std::vector<std::string_view> names;
+  const char* end = mangled.data() + mangled.size();
+  for (const char* at = mangled.data() + (mangled.starts_with("_ZN") ? 3 : 2);;) {
+    int length = 0;
+    at = std::from_chars(at, end, length).ptr;
+    if (length <= 0 || length > end - at) break;
+    names.emplace_back(std::exchange(at, at + length), length);
+  }
+  return names.empty() ? mangled : join(names, "::") + "<...>";
 }
 
 /// Tracing stops with this object. CUPTI itself stays attached: finalising it breaks later replays.
@@ -103,6 +109,14 @@ class Tracing {
 };
 
 }  // namespace
+
+std::string demangled(const std::string& name) {
+  if (!name.starts_with("_Z")) return name;
+  char* text = abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr);
+  std::string result = text != nullptr ? text : outermost_names(name);
+  std::free(text);
+  return result.starts_with("void ") ? result.substr(5) : result;
+}
 
 std::vector<std::vector<Activity>> trace_activities(int graph_launches,
                                                     const std::function<void()>& work) {

@@ -14,6 +14,9 @@ struct Activity {
   double end = 0;
 };
 
+/// A kernel's name as its source has it.
+std::string demangled(const std::string& name);
+
 /// What each of the `graph_launches` that `work` makes and waits for did, ordered by node. Throws a
 /// DeviceError if CUPTI is missing, is in use by another tool, or loses records.
 std::vector<std::vector<Activity>> trace_activities(int graph_launches,

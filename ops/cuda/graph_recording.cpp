@@ -86,6 +86,23 @@ class GraphRecording final : public Recording {
     }
   }
 
+  std::vector<std::string> kernel_names() const override {
+    std::vector<CUgraphNode> nodes(node_counts_.empty() ? 0 : node_counts_.back());
+    size_t count = nodes.size();
+    if (count > 0) NETLAP_CU(cuGraphGetNodes, graph_.get(), nodes.data(), &count);
+    std::vector<std::string> names;
+    for (CUgraphNode node : nodes) {
+      CUDA_KERNEL_NODE_PARAMS kernel{};
+      const char* name = nullptr;
+      // The first of these fails on a node of another kind.
+      if (NETLAP_IMPORT(driver, cuGraphKernelNodeGetParams)(node, &kernel) == CUDA_SUCCESS &&
+          NETLAP_IMPORT(driver, cuFuncGetName)(&name, kernel.func) == CUDA_SUCCESS) {
+        names.push_back(demangled(name));
+      }
+    }
+    return names;
+  }
+
  private:
   /// One stream serves all branches: before each launch it is told what that one must follow.
   void enqueue_with_edges() {

@@ -1,7 +1,7 @@
 #include "ops/cuda/own_engines.h"
 
+#include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "ops/cuda/context.h"
 #include "ops/cuda/kernels/own_kernel.h"
@@ -67,7 +67,7 @@ class StagedKernel final : public Kernel {
     std::array<void*, 1> parameters = {static_cast<void*>(addresses.data())};
     for (const Launch& launch : launches_) {
       std::vector<CUlaunchAttribute> attributes;
-      if (context_.info().compute_capability >= 90 && !std::getenv("NETLAP_X_NO_PDL")) {
+      if (context_.info().compute_capability >= 90) {
         attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
         attributes.back().value.programmaticStreamSerializationAllowed = 1;
       }
@@ -126,10 +126,15 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
   anticipated_.clear();
   std::vector<std::pair<std::string, std::string*>> jobs;
   for (const Call& call : calls) {
-    if (call.op.numerics() == Numerics::Multiplies) continue;
-    const std::vector<OwnKernel> kernels = own_kernels(call, context_.info());
-    if (kernels.empty()) continue;
-    for (const Stage& stage : kernels.front().stages) {
+    std::vector<Stage> stages;
+    for (const OwnKernel& kernel : own_kernels(call, context_.info())) {
+      // Of a product's kernels the tuner tries all but the plain one; of other ops', the first is
+      // used.
+      const bool is_product = call.op.numerics() == Numerics::Multiplies;
+      if (is_product ? !kernel.plain : stages.empty())
+        std::ranges::copy(kernel.stages, std::back_inserter(stages));
+    }
+    for (const Stage& stage : stages) {
       std::string source = source_of(stage, call);
       const std::string key = key_of(source, stage);
       if (loaded_.contains(key) || anticipated_.contains(key)) continue;

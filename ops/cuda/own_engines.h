@@ -21,7 +21,7 @@ class OwnEngines {
   /// The engines must not outlive this object; their kernels may.
   std::vector<Engine> engines(const Call& call);
 
-  /// Compiles side by side what these calls are sure to need.
+  /// Compiles side by side what these calls are likely to need.
   void anticipate(std::span<const Call> calls);
 
   struct Function;

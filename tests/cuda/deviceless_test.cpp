@@ -3,6 +3,8 @@
 
 #include "graph/lower/lower.h"
 #include "graph/passes/decompose.h"
+#include "graph/tune/chain_launches.h"
+#include "ops/chained.h"
 #include "ops/cuda/cudnn_conv.h"
 #include "ops/cuda/cudnn_engines.h"
 #include "ops/cuda/kernels/own_kernel.h"
@@ -49,6 +51,28 @@ TEST(Nvrtc, CompilesEveryKernel) {
   }
   for (const Result result : {Result::Y, Result::X, Result::W}) {
     expect_compiles(product_in(test::conv_cases()[3].graph(result, DType::BF16)), 75);
+  }
+}
+
+TEST(Nvrtc, CompilesChainedKernels) {
+  for (test::Case& one : test::chain_cases()) {
+    SCOPED_TRACE(one.name);
+    Selection selection(test::emulated_gpu(), {.pins = {{"product", "wgmma-128x64"}}});
+    decompose(one.graph);
+    Plan plan = lower(one.graph, {});
+    chain_launches(plan, selection);
+    const Call call = std::ranges::max(plan.calls, {}, &Call::flops);
+    ASSERT_EQ(call.op.name(), "Chained");
+    expect_compiles(call, 90);
+  }
+}
+
+TEST(Nvrtc, CompilesImageKernels) {
+  for (const test::Case& one : test::image_cases()) {
+    SCOPED_TRACE(one.name);
+    const std::vector<Call> calls = lower(one.graph, {}).calls;
+    const Call& last = calls.back();
+    expect_compiles(last.op.name() == "Pool" ? Chained{calls.end()[-2], last}.call() : last, 90);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "graph/candidates/candidate.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
@@ -113,6 +114,65 @@ std::vector<Case> kernel_cases() {
       make_case("average_pool", {F32, {2, 9, 8, 12}}, 1e-6,
                 pooling({Pool::Kind::Average, {3, 2}, uneven}, true)),
   };
+}
+
+std::vector<Case> chain_cases() {
+  const auto product = [](Builder& b, const Op& op, const Values& inputs) {
+    b.set_origin(Origin({"product", "MatMul"}));
+    const Value result = b.emit(op, inputs);
+    b.set_origin({});
+    return result;
+  };
+  const auto other = [](Builder& b, Value like, const Shape& shape) {
+    return b.input(std::to_string(b.graph().size()), {b.dtype(like), shape});
+  };
+  const auto statistics = [&](Builder& b, Value nhwc) {
+    const Value w = other(b, nhwc, {128, b.shape(nhwc).back(), 1, 1});
+    const Value y = product(b, Conv{Window::plain(2)}, {from_channels_last(b, nhwc), w});
+    return batch_norm_block(b, to_channels_last(b, y));
+  };
+  const auto masked_gradient = [&](Builder& b, Value nhwc) {
+    const Value dx = product(b, ConvGradInput{Window::plain(2), 1, {3, 256, 10, 10}},
+                             {from_channels_last(b, nhwc), other(b, nhwc, {136, 256, 1, 1})});
+    const Value skipped =
+        b.emit(Pad{Shape(4), {1, 2, 2, 1}, {3, 10, 10, 256}}, {other(b, nhwc, {3, 5, 5, 256})});
+    const Value y = other(b, nhwc, {3, 10, 10, 256});
+    const Value g = b.where(b.less(0.0, y), b.add(to_channels_last(b, dx), skipped), 0.0);
+    return Values{g, b.sum(b.mul(b.widen(g), b.widen(y)), {0, 1, 2})};
+  };
+  const auto gelu = [&](Builder& b, Value x) {
+    const Value y =
+        product(b, MatMul{{.bias = true}}, {x, other(b, x, {64, 128}), other(b, x, {128})});
+    return Values{b.apply(Fn::Gelu, {y})};
+  };
+  return {make_case("statistics", {DType::F16, {2, 13, 11, 72}}, 2e-3, statistics),
+          make_case("masked_gradient", {DType::F16, {3, 10, 10, 136}}, 1e-3, masked_gradient),
+          make_case("gelu", {DType::BF16, {2, 64, 64}}, 1e-2, gelu),
+          make_case("many_tiles", {DType::F16, {9, 99, 99, 200}}, 2e-3, statistics)};
+}
+
+std::vector<Case> image_cases() {
+  const auto layer = [](const Shape& w, const Window& window, const std::optional<Pool>& pool) {
+    return [=](Builder& b, Value nhwc) {
+      Values inputs = {from_channels_last(b, nhwc), b.input("w", {b.dtype(nhwc), w})};
+      if (pool) inputs.push_back(b.input("bias", {b.dtype(nhwc), {w[0]}}));
+      b.set_origin(Origin({"product", "Conv"}));
+      const Value y =
+          b.emit(Conv{window, 1, pool ? Epilogue{true, false, Fn::Relu} : Epilogue{}}, inputs);
+      return Values{to_channels_last(b, pool ? b.emit(*pool, {y}) : y)};
+    };
+  };
+  const auto halving = [](int64_t pad) { return Window{{2, 2}, {1, 1}, {pad, pad}, {pad, pad}}; };
+  const Pool overlapping{Pool::Kind::Max, {3, 3}, halving(1)};
+  return {make_case("resnet", {DType::F16, {8, 224, 224, 4}}, 1e-3,
+                    layer({64, 4, 7, 7}, halving(3), overlapping)),
+          make_case("wide", {DType::BF16, {2, 37, 501, 4}}, 1e-2,
+                    layer({128, 4, 7, 7}, halving(3), overlapping)),
+          make_case("small_filter", {DType::F16, {3, 21, 30, 4}}, 1e-3,
+                    layer({64, 4, 3, 3}, {{1, 2}, {1, 1}, {1, 0}, {1, 1}},
+                          Pool{Pool::Kind::Max, {2, 2}, halving(0)})),
+          make_case("unpooled", {DType::F16, {9, 120, 230, 4}}, 1e-3,
+                    layer({64, 4, 5, 5}, halving(2), std::nullopt))};
 }
 
 Graph ConvCase::graph(ConvProblem::Result result, DType dtype) const {

@@ -17,6 +17,12 @@ struct Case {
 /// Graphs that between them take every path of the fused and pooling kernels.
 std::vector<Case> kernel_cases();
 
+/// Each has a node named "product" that can be chained to what follows it.
+std::vector<Case> chain_cases();
+
+/// The same for the first layer of an image network, with or without pooling.
+std::vector<Case> image_cases();
+
 struct ConvCase {
   std::string name;
   Shape x;

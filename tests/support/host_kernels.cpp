@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "runtime/disk_cache.h"
@@ -29,7 +30,9 @@ class Workshop {
     cuda::Stage renamed = stage;
     const std::string name = renamed.name = "k" + digest(text + definition_of(stage, call));
     if (entries_.try_emplace(name).second) {
-      for (const std::string& file : stage.includes) includes_[file] = cuda::embedded_file(file);
+      for (const std::string& file : stage.includes) {
+        if (included_.insert(file).second) waiting_ += cuda::embedded_file(file);
+      }
       waiting_ += definition_of(renamed, call) +
                   fmt::format(R"(extern "C" void run_{0}(Emulation* e, void** a) {{
                     emulation = e; {0}(*(Addresses<{1}>*)a); }})"
@@ -64,8 +67,8 @@ class Workshop {
       compile(fmt::format("-x c++-header '{0}' -o '{0}.gch'", header));
     }
     const std::string stem = fmt::format("{}/batch{}", folder, batches_);
-    const auto text_of = [](const auto& include) { return include.second; };
-    write_file(stem + ".cpp", join(includes_, "", text_of) + std::exchange(waiting_, ""));
+
+    write_file(stem + ".cpp", std::exchange(waiting_, ""));
     compile(fmt::format("-include '{0}' -shared -nostdlib -Wl,-Bsymbolic '{1}.cpp' -o '{1}.so'",
                         header, stem));
     void* library = dlopen((stem + ".so").c_str(), RTLD_NOW);
@@ -74,11 +77,11 @@ class Workshop {
       if (entry == nullptr)
         entry = reinterpret_cast<Entry>(dlsym(library, ("run_" + name).c_str()));
     }
-    includes_.clear();
+    included_.clear();
   }
 
   std::map<std::string, Entry> entries_;
-  std::map<std::string, std::string> includes_;
+  std::set<std::string> included_;
   std::string waiting_;
   int batches_ = 0;
 };
@@ -202,6 +205,7 @@ Engine host_engine(const cuda::OwnKernel& kernel, const Call& call) {
       .name = kernel.name,
       .instantiate =
           [=] { return std::make_shared<HostKernel>(kernel.stages, kernel.workspace_bytes, call); },
+      .tensor_cores = kernel.tensor_cores,
       .deterministic = kernel.deterministic,
       .plain = kernel.plain};
   if (const std::optional<cuda::Stage>& spots = kernel.spot_check) {

@@ -83,11 +83,14 @@ void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocesso
   const int64_t rows = ceil_div(g.walk_count, g.team);
   // Splitting costs a second kernel, so it must save each thread many trips.
   if (may_split && rows > 16) {
-    g.splits = std::clamp<int64_t>(4 * multiprocessors / g.fixed_blocks(), 1, rows / 4);
+    // Each block ends by combining its threads' results, which only long walks make up for.
+    const int64_t waves = rows * g.fixed_blocks() >= 128 * int64_t{multiprocessors} ? 2 : 1;
+    g.splits = std::clamp<int64_t>(2 * waves * multiprocessors / g.fixed_blocks(), 1, rows / 4);
   }
   const int64_t trips = ceil_div(rows, g.splits);
   // What fits in registers is loaded once, however many passes there are.
-  if (trips <= 2 * g.batch) g.batch = trips;
+  if (trips <= std::max<int64_t>(g.batch, std::min<int64_t>(2 * g.batch, 8))) g.batch = trips;
+  g.batch = ceil_div(trips, ceil_div(trips, g.batch));
   g.trips = round_up(trips, g.batch);
   g.splits = ceil_div(rows, g.trips);
 }
@@ -121,6 +124,14 @@ bool Geometry::walks(const FusedProblem& problem, size_t operand) const {
   return false;
 }
 
+int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < problem.inputs; ++i) {
+    if (walks(problem, i)) bytes += width * size_of(problem.operands[i].dtype);
+  }
+  return bytes;
+}
+
 Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
   Geometry g{.width = width_for(problem)};
   const size_t count = problem.loops.size();
@@ -130,12 +141,9 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
     g.is_fixed.push_back(problem.reduces() ? !loop.reduced : is_innermost && count > 1);
     (g.is_fixed[i] ? g.fixed_count : g.walk_count) *= loop.size / (is_innermost ? g.width : 1);
   }
-  int64_t bytes_a_trip = 1;
-  for (size_t i = 0; i < problem.inputs; ++i) {
-    if (g.walks(problem, i)) bytes_a_trip += g.width * size_of(problem.operands[i].dtype);
-  }
   // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
-  g.batch = bytes_a_trip <= 33 ? 4 : (bytes_a_trip <= 81 ? 2 : 1);
+  const int64_t bytes = g.bytes_a_trip(problem);
+  g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
   (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);
   return g;
 }

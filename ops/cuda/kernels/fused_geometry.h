@@ -16,11 +16,14 @@ struct FusedProblem {
     bool is_reduced = false;  ///< an output with one element for each reduction
   };
 
-  Fused fused;  ///< only its steps and results count
+  Fused fused;  ///< `loops` stand for its shape and axes
   std::vector<Loop> loops;
   std::vector<Operand> operands;  ///< in the order of `Loop::strides`
   size_t inputs = 0;
   bool may_split = true;  ///< whether several blocks may share a reduction
+  /// An input that is not in memory: a TiledProduct named `tiles` makes it, `trips` rows for each
+  /// member of a team at a time.
+  std::optional<size_t> tiled_operand;
 
   static FusedProblem of(const Call& call);
 
@@ -47,6 +50,8 @@ struct Geometry {
   bool innermost_is_fixed() const { return is_fixed.back(); }
   int64_t fixed_blocks() const { return ceil_div(fixed_count, fixed_threads); }
   bool walks(const FusedProblem& problem, size_t operand) const;
+  /// What a thread loads on each trip.
+  int64_t bytes_a_trip(const FusedProblem& problem) const;
 };
 
 }  // namespace netlap::cuda

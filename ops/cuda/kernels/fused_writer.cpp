@@ -31,7 +31,9 @@ class Writer {
     place_thread();
     const bool is_split = p_.reduces() && g_.splits > 1;
     const int last = last_pass();
-    if (g_.trips == g_.batch) {
+    // What the results need besides the reductions is asked for now, to arrive during the walk.
+    if (!is_split) define(loads_among(p_.fused.needed_for(reduced_roots())), false);
+    if (!loops()) {
       std::vector<int> roots;
       for (int pass = 0; pass <= last; ++pass)
         std::ranges::copy(roots_of(pass, last), std::back_inserter(roots));
@@ -47,6 +49,20 @@ class Writer {
   static std::string_view wide(const Step& step) { return name_of(widened(step.dtype)); }
   std::string lane(int step) const {
     return fmt::format("v{}[{}]", step, lanes_[step] > 1 ? "j" : "0");
+  }
+
+  bool loops() const { return g_.trips > g_.batch || p_.tiled_operand; }
+
+  std::vector<bool> loads_among(std::vector<bool> needed) const {
+    for (size_t s = 0; s < needed.size(); ++s)
+      needed[s] = needed[s] && steps_[s].kind == Step::Kind::Load;
+    return needed;
+  }
+
+  std::vector<int> reduced_roots() const {
+    std::vector<int> roots;
+    for (const size_t output : outputs(true)) roots.push_back(result_of(output));
+    return roots;
   }
 
   void classify(const Step& step) {
@@ -132,7 +148,7 @@ class Writer {
         true,
         fmt::format("Index(blockIdx.x % {}) * {} + team", g_.fixed_blocks(), g_.fixed_threads),
         g_.fixed_count % g_.fixed_threads == 0);
-    if (strided && p_.reduces()) {
+    if (strided && p_.reduces() && !p_.tiled_operand) {
       int64_t size = 1;
       for (const Step& step : steps_) {
         if (step.kind == Step::Kind::Reduce) size = std::max(size, size_of(widened(step.dtype)));
@@ -146,6 +162,12 @@ class Writer {
   /// the end is what the kernel before left in the cache, and the start what the next one wants.
   void open_batch() {
     code_.open("UNROLL for (int u = 0; u < {}; ++u)", g_.batch);
+    if (p_.tiled_operand) {
+      code_.line("const int row = (trip + u) * {} + member;", g_.team);
+      declare_position(false, "Index(tiles.first_row()) + row",
+                       g_.walk_count % (g_.trips * g_.team) == 0);
+      return;
+    }
     const std::string row =
         p_.reduces() && g_.splits > 1
             ? fmt::format("Index({} - trip - u) * {} + split", g_.trips - 1, g_.splits)
@@ -190,6 +212,10 @@ class Writer {
 
   void read(int s, const std::string& target) {
     const int operand = steps_[s].operand;
+    if (p_.tiled_operand == operand) {
+      code_.line("{0} = load<{1}>(tiles.at(row, team * {1}));", target, g_.width);
+      return;
+    }
     const std::optional<Padding>& padding = inner().paddings[operand];
     const bool is_ragged = padding && (padding->step > 1 || padding->start % g_.width != 0 ||
                                        padding->size % g_.width != 0);
@@ -267,8 +293,8 @@ class Writer {
                  literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
       defined_[s] = true;
     }
-    const bool loops = g_.trips > g_.batch;
-    if (loops) {
+    if (p_.tiled_operand) code_.open("while (tiles.next())");
+    if (loops()) {
       code_.open("_Pragma(\"unroll 1\") for (int trip = 0; trip < {}; trip += {})", g_.trips,
                  g_.batch);
       load_batch(needed);
@@ -283,22 +309,26 @@ class Writer {
     for (const size_t output : outputs(false)) {
       if (pass == last) write_output(output, g_.width);
     }
-    code_.close(loops ? 3 : 2);
-    for (const int s : reductions) combine_team(s);
+    code_.close(loops() ? 3 : 2);
+    if (p_.tiled_operand) {
+      code_.close();
+      code_.line("void* shared = tiles.release();");
+    }
+    for (const int s : reductions) combine_team(s, pass < last);
   }
 
-  void combine_team(int s) {
+  void combine_team(int s, bool for_all) {
     const std::string combine = combiner_text(steps_[s].fn);
     if (g_.innermost_is_fixed()) {
-      code_.line("across_strided<{}, {}>(v{}, shared, {});", g_.team, g_.fixed_threads, s, combine);
+      code_.line("across_strided<{}, {}, {}>(v{}, shared, {});", g_.team, g_.fixed_threads, for_all,
+                 s, combine);
     } else {
       code_.line("v{0}[0] = across_adjacent<{1}>(v{0}[0], {2});", s, g_.team, combine);
     }
   }
 
   void store_reduced() {
-    std::vector<int> roots;
-    for (const size_t output : outputs(true)) roots.push_back(result_of(output));
+    const std::vector<int> roots = reduced_roots();
     if (roots.empty()) return;
     code_.open("if (fixed_inside && member == 0)");
     define(p_.fused.needed_for(roots), false);

@@ -35,6 +35,7 @@ inline T from_bits(u64 bits) {
 
 #ifdef __CUDACC_RTC__
 struct f16 {
+  static constexpr bool kIsBrain = false;
   u16 bits;
   f16() = default;
   explicit f16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
@@ -46,6 +47,7 @@ struct f16 {
 };
 
 struct bf16 {
+  static constexpr bool kIsBrain = true;
   u16 bits;
   bf16() = default;
   explicit bf16(float value) {
@@ -63,6 +65,9 @@ struct bf16 {
 inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#ifdef X_EARLY
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
 #endif
 }
 
@@ -156,22 +161,27 @@ inline T across_adjacent(T value, Combine combine) {
 }
 
 /// The same for `Count` values each, over teams of `Team` threads that lie `Apart` from each other
-/// in a block of `Team * Apart`. `shared` has room for `Count` values a thread.
-template <int Team, int Apart, int Count, class T, class Combine>
+/// in a block of `Team * Apart`. Only each team's first thread gets the result, unless `ForAll`.
+/// `shared` has room for `Count` values a thread.
+template <int Team, int Apart, bool ForAll = false, int Count, class T, class Combine>
 inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
   if constexpr (Team > 1) {
-    auto* slots = static_cast<T(*)[Team * Apart]>(shared);
-    const int self = threadIdx.x;
-    EACH(Count) slots[j][self] = values[j];
-    __syncthreads();
-    UNROLL for (int left = Team; left > 1; left = (left + 1) / 2) {
-      if (self < left / 2 * Apart) {
-        EACH(Count)
-        slots[j][self] = combine(slots[j][self], slots[j][self + (left + 1) / 2 * Apart]);
-      }
-      __syncthreads();
+    // The members of a team that share a warp meet in registers first.
+    constexpr int kGroup = 32 % Apart == 0 && Team * Apart % 32 == 0 ? 32 : Apart;
+    constexpr int kGroups = Team * Apart / kGroup;
+    UNROLL for (int mask = Apart; mask < kGroup; mask *= 2) {
+      EACH(Count) values[j] = combine(values[j], exchange(values[j], mask));
     }
-    EACH(Count) values[j] = slots[j][self % Apart];
+    auto* slots = static_cast<T(*)[Count][Apart]>(shared);
+    const int team = threadIdx.x % Apart;
+    if (threadIdx.x % kGroup < Apart) EACH(Count) slots[threadIdx.x / kGroup][j][team] = values[j];
+    __syncthreads();
+    if (ForAll || threadIdx.x < Apart) {
+      EACH(Count) values[j] = slots[0][j][team];
+      _Pragma("unroll 8") for (int group = 1; group < kGroups; ++group) {
+        EACH(Count) values[j] = combine(values[j], slots[group][j][team]);
+      }
+    }
     __syncthreads();
   }
 }

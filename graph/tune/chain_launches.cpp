@@ -1,0 +1,178 @@
+#include "graph/tune/chain_launches.h"
+
+#include <algorithm>
+
+#include "graph/tune/choose_engines.h"
+#include "graph/tune/trial.h"
+#include "ops/chained.h"
+#include "ops/fused.h"
+#include "runtime/text.h"
+
+namespace netlap {
+namespace {
+
+constexpr const char* kApart = "apart";
+
+struct Chain {
+  size_t product = 0;  ///< launch numbers
+  size_t tail = 0;
+  Call call;
+  Launch launch;
+};
+
+bool uses(const std::vector<Operand>& operands, int buffer) {
+  return std::ranges::find(operands, buffer, &Operand::buffer) != operands.end();
+}
+
+/// The product moves down to its tail, so nothing on the way may change what it reads.
+bool can_wait_for(const std::vector<Launch>& launches, size_t product, size_t tail) {
+  constexpr size_t kFurthest = 32;
+  const auto interferes = [&](const Launch& launch) {
+    return std::ranges::any_of(launches[product].inputs, [&](const Operand& input) {
+      return uses(launch.outputs, input.buffer);
+    });
+  };
+  return tail - product <= kFurthest &&
+         std::ranges::none_of(std::span(launches).subspan(product + 1, tail - product), interferes);
+}
+
+std::optional<Chain> chain_from(const Plan& plan, size_t product,
+                                const std::vector<size_t>& readers) {
+  const std::vector<Launch>& launches = plan.program.launches;
+  const Operand& result = launches[product].outputs[0];
+  const Buffer& buffer = plan.program.buffers[result.buffer];
+  const size_t tail = readers.front();
+  const auto* fused = plan.calls[tail].op.as<Fused>();
+  const auto is_dense = [](const View& view) { return view.is_dense(); };
+  // Only a fused kernel can be given one more output, for those that read the product later.
+  if ((!fused && readers.size() > 1) || buffer.kind != Buffer::Kind::Temporary ||
+      buffer.bytes != result.view.type().bytes() || std::ranges::count(readers, tail) > 1 ||
+      !can_wait_for(launches, product, tail) ||
+      !std::ranges::all_of(plan.calls[tail].outputs, is_dense)) {
+    return std::nullopt;
+  }
+  const Launch& second = launches[tail];
+  const auto link = std::ranges::find(second.inputs, result.buffer, &Operand::buffer);
+  Chained op{plan.calls[product], plan.calls[tail],
+             static_cast<size_t>(link - second.inputs.begin())};
+  Launch both = launches[product];
+  both.outputs = second.outputs;
+  std::ranges::copy_if(second.inputs, std::back_inserter(both.inputs),
+                       [&](const Operand& input) { return input.buffer != result.buffer; });
+  if (readers.size() > 1) {
+    Fused storing = *fused;
+    const auto load = std::ranges::find(storing.steps, static_cast<int>(op.link), &Step::operand);
+    storing.results.push_back(static_cast<int>(load - storing.steps.begin()));
+    op.tail.op = storing;
+    op.tail.outputs.push_back(link->view);
+    both.outputs.push_back(*link);
+  }
+  const Call call = op.call();
+  LaunchInfo& info = both.info;
+  info.detail += fmt::format("{}then {}{}", info.detail.empty() ? "" : " ",
+                             fused ? "" : second.info.op + " ", second.info.detail);
+  info.origin = info.origin.merged(second.info.origin).in_phase(info.origin.phase());
+  info.bytes = call.bytes();
+  return Chain{product, tail, call, std::move(both)};
+}
+
+std::vector<Chain> find_chains(const Plan& plan, const Selection& selection) {
+  const std::vector<Launch>& launches = plan.program.launches;
+  std::vector<std::vector<size_t>> readers(plan.program.buffers.size());
+  for (size_t i = 0; i < launches.size(); ++i) {
+    for (const Operand& input : launches[i].inputs) readers[input.buffer].push_back(i);
+  }
+  std::vector<Chain> chains;
+  // From the end, so that of two products before one tail the nearer comes first.
+  for (size_t i = launches.size(); i-- > 0;) {
+    if (plan.calls[i].op.numerics() != Numerics::Multiplies || launches[i].outputs.size() != 1)
+      continue;
+    const std::vector<size_t>& users = readers[launches[i].outputs[0].buffer];
+    std::optional<Chain> chain = users.empty() ? std::nullopt : chain_from(plan, i, users);
+    if (chain && !selection.engines(chain->call).empty()) chains.push_back(std::move(*chain));
+  }
+  return chains;
+}
+
+/// The two launches alone, with the ports that a trial of the chained call has.
+Plan plan_apart(const Plan& plan, const Chain& chain) {
+  Plan apart{{}, {plan.calls[chain.product], plan.calls[chain.tail]}};
+  Program& program = apart.program;
+  Launch product = plan.program.launches[chain.product];
+  Launch tail = plan.program.launches[chain.tail];
+  Operand& link = tail.inputs[chain.call.op.as<Chained>()->link];
+  for (Launch* launch : {&product, &tail}) {
+    for (Operand& input : launch->inputs) {
+      if (&input != &link) input = add_port(program, input.view, Buffer::Kind::Input);
+    }
+  }
+  for (Operand& output : tail.outputs)
+    output = add_port(program, output.view, Buffer::Kind::Output);
+  link.buffer = product.outputs[0].buffer = static_cast<int>(program.buffers.size());
+  if (chain.launch.outputs.size() > tail.outputs.size()) {
+    add_port(program, link.view, Buffer::Kind::Output);
+  } else {
+    program.buffers.push_back({.bytes = product.outputs[0].view.type().bytes()});
+  }
+  program.launches = {product, tail};
+  return apart;
+}
+
+bool wins(const Plan& plan, const Chain& chain, Selection& selection) {
+  const Origin& origin = chain.launch.info.origin;
+  const std::string key = selection.key_for(to_string(chain.call));
+  const std::vector<Engine> engines = selection.engines(chain.call);
+  const std::vector<std::string> pinned = selection.pinned(origin);
+  if (!pinned.empty())
+    return std::ranges::find_first_of(pinned, engines, {}, {}, &Engine::name) != pinned.end();
+  if (!selection.options().choices.empty()) return selection.options().choices.contains(key);
+  if (!selection.measures()) return false;
+  if (const std::optional<Choice> known = selection.tuner().recall(key))
+    return known->winner != kApart;
+  if (!selection.tuner().has_budget()) return false;
+
+  const auto apart = [&] {
+    return choose_engines(plan_apart(plan, chain), selection, Purpose::Trial);
+  };
+  Race race{.key = key,
+            .label = fmt::format("{} {} with what follows", chain.launch.info.op, origin.layer()),
+            .contenders = {{kApart, apart}},
+            .tolerance = 2 * tolerance_for(chain.call.inputs[0].dtype, false)};
+  for (const Engine& engine : engines) {
+    race.contenders.push_back(
+        {engine.name, [&] { return trial_of(chain.call, engine, selection.options()); }});
+  }
+  return selection.tuner().run(race).winner != kApart;
+}
+
+}  // namespace
+
+void chain_launches(Plan& plan, Selection& selection) {
+  std::vector<Chain> chains = find_chains(plan, selection);
+  std::vector<Call> untried;
+  for (const Chain& chain : chains) {
+    if (!selection.measures() || selection.tuner().recall(selection.key_for(to_string(chain.call))))
+      continue;
+    untried.insert(untried.end(), {chain.call, plan.calls[chain.tail]});
+  }
+  selection.backend().anticipate(untried);
+
+  std::vector<Launch>& launches = plan.program.launches;
+  std::vector<bool> is_absorbed(launches.size());
+  for (Chain& chain : chains) {
+    if (plan.calls[chain.tail].op.as<Chained>() || !wins(plan, chain, selection)) continue;
+    is_absorbed[chain.product] = true;
+    plan.calls[chain.tail] = std::move(chain.call);
+    launches[chain.tail] = std::move(chain.launch);
+  }
+  size_t kept = 0;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    if (is_absorbed[i]) continue;
+    std::swap(launches[kept], launches[i]);
+    std::swap(plan.calls[kept++], plan.calls[i]);
+  }
+  launches.resize(kept);
+  plan.calls.erase(plan.calls.begin() + static_cast<int64_t>(kept), plan.calls.end());
+}
+
+}  // namespace netlap
