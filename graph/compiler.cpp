@@ -39,7 +39,7 @@ Program Compiler::compile(Graph graph) {
   choose_candidates(graph, selection);
   Plan plan = lower(graph, options());
   chain_launches(plan, selection);
-  Program program = choose_engines(std::move(plan), selection, Purpose::Run);
+  Program program = choose_engines(std::move(plan), selection, PlanFor::Run);
   selection.tuner().release_memory();
   progress("");
   selection.expect_pins_met();

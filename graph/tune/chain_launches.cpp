@@ -132,7 +132,7 @@ bool wins(const Plan& plan, const Chain& chain, Selection& selection) {
   if (!selection.tuner().has_budget()) return false;
 
   const auto apart = [&] {
-    return choose_engines(plan_apart(plan, chain), selection, Purpose::Trial);
+    return choose_engines(plan_apart(plan, chain), selection, PlanFor::Trial);
   };
   Race race{.key = key,
             .label = fmt::format("{} {} with what follows", chain.launch.info.op, origin.layer()),

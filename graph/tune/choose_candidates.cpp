@@ -139,7 +139,7 @@ class Region {
     for (const Candidate& candidate : candidates_) {
       race.contenders.push_back(
           {candidate.name,
-           [&] { return choose_engines(plan_of(candidate), selection_, Purpose::Trial); }});
+           [&] { return choose_engines(plan_of(candidate), selection_, PlanFor::Trial); }});
     }
     return selection_.tuner().run(race);
   }

@@ -20,7 +20,7 @@ class EngineChoice {
         options_(selection.options()),
         choice_(launch.info.engine_choice) {}
 
-  void make(Purpose purpose) {
+  void make(PlanFor purpose) {
     // Only products have rivals worth a key, a lookup on disk and a line in the saved choices.
     // A recurrence is chaotic on random weights, so no right engine would pass the check.
     const bool is_contested =
@@ -30,7 +30,7 @@ class EngineChoice {
       choice_ = selection_.tuner().recall(choice_.key).value_or(choice_);
     }
     const bool is_asked_for =
-        purpose == Purpose::Run && (take_pinned() || (is_contested && take_saved()));
+        purpose == PlanFor::Run && (take_pinned() || (is_contested && take_saved()));
     if (!is_asked_for && !take_recalled()) {
       const std::vector<Engine> engines = selection_.engines(call_);
       if (engines.empty()) fail("{}: nothing can run {}", origin_.label(), to_string(call_));
@@ -129,7 +129,7 @@ class EngineChoice {
 
 }  // namespace
 
-Program choose_engines(Plan plan, Selection& selection, Purpose purpose) {
+Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
   selection.backend().anticipate(plan.calls);
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
