@@ -1,6 +1,7 @@
 // Pooling and its gradient, with the channels in the innermost loop. Any strides work, and
 // channels-last ones are vectorised.
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "ops/cpu/matrix.h"
@@ -95,7 +96,7 @@ void maximum(Channels<T> x, const std::vector<Tap>& taps, int64_t count, Channel
   for (const Tap tap : taps) {
     for (int64_t i = 0; i < count; ++i) {
       const T value = x(i, tap.offset);
-      const bool wins = !(value <= best[i]) & (best[i] == best[i]);
+      const bool wins = !(value <= best[i]) & !std::isnan(best[i]);
       best[i] = wins ? value : best[i];
       if (WithTaps) numbers[i] = wins ? tap.number : numbers[i];
     }

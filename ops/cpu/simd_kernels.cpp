@@ -80,7 +80,7 @@ typename ProductKernels<T>::MultiplyTile tile_kernel(int64_t rows, int64_t vecto
 /// Does the channels from `first` on, `Count` vectors at a time, and the rest with narrower ones.
 template <class T, class V, int Count>
 void multiply_channels_from(const ChannelProduct<T>& p, int64_t first) {
-  constexpr int64_t kWidth = sizeof(V) / sizeof(T);
+  constexpr int64_t kWidth = unpacket_traits<V>::size;
   for (; first + Count * kWidth <= p.width; first += Count * kWidth) {
     V sums[Count];
     for (V& sum : sums) sum = pset1<V>(0);
