@@ -74,7 +74,7 @@ std::vector<Character> characters_of(std::string_view text) {
 
 /// How many bytes of the characters, taken in order, fit in `width` columns.
 template <class Iterator>
-size_t bytes_that_fit(Iterator character, Iterator end, int width) {
+size_t bytes_that_fit(Iterator character, const Iterator& end, int width) {
   size_t bytes = 0;
   for (; character != end && (width -= character->width()) >= 0; ++character) {
     bytes += character->bytes.size();

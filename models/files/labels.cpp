@@ -39,17 +39,39 @@ std::string name_in(std::string_view text) {
   return std::string(is_quoted ? text.substr(1, text.size() - 2) : text);
 }
 
-/// Empty unless every line, but for a heading, is an index of its own, a separator and a name.
-Labels from_numbered_lines(const std::vector<std::string_view>& lines) {
+using Entry = std::optional<Labels::value_type>;
+
+/// An index as a spreadsheet may save it: quoted, or with a decimal point.
+std::optional<int64_t> index_in(std::string_view field) {
+  field = trimmed(field, " \"");
+  const std::optional<int64_t> index = take_index(field);
+  return field.empty() || field == ".0" ? index : std::nullopt;
+}
+
+Entry index_then_name(std::string_view line) {
+  const size_t end = line.find_first_of(kSeparators);
+  const std::optional<int64_t> index = index_in(line.substr(0, end));
+  if (end == std::string_view::npos || !index) return std::nullopt;
+  return {{*index, name_in(line.substr(end))}};
+}
+
+Entry name_then_index(std::string_view line) {
+  const size_t end = line.find_last_of(",;\t");  // not a space: "class 1" is a name
+  const std::optional<int64_t> index = index_in(line.substr(end + 1));
+  if (end == std::string_view::npos || !index) return std::nullopt;
+  return {{*index, name_in(line.substr(0, end))}};
+}
+
+/// Empty unless every line after the titles has an index of its own, and 0 and 1 are among them.
+Labels from_numbered_lines(const std::vector<std::string_view>& lines,
+                           Entry (*entry_in)(std::string_view)) {
   Labels labels;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    std::string_view rest = lines[i];
-    const std::optional<int64_t> index = take_index(rest);
-    if (!index && i == 0) continue;
-    if (!index || rest.find_first_of(kSeparators) != 0) return {};
-    if (!labels.emplace(*index, name_in(rest)).second) return {};
+  for (const std::string_view line : lines) {
+    const Entry entry = entry_in(line);
+    if (!entry && labels.empty()) continue;
+    if (!entry || !labels.insert(*entry).second) return {};
   }
-  return labels.contains(0) ? labels : Labels{};
+  return labels.contains(0) && labels.contains(1) ? labels : Labels{};
 }
 
 Labels from_lines(std::string_view text) {
@@ -60,7 +82,8 @@ Labels from_lines(std::string_view text) {
     if (!line.empty()) lines.push_back(line);
     start = end + 1;
   }
-  Labels labels = from_numbered_lines(lines);
+  Labels labels = from_numbered_lines(lines, index_then_name);
+  if (labels.empty()) labels = from_numbered_lines(lines, name_then_index);
   if (!labels.empty()) return labels;
   for (const std::string_view line : lines) labels.emplace(std::ssize(labels), name_in(line));
   return labels;

@@ -120,10 +120,10 @@ def test_inputs_bind_by_name_or_position(netlap, difference, tmp_path, inputs, o
 
 
 def test_run_summarises_each_output(netlap, difference, tmp_path):
-    np.savez(tmp_path / "in.npz", a=np.where(A == A.max(), np.inf, A), b=B)
+    np.savez(tmp_path / "in.npz", a=np.where(A.max() == A, np.inf, A), b=B)
     done = netlap("run", difference, *CPU, "--inputs", tmp_path / "in.npz", "--json", "-")
     (summary,) = json.loads(done.stdout)["outputs"]
-    finite = (A - B)[A != A.max()]
+    finite = (A - B)[A.max() != A]
     assert (summary["name"], summary["shape"], summary["non_finite"]) == ("y", [2, 5], 1)
     for field in ["min", "max", "mean", "std"]:
         assert summary[field] == pytest.approx(getattr(finite, field)(), rel=1e-5)

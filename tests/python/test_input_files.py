@@ -206,6 +206,8 @@ LABEL_FILES = [
     ("numbered.txt", "2: Ölkäfer, black\n0: cat\n1: sea lion\n"),
     ("sheet.csv", 'index,name\n0,cat\n,\n1,sea lion\n2,"Ölkäfer, black"\n'),
     ("sheet.csv", "0;cat\r1;sea lion\r2;Ölkäfer, black\r"),
+    ("sheet.csv", 'sep=,\nOur classes\n"0","cat"\n"1.0","sea lion"\n"2","Ölkäfer, black"\n'),
+    ("sheet.csv", 'name,index\n"Ölkäfer, black",2\ncat,0\nsea lion,1\n'),
     ("sheet.tsv", "0\tcat\n1\tsea lion\n2\tÖlkäfer, black\n\t\n"),
     ("list.json", '\ufeff["cat", "sea lion", "Ölkäfer, black"]'),
     ("config.json", '{"id2label": {"0": "cat", "2": "Ölkäfer, black", "1": "sea lion"}}'),
@@ -223,3 +225,10 @@ def test_label_files(netlap, tmp_path, name, text):
     ranking = [(entry["index"], entry["label"]) for entry in classes]
     assert ranking == [(2, "Ölkäfer, black"), (0, "cat"), (1, "sea lion")]
     assert classes[0]["probability"] == pytest.approx(np.exp(3) / np.exp(scores).sum())
+
+
+def test_labels_of_another_count_are_not_shown(netlap, tmp_path):
+    (tmp_path / "labels.txt").write_text("background\ncat\ndog\n")
+    done = netlap("run", "gemm:m=1,n=2,k=4", "--device", "cpu", "--labels", tmp_path / "labels.txt")
+    assert "3 labels for 2 classes" in done.stderr
+    assert "cat" not in done.stdout

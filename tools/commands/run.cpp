@@ -96,10 +96,12 @@ Json report_outputs(const Network& network, const std::vector<Tensor>& outputs) 
   return json;
 }
 
-Json report_classes(const Tensor& scores, const Labels& labels, int64_t count) {
+Json report_classes(const Tensor& scores, Labels labels, int64_t count) {
   constexpr size_t kMostSamplesShown = 4;
   if (!labels.empty() && std::ssize(labels) != scores.shape()[1]) {
-    notice(fmt::format("there are {} labels for {} classes", labels.size(), scores.shape()[1]));
+    notice(fmt::format("there are {} labels for {} classes, so classes are shown by number",
+                       labels.size(), scores.shape()[1]));
+    labels.clear();
   }
   Table table({{"Sample", Align::Right, 0, 1},
                {"Class", Align::Right},
@@ -168,7 +170,7 @@ Status run(const Arguments& arguments) {
     if (labels.empty() && has_file(sources, is_image_file)) {
       labels = presumed_labels(arguments, first.shape()[1]);
     }
-    json.add("classes", report_classes(first, labels, top));
+    json.add("classes", report_classes(first, std::move(labels), top));
   }
   write_json(arguments, json);
   return Status::Done;
