@@ -39,26 +39,26 @@ std::map<std::string, std::string> settings_in(const Arguments& arguments) {
   return settings;
 }
 
-Step step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>& executable,
-             double tuning_seconds) {
-  Step step{std::move(owner), executable, describe_step(*executable)};
+ReadyStep step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>& executable,
+                  double tuning_seconds) {
+  ReadyStep step{std::move(owner), executable, describe_step(*executable)};
   step.record.tuning_seconds = tuning_seconds;
   return step;
 }
 
-Step inference_step(const Network& network, const NamedTensors& inputs,
-                    const std::shared_ptr<Backend>& backend, const CompileOptions& options) {
+ReadyStep inference_step(const Network& network, const NamedTensors& inputs,
+                         const std::shared_ptr<Backend>& backend, const CompileOptions& options) {
   const auto model = std::make_shared<Model>(network, backend, options);
   const std::shared_ptr<Executable> executable = model->plan(inputs);
   return step_of(model, executable, model->tuning_seconds());
 }
 
-Step training_step(const Network& network, const NamedTensors& inputs,
-                   const std::shared_ptr<Backend>& backend, const CompileOptions& options,
-                   const TrainOptions& training) {
+ReadyStep training_step(const Network& network, const NamedTensors& inputs,
+                        const std::shared_ptr<Backend>& backend, const CompileOptions& options,
+                        const TrainOptions& training) {
   const auto trainer = std::make_shared<Trainer>(network, training, backend, options);
   const std::shared_ptr<Executable> executable = trainer->plan_with_random_targets(inputs);
-  Step step = step_of(trainer, executable, trainer->tuning_seconds());
+  ReadyStep step = step_of(trainer, executable, trainer->tuning_seconds());
   step.record.training = true;
   return step;
 }
@@ -110,15 +110,15 @@ std::vector<OptionGroup> step_options() {
           timing_options(), tuning_options(), training};
 }
 
-Step build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
+ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
   const CompileOptions options = read_compile_options(arguments);
   const Network network = read_network(arguments);
   network.expect_supported();
   const NamedTensors inputs = bind_inputs(network, read_input_sources(arguments));
   const Stopwatch watch;
-  Step step = arguments.has("train")
-                  ? training_step(network, inputs, backend, options, read_train_options(arguments))
-                  : inference_step(network, inputs, backend, options);
+  ReadyStep step = arguments.has("train") ? training_step(network, inputs, backend, options,
+                                                          read_train_options(arguments))
+                                          : inference_step(network, inputs, backend, options);
   step.record.compile_seconds = watch.seconds();
   step.record.model = arguments.operands.at(0);
   step.record.settings = settings_in(arguments);
@@ -141,7 +141,7 @@ ProfileRecord describe_step(const Executable& executable) {
   return record;
 }
 
-void time_step(Step& step, const TimingOptions& timing) {
+void time_step(ReadyStep& step, const TimingOptions& timing) {
   progress("timing the step");
   step.record.step = time_steps(*step.executable, timing);
   if (step.record.device.kind != DeviceKind::Cpu) {
@@ -151,7 +151,7 @@ void time_step(Step& step, const TimingOptions& timing) {
   progress("");
 }
 
-void time_ops(Step& step) {
+void time_ops(ReadyStep& step) {
   progress("timing each op");
   Profile profile = profile_ops(*step.executable, step.record.step);
   step.record.method = std::move(profile.method);

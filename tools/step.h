@@ -10,7 +10,7 @@
 namespace netlap {
 
 /// One step of inference or training, compiled, with its inputs on the device, and run once.
-struct Step {
+struct ReadyStep {
   std::shared_ptr<void> owner;  ///< of what the executable refers to
   std::shared_ptr<Executable> executable;
   /// Says what the step is. `time_step` and `time_ops` fill in the rest.
@@ -21,16 +21,16 @@ struct Step {
 std::vector<OptionGroup> step_options();
 
 /// The step that the first operand and the options describe.
-Step build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend);
+ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend);
 
 /// For a step made by other means. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);
 
 /// Fills in the step time and the host transfers.
-void time_step(Step& step, const TimingOptions& timing);
+void time_step(ReadyStep& step, const TimingOptions& timing);
 
 /// Fills in the ops and the timeline. Tracing slows the process for good, so call `time_step` on
 /// every step that will be reported before this.
-void time_ops(Step& step);
+void time_ops(ReadyStep& step);
 
 }  // namespace netlap

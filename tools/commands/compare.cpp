@@ -55,7 +55,7 @@ size_t most_precise(const std::vector<Variant>& variants) {
 }
 
 /// The outputs, or of a training step, the loss.
-std::vector<Tensor> results_of(const Step& step) {
+std::vector<Tensor> results_of(const ReadyStep& step) {
   if (step.record.training) {
     const std::vector<double> report = step.executable->output(0).to_vector<double>();
     return {Tensor::full({DType::F64, {}}, report[static_cast<size_t>(Reported::Loss)])};
@@ -81,13 +81,13 @@ std::optional<double> worst_error(const std::vector<Tensor>& results,
 
 /// A single layer takes its input in the layout that it runs in, so the same numbers mean another
 /// tensor.
-bool is_single_layer_in_nchw(const Step& step) {
+bool is_single_layer_in_nchw(const ReadyStep& step) {
   return is_single_layer(step.record.model) && setting(step.record, "layout") == "nchw";
 }
 
 /// Before any timing, while a training step has still run only once.
-void measure_output_errors(const std::vector<Step>& steps, Comparison& comparison) {
-  const Step& reference = steps[comparison.reference];
+void measure_output_errors(const std::vector<ReadyStep>& steps, Comparison& comparison) {
+  const ReadyStep& reference = steps[comparison.reference];
   const std::vector<Tensor> expected = results_of(reference);
   for (size_t i = 0; i < steps.size(); ++i) {
     if (i == comparison.reference ||
@@ -97,9 +97,9 @@ void measure_output_errors(const std::vector<Step>& steps, Comparison& compariso
   }
 }
 
-void measure_times(std::vector<Step>& steps, const TimingOptions& timing) {
+void measure_times(std::vector<ReadyStep>& steps, const TimingOptions& timing) {
   std::vector<Recording*> recordings;
-  for (Step& step : steps) {
+  for (ReadyStep& step : steps) {
     progress("warming up");
     time_step(step, {timing.warmup_seconds, 0});
     recordings.push_back(&step.executable->recording());
@@ -161,7 +161,7 @@ Comparison run_variants(const Arguments& arguments) {
     comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual)});
   }
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
-  std::vector<Step> steps;
+  std::vector<ReadyStep> steps;
   for (const Variant& variant : variants) steps.push_back(build_step(variant.arguments, backend));
   measure_output_errors(steps, comparison);
   measure_times(steps, timing);

@@ -36,7 +36,7 @@ std::vector<Listing> launches_of(const ProfileRecord& record, const std::string&
                        : "the nearest are " + join(similar, ", "));
 }
 
-ProfileRecord trace(Step step) {
+ProfileRecord trace(ReadyStep step) {
   step.record.step = StepTime::of({step.executable->recording().time(1)});
   time_ops(step);
   return std::move(step.record);
@@ -86,7 +86,7 @@ void trace_candidates(Listing& listing, double seconds, const Arguments& argumen
 Status engines(const Arguments& arguments) {
   const double seconds = arguments.number("duration", 10);
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
-  Step step = build_step(arguments, backend);
+  ReadyStep step = build_step(arguments, backend);
   save_choices(arguments, step.executable->program());
   const ProfileRecord record = trace(std::move(step));
   std::vector<Listing> listings = arguments.has("node")

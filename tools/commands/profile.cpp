@@ -16,7 +16,7 @@ namespace {
 ProfileRecord measure(const Arguments& arguments) {
   const TimingOptions timing = read_timing(arguments);
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
-  Step step = build_step(arguments, backend);
+  ReadyStep step = build_step(arguments, backend);
   save_choices(arguments, step.executable->program());
   time_step(step, timing);
   time_ops(step);

@@ -126,14 +126,14 @@ class Sweeper {
                         sweep_.curves[curve].name);
   }
 
-  Step build(size_t curve, int64_t value) const {
+  ReadyStep build(size_t curve, int64_t value) const {
     return build_step(with_size(arguments_[curve], sweep_.ranges[0].name, value), backend_);
   }
 
   /// One size that does not fit must not cost the rest of a long sweep.
   void try_point(size_t curve, int64_t value) {
     try {
-      const Step step = build(curve, value);
+      const ReadyStep step = build(curve, value);
       progress(fmt::format("timing {}, on the way to {}", label(curve, value),
                            sweep_.ranges[0].values.back()));
       sweep_.curves[curve].points.push_back(
@@ -147,7 +147,7 @@ class Sweeper {
   ProfileRecord trace(size_t curve, size_t index) const {
     const Point& point = sweep_.curves[curve].points[index];
     progress(fmt::format("tracing {}", label(curve, point.value)));
-    Step step = build(curve, point.value);
+    ReadyStep step = build(curve, point.value);
     step.record.step = point.step;
     time_ops(step);
     return std::move(step.record);

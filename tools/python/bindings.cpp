@@ -118,7 +118,7 @@ struct Inference : Session {
   std::string profile(const Arrays& inputs, double warmup, double duration) {
     const nb::gil_scoped_release release;
     const std::shared_ptr<Executable> executable = execute(borrow(inputs));
-    Step step{nullptr, executable, describe_step(*executable)};
+    ReadyStep step{nullptr, executable, describe_step(*executable)};
     step.record.model = network.name();
     step.record.tuning_seconds = model.tuning_seconds();
     if (const Precision precision = model.options().precision; precision != Precision::Own) {

@@ -31,7 +31,7 @@ struct Verdict {
 
 struct Rerun {
   Verdict verdict;
-  Step step;  ///< the optimised plan, on the first data set
+  ReadyStep step;  ///< the optimised plan, on the first data set
 };
 
 Rerun rerun(const Capture& capture, const std::shared_ptr<Backend>& backend,
