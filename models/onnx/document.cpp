@@ -11,7 +11,7 @@ namespace netlap::onnx {
 namespace {
 
 void add_captured_names(const Body& body, Names& names) {
-  std::unordered_set<std::string_view> own(body.inputs.begin(), body.inputs.end());
+  std::unordered_set<std::string> own(body.inputs.begin(), body.inputs.end());
   for (const auto& [name, value] : body.initializers) own.insert(name);
   const auto add = [&](const Names& read) {
     for (const std::string& name : read) {

@@ -18,11 +18,12 @@ struct Original {
   pb::ModelProto model;
 };
 
-/// Where a model's external data may lie. Nothing if it may have none.
-using Folder = std::optional<std::filesystem::path>;
+/// The file that a message came from, beside which its external data lies. Nothing if it may have
+/// none.
+using Home = std::optional<std::filesystem::path>;
 
-Tensor to_tensor(const pb::TensorProto& proto, const Folder& folder);
-Tensor to_tensor(const pb::SparseTensorProto& proto, const Folder& folder);
+Tensor to_tensor(const pb::TensorProto& proto, const Home& home);
+Tensor to_tensor(const pb::SparseTensorProto& proto, const Home& home);
 /// Leaves the name, type and shape, and frees the rest.
 void drop_data(pb::TensorProto& proto);
 /// Sets the type, shape and data.

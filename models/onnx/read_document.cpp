@@ -44,7 +44,7 @@ std::string module_of(const pb::NodeProto& node) {
 /// and brings all other external data in, so that what is left can be saved anywhere.
 class Reader {
  public:
-  explicit Reader(Folder folder) : folder_(std::move(folder)) {}
+  explicit Reader(Home home) : home_(std::move(home)) {}
 
   Document document(pb::ModelProto& model) {
     Document document;
@@ -107,7 +107,7 @@ class Reader {
   Tensor tensor(pb::TensorProto& proto, const std::string& subject, bool take) {
     const DType type = dtype(proto.data_type(), subject);
     if (!find_dtype(proto.data_type())) return Tensor({type, {0}});
-    Tensor value = about(subject, [&] { return to_tensor(proto, folder_); });
+    Tensor value = about(subject, [&] { return to_tensor(proto, home_); });
     if (take) {
       drop_data(proto);
     } else if (proto.data_location() == pb::TensorProto::EXTERNAL) {
@@ -152,7 +152,7 @@ class Reader {
       case Kind::STRINGS: return Names(proto.strings().begin(), proto.strings().end());
       case Kind::TENSOR:
         return tensor(*proto.mutable_t(), fmt::format("attribute \"{}\"", proto.name()), false);
-      case Kind::SPARSE_TENSOR: return to_tensor(proto.sparse_tensor(), folder_);
+      case Kind::SPARSE_TENSOR: return to_tensor(proto.sparse_tensor(), home_);
       case Kind::GRAPH: return std::make_shared<const Body>(body(*proto.mutable_g(), false));
       case Kind::UNDEFINED: fail("attribute \"{}\" has no type", proto.name());
       default: return std::nullopt;
@@ -198,18 +198,18 @@ class Reader {
     for (const pb::SparseTensorProto& proto : graph.sparse_initializer()) {
       body.initializers[proto.values().name()] =
           about(fmt::format("initializer \"{}\"", proto.values().name()),
-                [&] { return to_tensor(proto, folder_); });
+                [&] { return to_tensor(proto, home_); });
     }
     add_operations(graph, body);
     return body;
   }
 
-  Folder folder_;
+  Home home_;
   std::string refusal_;
   int64_t nodes_ = 0;
 };
 
-Document to_document(std::shared_ptr<Original> original, std::string name, const Folder& folder) {
+Document to_document(std::shared_ptr<Original> original, std::string name, const Home& home) {
   try {
     pb::ModelProto& model = original->model;
     if (model.graph().output().empty()) fail("its graph has no outputs");
@@ -219,7 +219,7 @@ Document to_document(std::shared_ptr<Original> original, std::string name, const
     }
     if (const int opset = opset_of(model); opset > 0 && opset < kOldestOpset)
       model = upgrade(model);
-    Document document = Reader(folder).document(model);
+    Document document = Reader(home).document(model);
     untie_initializers(document);
     document.name = std::move(name);
     document.original = std::move(original);
@@ -246,8 +246,7 @@ Document read_document(const std::filesystem::path& path) {
     // With nothing read, read_file can tell an empty file from one that cannot be opened.
     reject(start.empty() ? read_file(path) : start, path.string());
   }
-  return to_document(std::move(original), path.string(),
-                     std::filesystem::absolute(path).parent_path());
+  return to_document(std::move(original), path.string(), path);
 }
 
 Document parse_document(std::string_view bytes, std::string name) {

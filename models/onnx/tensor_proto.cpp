@@ -63,28 +63,33 @@ Extent extent_of(const Proto& proto) {
   return extent;
 }
 
-/// Follows links, so that none can lead out of the folder.
-fs::path confine(const std::string& location, const fs::path& folder) {
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
+         folder.end();
+}
+
+/// Follows links, so that none can lead out of the folder. A download cache links both the model
+/// and its data into one other folder, so the folder that the model really lies in counts too.
+fs::path confine(const std::string& location, const fs::path& file) {
   std::error_code error;
-  const fs::path root = fs::canonical(folder, error);
-  const auto expect_inside = [&](const fs::path& path) {
-    if (std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first == root.end())
-      return;
+  const fs::path folder = fs::canonical(fs::absolute(file).parent_path(), error);
+  const auto refuse = [&] {
     fail("its external data \"{}\" lies outside the model's folder", location);
   };
-  expect_inside((root / location).lexically_normal());
-  fs::path path = fs::canonical(root / location, error);
+  if (error || !lies_in((folder / location).lexically_normal(), folder)) refuse();
+  fs::path path = fs::canonical(folder / location, error);
   if (error) fail("cannot read its external data \"{}\": {}", location, error.message());
-  expect_inside(path);
+  if (!lies_in(path, folder) && path.parent_path() != fs::canonical(file, error).parent_path())
+    refuse();
   if (!fs::is_regular_file(path)) fail("its external data \"{}\" is not a file", location);
   return path;
 }
 
-Tensor read_external(const Proto& proto, const TensorType& type, const Folder& folder) {
+Tensor read_external(const Proto& proto, const TensorType& type, const Home& home) {
   const Extent extent = extent_of(proto);
-  if (!folder) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
+  if (!home) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
   if (extent.length) expect_bytes(type, *extent.length);
-  const fs::path path = confine(extent.location, *folder);
+  const fs::path path = confine(extent.location, *home);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   if (type.bytes() > size - extent.offset) {
     fail("{} needs {} bytes from offset {} of \"{}\", which has only {}", to_string(type),
@@ -110,8 +115,8 @@ Tensor read_field(const Field& field, const TensorType& type) {
   return tensor;
 }
 
-Tensor read_elements(const Proto& proto, const TensorType& type, const Folder& folder) {
-  if (proto.data_location() == Proto::EXTERNAL) return read_external(proto, type, folder);
+Tensor read_elements(const Proto& proto, const TensorType& type, const Home& home) {
+  if (proto.data_location() == Proto::EXTERNAL) return read_external(proto, type, home);
   if (!proto.raw_data().empty()) {
     expect_bytes(type, std::ssize(proto.raw_data()));
     Tensor tensor(type);
@@ -145,17 +150,17 @@ DType dtype_from(int64_t code) {
 
 int32_t code_of(DType dtype) { return kCodes[static_cast<size_t>(dtype)]; }
 
-Tensor to_tensor(const Proto& proto, const Folder& folder) {
+Tensor to_tensor(const Proto& proto, const Home& home) {
   Tensor tensor =
-      read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, folder);
+      read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, home);
   if (tensor.dtype() != DType::Bool) return tensor;
   // A byte other than 0 or 1 is not a valid bool.
   return Tensor({DType::U8, tensor.shape()}, tensor.memory()).cast(DType::Bool);
 }
 
-Tensor to_tensor(const pb::SparseTensorProto& proto, const Folder& folder) {
-  const Tensor values = to_tensor(proto.values(), folder);
-  const Tensor indices = to_tensor(proto.indices(), folder);
+Tensor to_tensor(const pb::SparseTensorProto& proto, const Home& home) {
+  const Tensor values = to_tensor(proto.values(), home);
+  const Tensor indices = to_tensor(proto.indices(), home);
   const TensorType type{values.dtype(), shape_from(proto.dims())};
   if (type.count() > kMostTableElements) fail("a sparse {} is too large", to_string(type));
   const Shape bounds = indices.rank() == 1 ? Shape{type.count()} : type.shape;
@@ -199,7 +204,7 @@ StoredTensor read_tensor_proto(const fs::path& path) {
   const bool parsed = proto.ParseFromString(read_file(path));
   try {
     if (!parsed || !proto.has_data_type()) fail("it is not an ONNX tensor");
-    return {proto.name(), to_tensor(proto, fs::absolute(path).parent_path())};
+    return {proto.name(), to_tensor(proto, path)};
   } catch (const InputError& error) {
     fail("{}: {}", path.string(), error.what());
   }

@@ -165,3 +165,13 @@ def test_unsorted_nodes_and_odd_names_are_fine(tmp_path):
     model.graph.node[0].name = model.graph.node[0].input[0] = 'a "é" {}\n*/'
     model.graph.node[1].output[0] = model.graph.node[0].name
     assert not unpassed(verify([write_case(tmp_path / "ü b", model, [([X], outputs)])]))
+
+
+def test_model_and_data_may_both_be_links_into_a_cache(tmp_path):
+    (blobs := tmp_path / "blobs").mkdir()
+    (blobs / "1").write_bytes(external(location="w.bin").SerializeToString())
+    (blobs / "2").write_bytes(X[0].tobytes())
+    snapshot = write_case(tmp_path / "snapshot", None, [([X], [X + X[0]])])
+    (snapshot / "model.onnx").symlink_to("../blobs/1")
+    (snapshot / "w.bin").symlink_to("../blobs/2")
+    assert not unpassed(verify([snapshot]))

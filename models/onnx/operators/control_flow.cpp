@@ -39,6 +39,8 @@ class Collector {
     return results;
   }
 
+  void assume_numbers(Builder& b) { parts_.assign(size(), {b.scalar(0, DType::F32)}); }
+
   /// A loop of no trips makes one all the same, to learn the types of its empty outputs.
   Value stacked(Builder& b, size_t output, int64_t trips) const {
     return b.slice(stack(b, parts_[output], 0), 0, 0, trips);
@@ -70,7 +72,14 @@ Items loop(Builder& b, const Site& op) {
     expect_trips(trips + 1);
     state = run_trip(trips++);
   }
-  if (trips == 0 && collector.size() > 0) run_trip(0);
+  if (trips == 0 && collector.size() > 0) {
+    try {
+      run_trip(0);
+    } catch (const InputError&) {
+      // The body need not make sense of what it was never meant to see.
+      collector.assume_numbers(b);
+    }
+  }
   state.erase(state.begin());
   for (size_t i = 0; i < collector.size(); ++i) state.push_back({collector.stacked(b, i, trips)});
   return state;
