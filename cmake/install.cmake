@@ -17,6 +17,7 @@ endforeach()
 target_link_options(netlap_library PRIVATE "LINKER:--whole-archive${layers},--no-whole-archive"
                     LINKER:--exclude-libs=libonnx.a:libonnx_proto.a LINKER:-Bsymbolic-functions
                     LINKER:--no-undefined)
+add_dependencies(netlap netlap_library)  # so that `make build` leaves all that is installed
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/netlap)
 write_basic_package_version_file(netlap-config-version.cmake COMPATIBILITY SameMinorVersion)
