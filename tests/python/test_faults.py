@@ -69,15 +69,18 @@ def test_more_memory_than_there_is_exits_with_3(netlap, device):
 
 
 @pytest.fixture
-def result(netlap, device, tmp_path):
+def result(netlap, tmp_path):
+    """A layer's output on the GPU; the CPU has nothing to tune or compile, and so no cache."""
+
     def run(cache, name="y.npz"):
         environment = os.environ | {"NETLAP_CACHE_DIR": str(cache)}
-        netlap("run", LAYER, "--device", device, "-o", tmp_path / name, env=environment)
+        netlap("run", LAYER, "--device", "cuda", "-o", tmp_path / name, env=environment)
         return np.load(tmp_path / name)["y"]
 
     return run
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     "damage",
     [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data[:-9] + bytes(9)],
@@ -86,13 +89,13 @@ def result(netlap, device, tmp_path):
 def test_a_damaged_cache(result, tmp_path, damage):
     expected = result(tmp_path / "cache")
     entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
-    if not entries:
-        pytest.skip("this device had no choice to cache")
+    assert entries
     for path in entries:
         path.write_bytes(damage(path.read_bytes()))
     np.testing.assert_allclose(result(tmp_path / "cache"), expected, atol=1e-4)
 
 
+@pytest.mark.gpu
 def test_a_cache_that_cannot_be_written(result, tmp_path):
     (tmp_path / "file").touch()  # unlike permissions, this stops root too
     np.testing.assert_allclose(
@@ -100,6 +103,7 @@ def test_a_cache_that_cannot_be_written(result, tmp_path):
     )
 
 
+@pytest.mark.gpu
 def test_processes_that_share_a_cache(result, tmp_path):
     expected = result(tmp_path / "alone")
     with ThreadPoolExecutor(3) as pool:

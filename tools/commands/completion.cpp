@@ -34,43 +34,60 @@ std::vector<Option> options_of(const Command& command) {
   return options;
 }
 
-std::string bash_case(const Command& command) {
+std::string shell_case(const Command& command) {
   std::string values;
   std::string names;
   for (const Option& option : options_of(command)) {
     names += " --" + option.name;
     if (option.value.empty()) continue;
     values +=
-        fmt::format("      --{}{}) words='{}' ;;\n", option.name,
+        fmt::format("      --{}{}) choices='{}' ;;\n", option.name,
                     option.letter != 0 ? fmt::format("|-{}", option.letter) : "", words_of(option));
   }
   return fmt::format(
       "    {})\n      case $previous in\n{}"
-      "      *) [[ $current == -* ]] && words='{}' || {{ words='{}'; operand=1; }} ;;\n"
+      "      *) [[ $current == -* ]] && choices='{}' || {{ choices='{}'; operand=1; }} ;;\n"
       "      esac ;;\n",
       command.name, values, names.substr(1), operand_words(command));
 }
 
-std::string bash_script(const std::vector<Command>& commands) {
-  return fmt::format(R"(_netlap() {{
-  local current=${{COMP_WORDS[COMP_CWORD]}} previous=${{COMP_WORDS[COMP_CWORD-1]}}
-  local words= operand= file
-  if ((COMP_CWORD == 1)); then
-    words='{} help --version'
+/// A function for bash and zsh. From the cursor's position, the command, and the previous and
+/// current word, it sets `choices`, and `operand` if a file would do as well.
+std::string chooser(const std::vector<Command>& commands) {
+  return fmt::format(R"(_netlap_choose() {{
+  local previous=$3 current=$4
+  if (($1 == 1)); then
+    choices='{} help --version'
   else
-    case ${{COMP_WORDS[1]}} in
+    case $2 in
 {}    esac
   fi
-  COMPREPLY=($(compgen -W "$words" -- "$current"))
-  if [[ $operand || -z $words ]]; then
-    while IFS= read -r file; do COMPREPLY+=("$file"); done < <(compgen -f -- "$current")
-  fi
 }}
-complete -o filenames -F _netlap netlap
 )",
                      join(commands, " ", [](const Command& command) { return command.name; }),
-                     join(commands, "", bash_case));
+                     join(commands, "", shell_case));
 }
+
+constexpr const char* kBash = R"(_netlap() {
+  local current=${COMP_WORDS[COMP_CWORD]} choices= operand= file
+  _netlap_choose "$COMP_CWORD" "${COMP_WORDS[1]}" "${COMP_WORDS[COMP_CWORD-1]}" "$current"
+  COMPREPLY=($(compgen -W "$choices" -- "$current"))
+  if [[ $operand || -z $choices ]]; then
+    while IFS= read -r file; do COMPREPLY+=("$file"); done < <(compgen -f -- "$current")
+  fi
+}
+complete -o filenames -F _netlap netlap
+)";
+
+constexpr const char* kZsh = R"(_netlap() {
+  local choices= operand=
+  _netlap_choose $((CURRENT - 1)) "$words[2]" "$words[CURRENT-1]" "$words[CURRENT]"
+  compadd -- ${=choices}
+  if [[ -n $operand || -z $choices ]]; then _files; fi
+}
+(($+functions[compdef])) || { autoload -U compinit && compinit }
+compdef _netlap netlap
+)";
 
 std::string fish_text(std::string_view text) {
   std::string result = "'";
@@ -97,11 +114,8 @@ std::string fish_lines(const Command& command) {
 
 Status completion(const Arguments& arguments) {
   const std::string& shell = arguments.operands[0];
-  if (shell == "bash") {
-    print_text(bash_script(all_commands()));
-  } else if (shell == "zsh") {
-    print_text("autoload -U +X compinit bashcompinit && compinit && bashcompinit\n" +
-               bash_script(all_commands()));
+  if (shell == "bash" || shell == "zsh") {
+    print_text(chooser(all_commands()) + (shell == "bash" ? kBash : kZsh));
   } else if (shell == "fish") {
     print_text(join(all_commands(), "", fish_lines));
   } else {
