@@ -127,7 +127,7 @@ class Tuner::Judge {
   Judge(Tuner& tuner, const Race& race)
       : tuner_(tuner), race_(race), choice_{race.key}, spent_before_(tuner.spent_) {}
 
-  /// False if the budget ran out before all contenders were tried.
+  /// False if some contender lacked time or memory, so that another day could end differently.
   bool try_all() {
     if (race_.reference) expected_ = Heat(tuner_, race_.reference()).sample();
     for (const bool slow : {false, true}) {
@@ -140,7 +140,7 @@ class Tuner::Judge {
       }
     }
     if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);
-    return true;
+    return !ran_out_of_memory_;
   }
 
   /// Times the leaders again, since among dozens the first place is partly luck.
@@ -195,8 +195,10 @@ class Tuner::Judge {
     progress(fmt::format("tuning {}: {} of {}, {}", race_.label, choice_.candidates.size() + 1,
                          race_.contenders.size(), contender.name));
     Measurement measurement{contender.name};
+    bool needs_more_memory = false;
     try {
       Program program = contender.build();
+      needs_more_memory = program.arena_bytes > tuner_.scratch_.bytes;
       measurement = describe(contender.name, program);
       Heat heat(tuner_, program);
       measurement.kernel = heat.kernels();
@@ -210,6 +212,7 @@ class Tuner::Judge {
       }
     } catch (const Error& error) {
       measurement.rejected = error.what();
+      ran_out_of_memory_ |= needs_more_memory;
       tuner_.device_.synchronize();  // throws if the device itself is lost
     }
     choice_.candidates.push_back(std::move(measurement));
@@ -222,6 +225,7 @@ class Tuner::Judge {
   Stopwatch watch_;
   std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;
+  bool ran_out_of_memory_ = false;
   std::multimap<double, Entry> leaders_;
 };
 

@@ -29,8 +29,8 @@ std::vector<Candidate> candidates_for(const Op& op, Types inputs) {
   for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));
   if (const std::optional<ConvProblem> problem = ConvProblem::of(call)) {
     for (const auto offer :
-         {offer_gemm, offer_padded_channels, offer_space_to_depth, offer_space_to_batch,
-          offer_refolded, offer_direct_sums, offer_chunks, offer_unfused}) {
+         {offer_gemm, offer_as_forward, offer_padded_channels, offer_space_to_depth,
+          offer_space_to_batch, offer_refolded, offer_direct_sums, offer_chunks, offer_unfused}) {
       offer(*problem, candidates);
     }
   }

@@ -21,6 +21,7 @@ std::vector<Candidate> candidates_for(const Op& op, Types inputs);
 
 // The families. Each appends what it has for the problem, if anything.
 void offer_gemm(const ConvProblem& problem, std::vector<Candidate>& candidates);
+void offer_as_forward(const ConvProblem& problem, std::vector<Candidate>& candidates);
 void offer_padded_channels(const ConvProblem& problem, std::vector<Candidate>& candidates);
 void offer_space_to_depth(const ConvProblem& problem, std::vector<Candidate>& candidates);
 void offer_space_to_batch(const ConvProblem& problem, std::vector<Candidate>& candidates);

@@ -112,7 +112,8 @@ void offer_space_to_depth(const ConvProblem& p, std::vector<Candidate>& candidat
 // A dilated convolution is a dense one on each of the interleaved grids that it reads.
 void offer_space_to_batch(const ConvProblem& p, std::vector<Candidate>& candidates) {
   const Shape& rates = p.window.dilations;
-  if (!all_ones(p.window.strides) || all_ones(rates)) return;
+  // A data gradient gets here as the forward convolution that it equals.
+  if (!all_ones(p.window.strides) || all_ones(rates) || p.result == ConvProblem::Result::X) return;
   EquivalentConv conv(p);
   conv.window = Window::plain(p.window.rank());
   Shape inputs;
@@ -137,7 +138,7 @@ void offer_space_to_batch(const ConvProblem& p, std::vector<Candidate>& candidat
 // cuDNN's fastest engines stop at 31 taps. Treating several time steps as one shortens the filter.
 void offer_refolded(const ConvProblem& p, std::vector<Candidate>& candidates) {
   constexpr int64_t kMostTaps = 31;
-  if (p.window.rank() != 1 || p.result == ConvProblem::Result::W || !all_ones(p.window.strides) ||
+  if (p.window.rank() != 1 || p.result != ConvProblem::Result::Y || !all_ones(p.window.strides) ||
       !all_ones(p.window.dilations) || p.w.shape[2] <= kMostTaps) {
     return;
   }

@@ -4,6 +4,7 @@
 
 #include "graph/candidates/candidate.h"
 #include "graph/leaves.h"
+#include "graph/passes/apply_precision.h"
 #include "graph/rewrite.h"
 #include "graph/tune/choose_engines.h"
 #include "ops/matmul.h"
@@ -71,6 +72,12 @@ class Region {
     return node.op.flops(b_.graph().types(node.inputs), node.types);
   }
 
+  bool allows_tf32() const {
+    const CompileOptions& options = selection_.options();
+    return options.precision == Precision::Tf32 &&
+           (options.keep_fp32.empty() || !is_named_by(Pattern(options.keep_fp32), node_.origin));
+  }
+
   std::string key() const {
     const auto show = [&](const Arrival& arrival) {
       std::string text = b_.is_constant(arrival.source) ? "constant " : "";
@@ -83,8 +90,7 @@ class Region {
     return selection_.key_for(
         fmt::format("region {}: {} [{}]{}{}", to_string(node_.op), join(arrivals_, ", ", show),
                     join(candidates_, " ", [](const Candidate& c) { return c.name; }),
-                    options.precision == Precision::Tf32 ? " tf32" : "",
-                    options.tensor_ops ? "" : " no tensor cores"));
+                    allows_tf32() ? " tf32" : "", options.tensor_ops ? "" : " no tensor cores"));
   }
 
   Plan plan_of(const Candidate& candidate) const {
@@ -131,11 +137,10 @@ class Region {
   }
 
   Choice race(const std::string& key) const {
-    const bool tf32 = selection_.options().precision == Precision::Tf32;
     Race race{.key = key,
               .label = fmt::format("{} {}", node_.op.name(), node_.origin.layer()),
               // Both sides of this comparison have a rounding error of their own.
-              .tolerance = 2 * tolerance_for(node_.types[0].dtype, tf32)};
+              .tolerance = 2 * tolerance_for(node_.types[0].dtype, allows_tf32())};
     for (const Candidate& candidate : candidates_) {
       race.contenders.push_back(
           {candidate.name,

@@ -48,8 +48,10 @@ TEST(Candidates, EachGivesTheConvolutionsResult) {
       }
     }
   }
-  EXPECT_THAT(families, testing::ElementsAre("direct-sums", "gemm", "padded-c", "refolded-",
-                                             "space-to-batch", "space-to-depth", "unfused"));
+  EXPECT_THAT(families,
+              testing::ElementsAre("direct-sums", "forward", "forward-refolded-",
+                                   "forward-space-to-batch", "gemm", "padded-c", "refolded-",
+                                   "space-to-batch", "space-to-depth", "unfused"));
 }
 
 TEST(Candidates, ChunksGiveTheConvolutionsResult) {

@@ -30,7 +30,7 @@ std::string prelude() {
 }
 
 std::string source_of(const Stage& stage, const Call& call) {
-  std::string source = (getenv("NETLAP_X_EARLY") ? "#define X_EARLY\n" : "") + prelude();
+  std::string source = prelude();
   for (const std::string& file : stage.includes) source += embedded_file(file);
   return source + definition_of(stage, call);
 }

@@ -65,9 +65,6 @@ struct bf16 {
 inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-#ifdef X_EARLY
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
 #endif
 }
 
