@@ -133,7 +133,7 @@ std::vector<std::vector<Activity>> trace_activities(int graph_launches,
     if (zero == 0) fail_device("CUPTI gave records without times");
     launches.emplace_back();
     for (const Record& record : records) {
-      launches.back().push_back({record.node, demangled(record.name),
+      launches.back().push_back({demangled(record.name),
                                  static_cast<double>(record.start - zero) * 1e-9,
                                  static_cast<double>(record.end - zero) * 1e-9});
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "ops/cuda/counters.h"
 #include "ops/cuda/cupti.h"
 #include "runtime/notice.h"
 #include "runtime/text.h"
@@ -55,8 +56,12 @@ void enqueue(const BoundLaunch& launch) {
 class GraphRecording final : public Recording {
  public:
   GraphRecording(Context& context, std::vector<BoundLaunch> launches)
-      : context_(context), stream_(context.stream()), launches_(std::move(launches)) {
+      : context_(context),
+        stream_(context.stream()),
+        launches_(std::move(launches)),
+        counters_(context, launches_) {
     graph_ = capture(stream_, [this] { enqueue_with_edges(); });
+    gather_memsets();
     executable_ = instantiate(graph_);
   }
 
@@ -87,11 +92,8 @@ class GraphRecording final : public Recording {
   }
 
   std::vector<std::string> kernel_names() const override {
-    std::vector<CUgraphNode> nodes(node_counts_.empty() ? 0 : node_counts_.back());
-    size_t count = nodes.size();
-    if (count > 0) NETLAP_CU(cuGraphGetNodes, graph_.get(), nodes.data(), &count);
     std::vector<std::string> names;
-    for (CUgraphNode node : nodes) {
+    for (CUgraphNode node : nodes()) {
       CUDA_KERNEL_NODE_PARAMS kernel{};
       const char* name = nullptr;
       // The first of these fails on a node of another kind.
@@ -104,6 +106,8 @@ class GraphRecording final : public Recording {
   }
 
  private:
+  static constexpr int kNoLaunch = -1;
+
   /// One stream serves all branches: before each launch it is told what that one must follow.
   void enqueue_with_edges() {
     std::vector<std::vector<CUgraphNode>> ends;
@@ -123,8 +127,34 @@ class GraphRecording final : public Recording {
       NETLAP_CU(cuStreamGetCaptureInfo, stream_, &status, nullptr, &graph, &last, &edges, &count);
       ends.emplace_back(last, last + count);
       NETLAP_CU(cuGraphGetNodes, graph, nullptr, &count);
-      node_counts_.push_back(count);
+      owners_.resize(count, static_cast<int>(ends.size()) - 1);
     }
+  }
+
+  /// In the order in which they were made.
+  std::vector<CUgraphNode> nodes() const {
+    std::vector<CUgraphNode> all(owners_.size());
+    size_t count = all.size();
+    if (count > 0) NETLAP_CU(cuGraphGetNodes, graph_.get(), all.data(), &count);
+    return all;
+  }
+
+  void gather_memsets() {
+    const std::vector<CUgraphNode> all = nodes();
+    std::vector<CUgraphNode> memsets;
+    std::vector<int> kept;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const bool is_first_of_several = (i == 0 || owners_[i - 1] != owners_[i]) &&
+                                       i + 1 < all.size() && owners_[i + 1] == owners_[i];
+      if (is_first_of_several && counters_.is_cleared_by(all[i], launches_[owners_[i]])) {
+        memsets.push_back(all[i]);
+      } else {
+        kept.push_back(owners_[i]);
+      }
+    }
+    counters_.clear_at_start(graph_.get(), memsets);
+    if (!memsets.empty()) kept.push_back(kNoLaunch);
+    owners_ = std::move(kept);
   }
 
   Timeline trace_with_cupti(int steps) const {
@@ -143,19 +173,20 @@ class GraphRecording final : public Recording {
 
   std::vector<Span> spans_of(const std::vector<Activity>& activities) const {
     std::vector<Span> spans;
-    std::vector<double> ends(launches_.size(), -1);
-    for (const Activity& activity : activities) {
-      const auto launch =
-          std::ranges::upper_bound(node_counts_, activity.node) - node_counts_.begin();
-      if (launch == std::ssize(launches_)) fail_device("CUPTI reports a node that the graph lacks");
+    std::vector<double> ends(launches_.size());
+    if (activities.size() != owners_.size()) {
+      fail_device("CUPTI reports {} of the graph's {} nodes", activities.size(), owners_.size());
+    }
+    for (size_t i = 0; i < activities.size(); ++i) {
+      const Activity& activity = activities[i];
+      const int launch = owners_[i];
+      if (launch == kNoLaunch) continue;
       // A kernel that is launched early only waits until those before it have ended.
       double start = std::max(activity.start, ends[launch]);
       for (const int earlier : launches_[launch].after) start = std::max(start, ends[earlier]);
-      spans.push_back(
-          {static_cast<int>(launch), activity.name, std::min(start, activity.end), activity.end});
+      spans.push_back({launch, activity.name, std::min(start, activity.end), activity.end});
       ends[launch] = std::max(ends[launch], activity.end);
     }
-    if (std::ranges::count(ends, -1) > 0) fail_device("CUPTI reports nothing for some launches");
     return spans;
   }
 
@@ -183,7 +214,8 @@ class GraphRecording final : public Recording {
   Context& context_;
   CUstream stream_;
   std::vector<BoundLaunch> launches_;
-  std::vector<size_t> node_counts_;  ///< in the graph, after each launch
+  Counters counters_;
+  std::vector<int> owners_;  ///< the launch of each node, in the order of `nodes()`
   Owned<CUgraph> graph_;
   Owned<CUgraphExec> executable_;
 };
