@@ -22,12 +22,19 @@ inline void synchronize() {
 /// fence, which would wait for the stores to global memory too.
 class Mailbox {
  public:
-  /// By one thread, before `synchronize`.
-  void open() {
+  /// By one thread, before `synchronize`. A round takes `calls` calls of `expect` or `knock`.
+  void open(int calls = 1) {
     asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-            shared_address(this))
+        "mbarrier.init.shared::cta.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(
+            shared_address(this)),
+        "r"(calls)
         : "memory");
+  }
+
+  /// On the copy of this mailbox in `block`.
+  void knock(int block) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(block, this))
+                 : "memory");
   }
 
   /// By one thread, once a round.

@@ -1,0 +1,69 @@
+#include "ops/cuda/gelu_product.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "graph/builder.h"
+#include "graph/lower/lower.h"
+#include "graph/prepare.h"
+#include "ops/chained.h"
+#include "ops/cuda/nvrtc.h"
+#include "runtime/random.h"
+#include "tests/support/devices.h"
+
+namespace netlap::cuda {
+namespace {
+
+struct Layer {
+  DType dtype = DType::F16;
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  bool transposed = false;
+  bool biased = true;
+
+  Graph graph(Fn activation = Fn::Gelu) const {
+    Builder b;
+    b.set_origin(Origin({"product", "MatMul", ""}));
+    const double bound = 6 / std::sqrt(depth);
+    const Shape shape = transposed ? Shape{columns, depth} : Shape{depth, columns};
+    const Value w = b.constant(random_uniform({dtype, shape}, 1, -bound, bound));
+    Value y = b.matmul(b.input("x", {dtype, {rows, depth}}), transposed ? b.swap_axes(w, 0, 1) : w);
+    if (biased) y = b.add(y, b.constant(random_uniform({dtype, {columns}}, 2)));
+    b.output("y", b.apply(activation, {y}));
+    return std::move(b).finish();
+  }
+
+  std::optional<GeluProduct> on_h100(Fn activation = Fn::Gelu) const {
+    const std::vector<Call> calls = lower(prepare(graph(activation), {}), {}).calls;
+    return GeluProduct::of(Chained{calls.at(0), calls.at(1)}.call(),
+                           {.compute_capability = 90, .multiprocessors = 132});
+  }
+};
+
+TEST(Nvrtc, CompilesTheGeluProduct) {
+  const Layer layer{DType::F16, 24000, 768, 3072};
+  EXPECT_THAT(compile_to_cubin(layer.on_h100().value().source(), 90),
+              testing::StartsWith("\177ELF"));
+  EXPECT_FALSE(layer.on_h100(Fn::Sigmoid));
+  EXPECT_FALSE((Layer{DType::F16, 8, 8, 64}.on_h100()));
+}
+
+class GeluProducts : public test::OnEveryDevice {};
+
+TEST_P(GeluProducts, MatchTheInterpreter) {
+  if (backend()->device().info().compute_capability != 90) GTEST_SKIP() << "the kernel is Hopper's";
+  // In the second, each warpgroup takes several tiles and the ring of stages wraps around.
+  for (const Layer& layer :
+       {Layer{DType::BF16, 70, 40, 128, true, false}, Layer{DType::F16, 8400, 200, 1280}}) {
+    expect_matches_interpreter(layer.graph(), layer.dtype == DType::F16 ? 1e-3 : 1e-2,
+                               {.tune = false, .pins = {{"product", "wgmma-gelu"}}});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, GeluProducts, testing::Values("gpu"),
+                         [](const auto& device) { return device.param; });
+
+}  // namespace
+}  // namespace netlap::cuda
