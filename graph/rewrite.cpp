@@ -1,5 +1,7 @@
 #include "graph/rewrite.h"
 
+#include <algorithm>
+
 #include "graph/leaves.h"
 #include "runtime/text.h"
 
@@ -24,6 +26,10 @@ class Rewriting {
     for (int i = 0; i < std::ssize(results); ++i) {
       moved_[{index, i}] = results[i];
       b_.uses_[results[i]] += old_uses_.at(Value{index, i});
+    }
+    if (results.size() == 1) {
+      // A node that turns out to be its own operand no longer reads it.
+      b_.uses_[results[0]] -= static_cast<int>(std::ranges::count(node.inputs, results[0]));
     }
     return replacement.has_value();
   }

@@ -112,6 +112,10 @@ TEST(Passes, AttachEpilogues) {
          const Value scaled = n.div(n.sub(n.conv(), n.fixed(channels)), n.fixed(channels));
          return n.relu(n.add(scaled, n.fixed(channels)));
        }, "Conv+bias +relu"},
+      {"a shift by zeros", [&](Net& n) {
+         const Value zeros = n.constant(Tensor::full({F32, channels}, 0));
+         return n.relu(n.add(n.add(n.conv(), n.fixed(channels)), zeros));
+       }, "Conv+bias +relu"},
       {"residual", [](Net& n) { return n.relu(n.add(n.in({2, 4, 5, 5}), n.conv())); }, "Conv+residual +relu"},
       {"linear", [](Net& n) { return n.apply(Fn::GeluTanh, {n.add(n.scores(), n.in({6}))}); },
        "MatMul+bias +gelu_tanh"},
