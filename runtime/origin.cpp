@@ -11,8 +11,11 @@ std::string_view name_of(Phase phase) {
   return phase == Phase::Backward ? "backward" : "update";
 }
 
-Origin::Origin(Source source, Phase phase)
-    : sources_(std::make_shared<std::vector<Source>>(1, std::move(source))), phase_(phase) {}
+Origin::Origin(Source source, Phase phase) : phase_(phase) {
+  auto only = std::make_shared<std::vector<Source>>();
+  only->push_back(std::move(source));
+  sources_ = std::move(only);
+}
 
 const std::vector<Source>& Origin::sources() const {
   static const std::vector<Source> none;

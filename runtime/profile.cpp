@@ -36,7 +36,8 @@ OpProfile describe(const Program& program, const Launch& launch) {
 }  // namespace
 
 StepTime StepTime::of(std::vector<double> samples) {
-  return {quantile(samples, 0.5), quantile(samples, 0), quantile(samples, 0.95), samples};
+  return {quantile(samples, 0.5), quantile(samples, 0), quantile(samples, 0.95),
+          std::move(samples)};
 }
 
 StepTime time_steps(Executable& executable, const TimingOptions& options) {

@@ -46,8 +46,10 @@ template <class T> inline T pow(T a, T b) {
 }
 
 // These three let a NaN through.
+// NOLINTBEGIN(misc-redundant-expression): `a != a` finds it in every type
 template <class T> inline T min(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> inline T max(T a, T b) { return a > b || a != a ? a : b; }
+// NOLINTEND(misc-redundant-expression)
 template <class T> inline T relu(T a) { return a < T(0) ? T(0) : a; }
 
 template <class T> inline T floor(T a) { return ::floor(a); }

@@ -1,8 +1,8 @@
 // Views, 16-bit floats, the thread pool, and the arithmetic of a profile.
 #include <gmock/gmock.h>
+#include <pthread.h>
 
 #include <atomic>
-#include <numeric>
 #include <random>
 
 #include "runtime/error.h"
@@ -139,6 +139,20 @@ TEST_F(ThreadPool, PassesAnExceptionOnAndWorksAfterwards) {
   std::atomic<int> ranges = 0;
   parallel_for(100, 50, [&](int64_t /*begin*/, int64_t /*end*/) { ++ranges; });
   EXPECT_EQ(ranges, 2);
+}
+
+TEST_F(ThreadPool, WorksWithTheThreadsThatCanBeStarted) {
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  pthread_getattr_default_np(&usual);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+  pthread_setattr_default_np(&impossible);
+  set_thread_count(5);
+  std::atomic<int64_t> done = 0;
+  EXPECT_NO_THROW(parallel_for(100, 1, [&](int64_t begin, int64_t end) { done += end - begin; }));
+  pthread_setattr_default_np(&usual);
+  EXPECT_EQ(done, 100);
 }
 
 TEST(Profiles, OverlappingTimeIsSharedOutAndGapsGoToNobody) {
