@@ -54,7 +54,7 @@ def test_backend_cases_pass_or_are_refused(suite, device):
 
 
 def test_shared_cases(device):
-    folders = sorted((ROOT.parent / "shared" / "cases").glob("*/"))
+    folders = sorted(f for root in (ROOT, ROOT.parent) for f in root.glob("shared/cases/*/"))
     if not folders:
         pytest.skip("there is no ../shared/cases")
     assert not unpassed(verify_on(device, folders))
