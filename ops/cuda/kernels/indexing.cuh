@@ -42,8 +42,8 @@ inline Index first_not_below(const Entry* sorted, Index low, Index high, u64 key
   return low;
 }
 
-/// Where entry `self` goes when sorted runs of length `run` are merged into ones of length `merged`.
-/// Among equal keys, those of earlier runs stay ahead.
+/// Where entry `self` goes when sorted runs of length `run` are merged into ones of length
+/// `merged`. Among equal keys, those of earlier runs stay ahead.
 template <class Index>
 inline Index merged_place(const Entry* line, Index size, Index run, Index merged, Index self) {
   const u64 key = line[self].key;
