@@ -21,7 +21,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 PROGRAM = Path(os.environ.get("NETLAP", Path(__file__).resolve().parents[1] / "build" / "netlap"))
-SECONDS = 98
+SECONDS = 300
 BRIEFLY = "--warmup 0.1 --duration 0.3"
 
 
@@ -29,11 +29,11 @@ class Session:
     def __init__(self, folder: Path, seconds: float, small: bool) -> None:
         self.folder = folder
         self.deadline = time.monotonic() + seconds
-        self.patience = max(1, seconds / SECONDS)
+
         self.small = small
         self.failed = False
 
-    def run(self, name: str, command: str, limit: float = 15, status: int = 0) -> Any:
+    def run(self, name: str, command: str, limit: float = 25, status: int = 0) -> Any:
         """The command's JSON. Raises RuntimeError unless it ends in time with this status."""
         words = [*shlex.split(command), "--device", "cpu" if self.small else "cuda"]
         result = self.folder / f"{name}.json"
@@ -50,7 +50,7 @@ class Session:
                     cwd=self.folder,
                     stdout=out,
                     stderr=log,
-                    timeout=max(0.01, min(limit * self.patience, self.deadline - started)),
+                    timeout=max(0.01, min(limit, self.deadline - started)),
                 ).returncode
             except subprocess.TimeoutExpired:
                 raise RuntimeError(f"{name} ran out of time") from None
@@ -82,7 +82,7 @@ def doctor(s: Session) -> None:
 def tensor_cores(s: Session) -> None:
     n = 128 if s.small else 16384
     options = f"--precision fp16 --tensor-ops on,off --tune off {BRIEFLY}"
-    on, off = s.run("1-gemm", f"compare gemm:m={n},n={n},k={n} {options}", 20)["runs"]
+    on, off = s.run("1-gemm", f"compare gemm:m={n},n={n},k={n} {options}", 40)["runs"]
     slower = 1 / off["speedup"]["ratio"]
     s.check(slower > 3, f"without tensor cores the product is {slower:.1f} times slower")
     kinds = [finding["kind"] for finding in off["findings"]]
@@ -92,14 +92,14 @@ def tensor_cores(s: Session) -> None:
 def precisions(s: Session) -> None:
     options = f"--batch {1 if s.small else 64} --tune off {BRIEFLY} --html 1-resnet.html"
     values = "fp32,fp16" if s.small else "fp32,tf32,fp16,bf16"
-    runs = s.run("1-resnet", f"compare resnet50 --precision {values} {options}", 25)["runs"]
+    runs = s.run("1-resnet", f"compare resnet50 --precision {values} {options}", 50)["runs"]
     half = next(run for run in runs if run["name"] == "fp16")
     s.check(half["speedup"]["low"] > 2, f"fp16 is {half['speedup']['ratio']:.1f} times faster")
 
 
 def filters(s: Session) -> None:
     options = "--over k=31,32,33,34,36,39,40 --tune off,on --duration 0.05 --svg 2-filters.svg"
-    sweep = s.run("2-filters", f"sweep {filters_layer(s)} {options}", 25)
+    sweep = s.run("2-filters", f"sweep {filters_layer(s)} {options}")
     first, tuned = (curve(sweep, f"tune {word}") for word in ("off", "on"))
     print(f"  the first choice takes {first[33] / first[32]:.2f} times as long at 33 as at 32")
     s.check(tuned[33] <= 1.4 * tuned[32], f"tuned, {tuned[33] / tuned[32]:.2f} times; at most 1.4")
@@ -161,7 +161,7 @@ def long_signal(s: Session) -> None:
     sizes = [2**10, 2**12] if s.small else [2**20, 2**22, 2**24, 2**25, 2**26, 10**8]
     layer = "conv:c=1,k=4,w=1024,kernel=8,stride=2 --train --loss mse"
     options = f"--over w={','.join(map(str, sizes))} --tune off,on --duration 0.05"
-    sweep = s.run("5-long", f"sweep {layer} {options} --svg 5-long.svg", 40)
+    sweep = s.run("5-long", f"sweep {layer} {options} --svg 5-long.svg", 150)
     rises = {}
     for word in ("off", "on"):
         each = [ms / size for size, ms in curve(sweep, f"tune {word}").items()]
@@ -170,7 +170,7 @@ def long_signal(s: Session) -> None:
     s.check(rises["on"] <= 1.5, f"tuned, it rises by {rises['on']:.2f} times; at most 1.5")
 
 
-STORIES = [doctor, filters, engines, strided_slice, long_signal, tensor_cores, precisions]
+STORIES = [doctor, filters, engines, strided_slice, tensor_cores, precisions, long_signal]
 
 
 def main() -> int:

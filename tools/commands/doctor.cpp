@@ -28,8 +28,9 @@ struct Rate {
 
   bool is_low() const { return measured < kLeastOfDataSheet * data_sheet; }
   std::string text(double value) const {
-    return value >= 1e12 ? fmt::format("{:.3g} T{}", value / 1e12, unit)
-                         : fmt::format("{:.3g} G{}", value / 1e9, unit);
+    const double shown = value / (value >= 1e12 ? 1e12 : 1e9);
+    return fmt::format("{:.{}f} {}{}", shown, shown < 10 ? 2 : (shown < 100 ? 1 : 0),
+                       value >= 1e12 ? 'T' : 'G', unit);
   }
 };
 
@@ -182,6 +183,9 @@ Status doctor(const Arguments& arguments) {
   const DeviceInfo& device = backend->device().info();
   if (device.kind == DeviceKind::Cpu) facts.push_back({"threads", std::to_string(thread_count())});
 
+  // Before the test runs, which take even a healthy card to its power cap.
+  for (Fact& fact : backend->diagnose()) facts.push_back(std::move(fact));
+
   // A card that is full or broken is just when the rest of the report is wanted.
   std::vector<Rate> rates;
   std::optional<Fact> failure;
@@ -192,8 +196,6 @@ Status doctor(const Arguments& arguments) {
     failure = {"rates", "", fmt::format("A test run failed: {}.", error.what()),
                "Free the device's memory, and mend what is listed above."};
   }
-  // After the load, since a card throttles only while it works.
-  for (Fact& fact : backend->diagnose()) facts.push_back(std::move(fact));
   for (Fact& fact : examine_environment()) facts.push_back(std::move(fact));
   if (failure) facts.push_back(*failure);
   for (const Rate& rate : rates) {

@@ -32,6 +32,16 @@ std::vector<Size> inner_sizes(const OpRecord& op) {
   return {};
 }
 
+/// Without namespaces, template arguments, parameters and cuDNN's suffix. CUTLASS alone puts the
+/// telling part in a template argument.
+std::string without_boilerplate(std::string name) {
+  if (const size_t inner = name.find("<cutlass_"); inner != std::string::npos)
+    name.erase(0, inner + 1);
+  name.erase(std::min({name.size(), name.find_first_of("<(>", 1), name.find("_execute_")}));
+  const size_t scope = name.rfind("::");
+  return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
 bool lost_to_a_plainer_engine(const Choice& choice) {
   const Measurement* best = fastest(choice);
   return best && !best->tensor_cores && std::ranges::any_of(choice.candidates, [](const auto& one) {
@@ -54,7 +64,8 @@ const View* strided_operand(const OpRecord& op) {
 
 std::string kernel_names(const OpRecord& op) {
   std::vector<std::string> names;
-  for (const std::string& name : op.kernels) {
+  for (const std::string& kernel : op.kernels) {
+    const std::string name = without_boilerplate(kernel);
     if (name != "memset" && name != "memcpy" && std::ranges::count(names, name) == 0) {
       names.push_back(name);
     }

@@ -13,7 +13,7 @@ bool is_copy(const OpRecord& op);
 /// A Slice or a broadcast has left gaps or repeats in what the op multiplies or copies.
 const View* strided_operand(const OpRecord& op);
 
-/// Its kernels, without the fills and copies that a library puts around them.
+/// Its kernels' short names, without the fills and copies that a library puts around them.
 std::string kernel_names(const OpRecord& op);
 
 /// The type of its first operand.
