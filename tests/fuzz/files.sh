@@ -14,8 +14,7 @@ for source in tests/fuzz/files.cpp runtime/{shape,view}.cpp \
   models/files/{file_kind,image_decode,image_sample,json,labels,npy,npz,safetensors}.cpp \
   tools/{op_table,profile_view,record_read,short_shapes,table,terminal_text}.cpp; do
   objects+=("$out/${source//\//_}.o")
-  [ "${objects[-1]}" -nt "$source" ] ||
-    clang++ -fsanitize=fuzzer-no-link,address,undefined "${flags[@]}" -c "$source" -o "${objects[-1]}"
+  clang++ -fsanitize=fuzzer-no-link,address,undefined "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
 clang++ -fsanitize=fuzzer,address,undefined -Wl,--gc-sections -fuse-ld=lld "${objects[@]}" \
   build/{tools,runtime}/libnetlap_*.a -ljpeg -lpng -lminizip -o $out/files
