@@ -20,7 +20,7 @@ target_link_options(netlap_library PRIVATE "LINKER:--whole-archive${layers},--no
 add_dependencies(netlap netlap_library)  # so that `make build` leaves all that is installed
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/netlap)
-write_basic_package_version_file(netlap-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(netlap-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS netlap)
 install(TARGETS netlap_library EXPORT netlap)
 install(EXPORT netlap NAMESPACE netlap:: FILE netlap-config.cmake DESTINATION ${package_folder})

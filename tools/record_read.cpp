@@ -72,7 +72,8 @@ Measurement candidate_of(const Json& json) {
           count_in(json, "workspace_bytes"),
           flag_in(json, "tensor_cores"),
           json.get("deterministic", true).boolean(),
-          text_in(json, "rejected")};
+          text_in(json, "rejected"),
+          text_in(json, "kernel")};
 }
 
 Choice choice_of(const Json& json) {

@@ -27,7 +27,8 @@ Json candidate_json(const Measurement& candidate) {
                        {"workspace_bytes", candidate.workspace_bytes},
                        {"tensor_cores", candidate.tensor_cores},
                        {"deterministic", candidate.deterministic},
-                       {"rejected", candidate.rejected}});
+                       {"rejected", candidate.rejected},
+                       {"kernel", candidate.kernel}});
 }
 
 Json choice_json(const Choice& choice) {

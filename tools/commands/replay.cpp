@@ -53,7 +53,7 @@ Command replay_command() {
       {{"tolerance", "X", "Relative error allowed in outputs (1e-4 in FP32, 1e-2 in FP16)"},
        {"all", "", "List every module, not only those with the largest gaps"}}};
   return {.name = "replay",
-          .summary = "Reruns a step captured from a framework, and compares numbers and times",
+          .summary = "Rerun a step captured from a framework, and compare numbers and times",
           .operands = "DIR",
           .least_operands = 1,
           .most_operands = 1,
