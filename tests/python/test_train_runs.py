@@ -1,5 +1,6 @@
 """A training run from end to end: its data, checkpoints, notices and refusals."""
 
+import ctypes.util
 import gzip
 import json
 import re
@@ -266,6 +267,7 @@ def speak(text, path):
     return torch.tensor((samples - samples.mean()) / samples.std(), dtype=torch.float32)
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed")
 def test_ctc_on_a_manifest_learns_as_pytorch_does(netlap, device, tmp_path):
     # Two buckets, of 5 and of 2 letters; the second has a batch that must be filled up.
     batches = [["abcab", "ccba"], ["ab", "ca"], ["bb"]]
