@@ -4,7 +4,9 @@
 
 #include <functional>
 
+#include "tools/explain/cliffs.h"
 #include "tools/explain/layers.h"
+#include "tools/explain/symptoms.h"
 
 namespace netlap {
 namespace {
@@ -126,6 +128,62 @@ TEST(Findings, AlikeOnesMergeAndTheLargestComesFirst) {
   EXPECT_DOUBLE_EQ(found[0].saving_seconds, 7e-4);
   EXPECT_DOUBLE_EQ(found[1].saving_seconds, 5e-4);
   EXPECT_TRUE(found[1].measured);
+}
+
+// Recorded on an H100 (ResNet-50) and an H200 (by bench/stories.py), less the fields not read here.
+ProfileRecord recorded(const std::string& name) {
+  return load_record("tests/tools/recorded/" + name + ".json");
+}
+
+TEST(Recorded, ProfilesGetTheirFindingsAndHealthyOnesNone) {
+  const std::array<const char*, 3> cases[] = {
+      {"resnet50_batch_256", "", ""},
+      {"tuned", "", ""},
+      {"gemm", "", ""},
+      {"gemm_off_tensor_cores", "off-tensor-cores", "--tensor-ops off"},
+      {"resnet50_batch_1", "launch-bound", "50 of its 61 launches"},
+      {"pinned", "slow-candidate", "was timed at 78.6 us"},
+      {"slice_copied", "forced-copy", "Slice \"even_channels\""},
+      {"slice_in_place", "strided-operand", "in place"},
+  };
+  for (const auto& [name, kind, words] : cases) {
+    const std::vector<Finding> found = find_problems(recorded(name));
+    ASSERT_EQ(found.size(), *kind ? 1U : 0U) << name;
+    if (found.empty()) continue;
+    EXPECT_EQ(found[0].kind, kind);
+    EXPECT_THAT(found[0].cause, HasSubstr(words));
+  }
+}
+
+TEST(Recorded, ComparisonsSayWhy) {
+  const auto why = [](const char* before, const char* after) {
+    return line_up(recorded(before), recorded(after)).at(0).why;
+  };
+  EXPECT_EQ(why("gemm_off_tensor_cores", "gemm"), "now on the tensor cores");
+  EXPECT_EQ(why("slice_copied", "slice_in_place"), "reads a strided view in place");
+  EXPECT_THAT(why("tuned", "pinned"), HasSubstr("runs as cudnn eng45"));
+}
+
+TEST(Recorded, KernelNamesLoseTheirBoilerplate) {
+  EXPECT_THAT(kernel_names(recorded("tuned").ops[0]),
+              testing::MatchesRegex("sm90_xmma_[a-z0-9_]*_g1"));
+  EXPECT_THAT(kernel_names(recorded("pinned").ops[0]),
+              testing::MatchesRegex("cutlass_tensorop_[a-z0-9_]*"));
+}
+
+TEST(Recorded, TheCliffsAroundThirtyThreeFilters) {
+  const Json sweep = Json::load("tests/tools/recorded/filters_sweep.json");
+  std::vector<int64_t> filters;
+  std::vector<Timing> curve;
+  for (const Json& point : sweep["points"].items()) {
+    if (point["curve"].text() != "tune off") continue;
+    filters.push_back(point["value"].integer());
+    curve.push_back(
+        {point["median"].number() / 1e3, point["min"].number() / 1e3, point["flops"].number()});
+  }
+  std::vector<int64_t> found;
+  for (const Cliff& cliff : find_cliffs(curve)) found.push_back(filters[cliff.after]);
+  EXPECT_THAT(found, testing::ElementsAre(32, 33, 40));
 }
 
 TEST(LineUp, LayersThatOneSideFusesShareARow) {
