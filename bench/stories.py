@@ -157,17 +157,31 @@ def strided_slice(s: Session) -> None:
     s.check(times[2] < 2.5 * times[1], f"batch 2 takes {times[2] / times[1]:.2f} times batch 1")
 
 
+def worst_rise(times: dict[int, float]) -> float:
+    """The largest factor by which the time a sample grows from any size to a larger one."""
+    each = [ms / size for size, ms in sorted(times.items())]
+    return max(each[i] / min(each[: i + 1]) for i in range(len(each)))
+
+
 def long_signal(s: Session) -> None:
+    def layer(samples: int) -> str:
+        return f"conv:c=1,k=4,w={samples},kernel=8,stride=2 --train --loss mse"
+
     sizes = [2**10, 2**12] if s.small else [2**20, 2**22, 2**24, 2**25, 2**26, 10**8]
-    layer = "conv:c=1,k=4,w=1024,kernel=8,stride=2 --train --loss mse"
-    options = f"--over w={','.join(map(str, sizes))} --tune off,on --duration 0.05"
-    sweep = s.run("5-long", f"sweep {layer} {options} --svg 5-long.svg", 150)
-    rises = {}
-    for word in ("off", "on"):
-        each = [ms / size for size, ms in curve(sweep, f"tune {word}").items()]
-        rises[word] = max(each[i] / min(each[: i + 1]) for i in range(len(each)))
-    print(f"  with the first choice, the time a sample rises by {rises['off']:.2f} times")
-    s.check(rises["on"] <= 1.5, f"tuned, it rises by {rises['on']:.2f} times; at most 1.5")
+    sweep = f"sweep {layer(sizes[0])} --over w={','.join(map(str, sizes))} --tune off"
+    first = curve(s.run("5-first-choice", f"{sweep} --duration 0.05", 40), "")
+    print(f"  with the first choice, the time a sample rises by {worst_rise(first):.2f} times")
+    if not s.small:
+        pinned = s.run("5-pinned", f"{sweep} --pin /conv/Conv=direct-sums --duration 0.05")
+        rise = worst_rise(curve(pinned, ""))
+        s.check(rise <= 1.5, f"with direct-sums pinned, it rises by {rise:.2f} times; at most 1.5")
+    # Tuning is slow at these sizes, so each is a run of its own, and none is lost with the next.
+    tuned: dict[int, float] = {}
+    for size in sizes if s.small else [2**20, 4 * 10**7, 10**8]:
+        profile = s.run(f"5-tuned-{size}", f"profile {layer(size)} {BRIEFLY}", 150)
+        tuned[size] = profile["step_ms"]["median"]
+        rise = worst_rise(tuned)
+        s.check(rise <= 1.5, f"tuned, up to {size} it rises by {rise:.2f} times; at most 1.5")
 
 
 STORIES = [doctor, filters, engines, strided_slice, tensor_cores, precisions, long_signal]
