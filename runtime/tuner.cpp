@@ -20,6 +20,9 @@ namespace {
 /// A prime, so that an indexing fault cannot land on an equal value by some power of two.
 constexpr int64_t kNoiseElements = 2'000'003;
 
+/// A run of this length is timed well enough by itself.
+constexpr double kLongSeconds = 0.05;
+
 Measurement describe(std::string name, const Program& program) {
   Measurement measurement{std::move(name)};
   for (const Launch& launch : program.launches) {
@@ -52,7 +55,7 @@ class Tuner::Heat {
     for (const Port& port : outputs) {
       device.fill(executable_.address(port.operand), 0xff, port.operand.view.type().bytes());
     }
-    executable_.start();
+    first_run_ = executable_.recording().time(1);
     std::vector<Tensor> samples;
     for (const Port& port : outputs) {
       const View& view = port.operand.view;
@@ -78,8 +81,9 @@ class Tuner::Heat {
   /// One bounded trial if that is far above `best`; else the best of `rounds` careful ones.
   double time(double best, int rounds) {
     constexpr double kRoundSeconds = 300e-6;
-    const double trial = executable_.recording().time(1);
-    if (trial > 2 * best + 50e-6 || trial > 0.05) return trial;
+    // A short first run may be mostly the loading of its kernels, so that one is made again.
+    const double trial = first_run_ > kLongSeconds ? first_run_ : executable_.recording().time(1);
+    if (trial > 2 * best + 50e-6 || trial > kLongSeconds) return trial;
     // Launching costs more than a short kernel takes, so those are timed as a chain in one launch.
     const int repeats = static_cast<int>(std::clamp(kRoundSeconds / trial, 1.0, 16.0));
     std::vector<BoundLaunch> chain;
@@ -119,6 +123,7 @@ class Tuner::Heat {
   Tuner& tuner_;
   Residents residents_;
   Executable executable_;
+  double first_run_ = 0;
 };
 
 /// One race under way.
@@ -137,6 +142,9 @@ class Tuner::Judge {
         if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
         if (best_ < HUGE_VAL && spent() > tuner_.budget_) return false;
         enter(contender);
+        if (race_.is_ranked &&
+            choice_.candidates.back().seconds > std::max(kLongSeconds, 10 * best_))
+          break;
       }
     }
     if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);

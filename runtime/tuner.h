@@ -28,6 +28,8 @@ struct Race {
   std::function<Program()> reference;
   /// Enters only if no contender works.
   std::optional<Contender> last_resort;
+  /// The contenders get worse down the list, so the race ends at one that is far too slow.
+  bool is_ranked = false;
   double tolerance = 0;  ///< relative L2 error
 };
 

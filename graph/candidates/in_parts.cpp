@@ -107,6 +107,9 @@ void offer_direct_sums(const ConvProblem& p, std::vector<Candidate>& candidates)
   if (p.result != Result::W || p.groups > 1 || element_count(spatial(p.w.shape)) > 12 ||
       p.w.count() > 128)
     return;
+  // On a long signal the rewrites for tensor cores multiply the traffic, and take long to find
+  // slow.
+  if (p.x.count() > int64_t{1} << 22) candidates.clear();
   candidates.push_back(
       {"direct-sums", [p](Builder& b, const Values& in) { return build_direct_sums(p, b, in); }});
 }

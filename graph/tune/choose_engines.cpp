@@ -84,6 +84,7 @@ class EngineChoice {
   void race(const std::vector<Engine>& engines) {
     Race race{.key = choice_.key,
               .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
+              .is_ranked = true,
               .tolerance = tolerance_for(call_.outputs[0].dtype, call_.allow_tf32)};
     const auto trial = [this](const Engine& engine) {
       return [this, engine] { return trial_of(call_, engine, options_); };

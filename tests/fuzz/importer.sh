@@ -14,8 +14,7 @@ objects=()
 for source in tests/fuzz/importer.cpp models/network.cpp models/onnx/*.cpp \
   models/onnx/operators/*.cpp graph/builder*.cpp graph/canonicalize.cpp ops/{views,window}.cpp; do
   objects+=("$out/${source//\//_}.o")
-  [ "${objects[-1]}" -nt "$source" ] ||
-    clang++ -fsanitize=fuzzer-no-link,address,undefined "${flags[@]}" -c "$source" -o "${objects[-1]}"
+  clang++ -fsanitize=fuzzer-no-link,address,undefined "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
 clang++ -fsanitize=fuzzer,address,undefined -Wl,--gc-sections -fuse-ld=lld "${objects[@]}" \
   build/{models,graph,ops,runtime}/libnetlap_*.a "$deps"/lib/libonnx{,_proto}.a -lprotobuf \

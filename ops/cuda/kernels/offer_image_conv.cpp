@@ -100,12 +100,16 @@ OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled
             }));
   code.line("ImageConv<{}, Shape>(in0, out0).run(in1, {}, {});", name_of(p.x.dtype),
             p.epilogue.bias ? "in2" : "nullptr", multiply_text(columns, p.x.dtype));
+  const int64_t staging = columns * 144;
+  const int64_t ring = 16 * (2 * columns + 8) * 8;
+  // compute-sanitizer takes an operand's windows not to overlap, and so checks twice what is read.
+  const int64_t margin = columns * 16;
   const Stage stage{.name = "netlap_wgmma_image_conv",
                     .body = code.text(),
                     .blocks = others * bands,
                     .threads = 128,
                     .includes = {"image_conv.cuh"},
-                    .shared_bytes = static_cast<int>(columns * 144 + 16 * (2 * columns + 8) * 8),
+                    .shared_bytes = static_cast<int>(staging + ring + margin),
                     .blocks_per_multiprocessor = kBlocksTogether};
   return {.name = "wgmma-image", .stages = {stage}, .tensor_cores = true, .portable = false};
 }
