@@ -63,8 +63,19 @@ std::optional<OpRecord> trace_pinned(const OpRecord& op, const std::string& engi
   return {};
 }
 
-/// Only a trace tells an engine's kernels. It gives the times too where no race did: on the CPU,
-/// and under --tune off or --deterministic.
+std::string recorded_kernels(std::string_view joined) {
+  constexpr std::string_view kBetween = " + ";
+  OpRecord op;
+  for (size_t end = 0; (end = joined.find(kBetween)) != std::string_view::npos;) {
+    op.kernels.emplace_back(joined.substr(0, end));
+    joined.remove_prefix(end + kBetween.size());
+  }
+  op.kernels.emplace_back(joined);
+  return kernel_names(op);
+}
+
+/// A race notes each engine's time and kernels. Where none was run (on the CPU, and under --tune
+/// off or --deterministic), each engine is pinned and traced.
 void trace_candidates(Listing& listing, double seconds, const Arguments& arguments,
                       const std::shared_ptr<Backend>& backend) {
   Choice& choice = listing.op.engine_choice;
@@ -72,6 +83,10 @@ void trace_candidates(Listing& listing, double seconds, const Arguments& argumen
   choice.candidates = fastest_first(choice);
   const Stopwatch watch;
   for (Measurement& candidate : choice.candidates) {
+    if (!candidate.kernel.empty()) {
+      listing.kernels[candidate.name] = recorded_kernels(candidate.kernel);
+      continue;
+    }
     const bool in_time = watch.seconds() + 5 * candidate.seconds < seconds;
     if (!candidate.rejected.empty() || (!in_time && candidate.name != choice.winner)) continue;
     const std::optional<OpRecord> op = trace_pinned(listing.op, candidate.name, arguments, backend);
@@ -128,7 +143,7 @@ Command engines_command() {
       groups.begin(),
       {"Engines",
        {{"node", "NAME", "The node or module whose candidates to list"},
-        {"duration", "S", "Seconds for tracing each launch's candidates, fastest first (10)"}}});
+        {"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
   groups.push_back({"Results", {json_option()}});
   return {.name = "engines",
           .summary = "Show which engine each node runs on, and all that were tried",
