@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import safetensors.numpy
 import tiny_models
@@ -289,6 +290,25 @@ def test_inspect_plans_a_batch_that_no_machine_could_hold(netlap):
     assert plan["inputs"] == [{"name": "x", "dtype": "f32", "shape": ["batch", 12, 10, 8]}]
     assert plan["arena_bytes"] >= 10**9 * 12 * 10 * (8 + 16) * 4
     assert plan["flops"] == 2 * 10**9 * 12 * 10 * 8 * 16 * 9
+
+
+@pytest.mark.parametrize("name", ["/mix/MatMul", "mix"])
+def test_inspect_extracts_a_layer_that_onnx_runtime_runs(netlap, tmp_path, name):
+    nodes = [
+        helper.make_node("Relu", ["x"], ["a"], "/first/Relu"),
+        helper.make_node("MatMul", ["a", "w"], ["b"], "/mix/MatMul"),
+        helper.make_node("Tanh", ["b"], ["y"], "/last/Tanh"),
+    ]
+    weights = [onnx.numpy_helper.from_array(B.T, "w")]
+    inputs = {"x": ("f4", ["batch", 5])}
+    model = tiny_models.save_model(tmp_path / "m.onnx", nodes, inputs, {"y": "f4"}, weights)
+    layer = tmp_path / "layer.onnx"
+    netlap("inspect", model, "--batch", 2, "--extract", name, "-o", layer)
+    onnx.checker.check_model(layer, full_check=True)
+    (result,) = onnxruntime.InferenceSession(layer).run(None, {"a": A})
+    np.testing.assert_allclose(result, A @ B.T, rtol=1e-5)
+    assert "needs -o" in netlap("inspect", model, "--extract", name, status=2).stderr
+    assert '"mi"' in netlap("inspect", model, "--extract", "mi", "-o", layer, status=2).stderr
 
 
 def test_saved_choices_repeat_and_a_wrong_one_is_refused(netlap, device, tmp_path):

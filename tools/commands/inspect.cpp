@@ -115,7 +115,24 @@ Graph graph_of(const Network& network, const InputSources& sources,
   }
 }
 
+Status extract(const Arguments& arguments) {
+  const std::string path = arguments.text("output");
+  if (!arguments.has("extract")) fail("-o is for --extract NODE");
+  if (path.empty() || path == "-") fail("--extract needs -o FILE, the model to write");
+  const Network whole = read_network(arguments);
+  whole.expect_supported();
+  const Network part =
+      whole.extract(arguments.text("extract"), bind_inputs(whole, read_input_sources(arguments)));
+  part.save(path);
+  Json json = Json::object({{"schema", kSchema}, {"model", path}});
+  report_interface(part, json);
+  report_operators(part, json);
+  write_json(arguments, json);
+  return Status::Done;
+}
+
 Status inspect(const Arguments& arguments) {
+  if (arguments.has("extract") || arguments.has("output")) return extract(arguments);
   const CompileOptions options = read_compile_options(arguments);
   const InputSources sources = read_input_sources(arguments);
   const Network network = read_network(arguments);
@@ -156,11 +173,14 @@ Command inspect_command() {
       .least_operands = 1,
       .most_operands = 1,
       .examples = {"netlap inspect model.onnx",
-                   "netlap inspect resnet50 --batch 256 --precision fp16"},
+                   "netlap inspect resnet50 --batch 256 --precision fp16",
+                   "netlap inspect resnet50 --extract layer1.0.conv2 -o layer.onnx"},
       .groups = {{"Results",
                   {json_option(),
                    {"all", "", "List every op of a long plan"},
-                   {"graph", "", "Also print the graph of primitives that the plan is made from"}}},
+                   {"graph", "", "Also print the graph of primitives that the plan is made from"},
+                   {"extract", "NODE", "Save one node or module as a model of its own"},
+                   {"output", "FILE", "The .onnx file for --extract", Option::Kind::Output, 'o'}}},
                  model_options(),
                  input_options(),
                  device_options(),
