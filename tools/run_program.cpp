@@ -37,6 +37,38 @@ void check_option(const Option& option, const Arguments& arguments) {
   if (option.kind == Option::Kind::Output && value != "-") check_writable(value);
 }
 
+/// The paths that the output option `writer` must leave alone. A trained model may replace the
+/// model, and saved choices those that were read.
+std::vector<std::string> paths_to_keep(const Command& command, const Arguments& arguments,
+                                       const std::string& writer) {
+  std::vector<std::string> paths;
+  if (command.name != "train" || writer != "output") paths = arguments.operands;
+  for (const OptionGroup& group : command.groups) {
+    for (const Option& option : group.options) {
+      const bool is_path = option.value.ends_with("FILE") || option.value == "PATH";
+      if (!is_path || option.kind == Option::Kind::Output) continue;
+      if (option.name == "choices" && writer == "save-choices") continue;
+      for (const std::string& text : arguments.texts(option.name)) {
+        paths.push_back(text);
+        if (option.name == "input") paths.push_back(text.substr(text.find('=') + 1));
+      }
+    }
+  }
+  return paths;
+}
+
+void check_replaces_no_input(const Command& command, const Arguments& arguments,
+                             const std::string& writer) {
+  const std::string written = arguments.text(writer);
+  std::error_code ignored;
+  if (written == "-" || !std::filesystem::is_regular_file(written, ignored)) return;
+  for (const std::string& path : paths_to_keep(command, arguments, writer)) {
+    if (std::filesystem::equivalent(path, written, ignored)) {
+      fail("--{} would replace {}, which this command reads", writer, path);
+    }
+  }
+}
+
 void check_options(const Command& command, const Arguments& arguments) {
   std::map<std::filesystem::path, std::string> writers;
   for (const OptionGroup& group : groups_of(command)) {
@@ -44,6 +76,7 @@ void check_options(const Command& command, const Arguments& arguments) {
       if (!arguments.has(option.name)) continue;
       check_option(option, arguments);
       if (option.kind != Option::Kind::Output) continue;
+      check_replaces_no_input(command, arguments, option.name);
       const std::filesystem::path path = arguments.text(option.name);
       const auto [first, is_new] = writers.emplace(path.lexically_normal(), option.name);
       if (!is_new && path != "/dev/null") {

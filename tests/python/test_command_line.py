@@ -120,6 +120,25 @@ def test_inputs_bind_by_name_or_position(netlap, difference, tmp_path, inputs, o
     assert "f32[2,5]" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run difference.onnx --inputs in.npz --json ./difference.onnx", "would replace"),
+        ("run difference.onnx --inputs in.npz -o in.npz", "would replace"),
+        ("run difference.onnx -i b=a.npy --json a.npy", "would replace"),
+        ("inspect difference.onnx --extract subtract -o difference.onnx", "would replace"),
+        ("train difference.onnx --data in.npz -o in.npz", "would replace"),
+        ("train difference.onnx --data in.npz -o new.safetensors", "writes an ONNX model"),
+    ],
+)
+def test_a_mistaken_output_path_harms_no_file(netlap, difference, tmp_path, line, cause):
+    np.savez(tmp_path / "in.npz", a=A, b=B)
+    np.save(tmp_path / "a.npy", A)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert cause in netlap(*line.split(), *CPU, cwd=tmp_path, status=2).stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 def test_run_summarises_each_output(netlap, difference, tmp_path):
     np.savez(tmp_path / "in.npz", a=np.where(A.max() == A, np.inf, A), b=B)
     done = netlap("run", difference, *CPU, "--inputs", tmp_path / "in.npz", "--json", "-")

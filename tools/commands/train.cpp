@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "models/data/open_datasets.h"
+#include "models/files/file_kind.h"
 #include "models/train/checkpoint.h"
 #include "models/train/fit.h"
 #include "runtime/notice.h"
@@ -112,8 +113,16 @@ Json epoch_json(const EpochReport& report) {
                        {"data_wait_share", report.data_wait_share}});
 }
 
+void check_model_path(const std::string& path) {
+  if (path == "-") fail("-o needs a file's name");
+  if (const std::string kind = extension_of(path); kind == ".npz" || kind == ".safetensors") {
+    fail("-o writes an ONNX model, not {}; --checkpoint DIR saves the weights as safetensors",
+         kind);
+  }
+}
+
 Status train(const Arguments& arguments) {
-  if (arguments.text("output") == "-") fail("-o needs a file's name");
+  check_model_path(arguments.text("output"));
   const DataSources sources = read_data_sources(arguments);
   const Network network = read_network(arguments);
   network.expect_supported();
