@@ -228,6 +228,20 @@ def test_mixed_precision(netlap, device, tmp_path, precision):
     expect_within_three_times_pytorch(netlap, tmp_path, small_network(), x, device, precision)
 
 
+def smooth(resnet):
+    """Replaces the layers whose gradient jumps.
+
+    Of a small batch's three million ReLU inputs, one or two lie within FP32 rounding of zero,
+    whatever the seed. Which side they land on depends on the order of the sums, so on the processor
+    and the thread count, and each wrong side costs 5 to 500 times all other rounding together, in
+    PyTorch as in netlap. Comparing the two errors would then compare luck.
+    """
+    resnet.maxpool = nn.AvgPool2d(3, stride=2, padding=1)
+    for block in list(resnet.modules()):
+        if hasattr(block, "relu"):
+            block.relu = nn.SiLU()
+
+
 @pytest.mark.parametrize(
     ("device", "precision"),
     [("cpu", "fp32")]
@@ -240,5 +254,7 @@ def test_resnet50(netlap, tmp_path, device, precision):
     for name, parameter in model.named_parameters():
         if name.endswith("bn3.weight"):
             nn.init.uniform_(parameter, 0.02, 0.1)
+    if device == "cpu":
+        smooth(model)
     x = torch.randn(*((4, 3, 64, 64) if device == "cpu" else (16, 3, 128, 128)))
     expect_within_three_times_pytorch(netlap, tmp_path, model, x, device, precision)
