@@ -38,7 +38,7 @@ template <class T> inline T pow(T a, T b) {
   } else {
     if (b < T(0) && abs(a) != T(1)) return T(0);
     T result = 1;
-    for (Word left = Word(abs(b)); left != 0; left >>= 1, a = mul(a, a)) {
+    for (Word left = Word(abs(b)); left != 0; left >>= 1, a = mul(a, a)) {  // NOLINT(bugprone-signed-char-misuse): if abs wraps, a is 1 or -1 and only parity counts
       if ((left & 1) != 0) result = mul(result, a);
     }
     return result;

@@ -13,6 +13,7 @@ git ls-files '*.py' | grep -v '^tests/' | xargs mypy --no-error-summary || statu
 git ls-files '*.cpp' | while read -r file; do
   if grep -qF "/$file\"" "$build/compile_commands.json"; then echo "$file"; fi
 done | xargs -P "$(nproc)" -n 4 clang-tidy -p "$build" --quiet \
-  --extra-arg=-Wno-error --extra-arg=-Wno-ignored-optimization-argument 2> >(grep -v ' generated\.$' >&2) || status=1
+  --extra-arg=-Wno-error --extra-arg=-Wno-ignored-optimization-argument \
+  2> >(grep -Ev ' generated\.$|^\[[0-9]+/[0-9]+\] Processing file ' >&2) || status=1
 
 exit $status

@@ -39,6 +39,7 @@ void forward(const Call& call, const Pool& pool, const KernelArgs& args) {
     for_each_tap(pool, call.inputs[0], index, [&](int64_t tap, int64_t offset) {
       const Wide value = x[offset];
       sum += static_cast<double>(value);
+      // NOLINTNEXTLINE(misc-redundant-expression): `best != best` finds a NaN in every type
       if (best_tap >= 0 && (value <= best || best != best)) return;
       best = value;
       best_tap = tap;
