@@ -1,6 +1,7 @@
 #include "tools/step.h"
 
 #include "models/model.h"
+#include "models/train/losses.h"
 #include "models/train/trainer.h"
 #include "runtime/notice.h"
 #include "runtime/stopwatch.h"
@@ -53,11 +54,25 @@ ReadyStep inference_step(const Network& network, const NamedTensors& inputs,
   return step_of(model, executable, model->tuning_seconds());
 }
 
-ReadyStep training_step(const Network& network, const NamedTensors& inputs,
+BatchTypes training_batch(const Network& network, const InputSources& sources,
+                          const TrainOptions& training) {
+  const Loss& loss = training.loss;
+  const std::vector<TensorType> inputs = input_types(network, sources);
+  const Graph graph =
+      network.import(inputs, {.training = true, .freeze_batch_norm = training.freeze_batch_norm});
+  BatchTypes batch = target_types(loss, graph.type(scored_output(graph, loss).value));
+  for (size_t i = 0; i < inputs.size(); ++i) batch[network.inputs()[i].name] = inputs[i];
+  return batch;
+}
+
+ReadyStep training_step(const Network& network, const InputSources& sources,
                         const std::shared_ptr<Backend>& backend, const CompileOptions& options,
                         const TrainOptions& training) {
   const auto trainer = std::make_shared<Trainer>(network, training, backend, options);
-  const std::shared_ptr<Executable> executable = trainer->plan_with_random_targets(inputs);
+  // A batch that does not fit is refused, with one that does, before its data is made up.
+  trainer->plan(training_batch(network, sources, training));
+  const std::shared_ptr<Executable> executable =
+      trainer->plan_with_random_targets(bind_inputs(network, sources));
   ReadyStep step = step_of(trainer, executable, trainer->tuning_seconds());
   step.record.training = true;
   return step;
@@ -114,11 +129,13 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
   const CompileOptions options = read_compile_options(arguments);
   const Network network = read_network(arguments);
   network.expect_supported();
-  const NamedTensors inputs = bind_inputs(network, read_input_sources(arguments));
+  const InputSources sources = read_input_sources(arguments);
+  const bool trains = arguments.has("train");
+  const NamedTensors inputs = trains ? NamedTensors() : bind_inputs(network, sources);
   const Stopwatch watch;
-  ReadyStep step = arguments.has("train") ? training_step(network, inputs, backend, options,
-                                                          read_train_options(arguments))
-                                          : inference_step(network, inputs, backend, options);
+  ReadyStep step =
+      trains ? training_step(network, sources, backend, options, read_train_options(arguments))
+             : inference_step(network, inputs, backend, options);
   step.record.compile_seconds = watch.seconds();
   step.record.model = arguments.operands.at(0);
   step.record.settings = settings_in(arguments);

@@ -194,26 +194,36 @@ void expect_classes(const Tensor& target, int64_t classes) {
   }
 }
 
-NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t seed) {
-  const auto classes = [&](Shape shape, int64_t count) {
-    return random_uniform({DType::I64, std::move(shape)}, seed, 0, static_cast<double>(count));
-  };
+BatchTypes target_types(const Loss& loss, const TensorType& output) {
   const Shape& shape = output.shape;
   if (loss.kind == Loss::Kind::Output) return {};
   if (loss.kind == Loss::Kind::CrossEntropy && output.rank() >= 2) {
     Shape labels = shape;
-    const int64_t axis = output.rank() == 3 ? 2 : 1;
-    labels.erase(labels.begin() + axis);
-    return {{kTarget, classes(labels, shape[*class_axis(shape, labels)])}};
+    labels.erase(labels.begin() + (output.rank() == 3 ? 2 : 1));
+    return {{kTarget, {DType::I64, labels}}};
   }
   if (loss.kind == Loss::Kind::Ctc && output.rank() == 3) {
-    const int64_t length = std::max<int64_t>(shape[1] / 4, 1);
-    const Tensor text = classes({shape[0], length}, shape[2] - 1);
-    for (int64_t& label : text.values<int64_t>()) label += label >= loss.blank ? 1 : 0;
-    return {{kTarget, text},
-            {kTargetLength, Tensor::full({DType::I64, {shape[0]}}, static_cast<double>(length))}};
+    return {{kTarget, {DType::I64, {shape[0], std::max<int64_t>(shape[1] / 4, 1)}}},
+            {kTargetLength, {DType::I64, {shape[0]}}}};
   }
-  return {{kTarget, random_uniform({widened(output.dtype), shape}, seed, 0, 1)}};
+  return {{kTarget, {widened(output.dtype), shape}}};
+}
+
+NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t seed) {
+  const BatchTypes types = target_types(loss, output);
+  if (types.empty()) return {};
+  const TensorType& target = types.at(kTarget);
+  const auto below = [&](int64_t end) {
+    return random_uniform(target, seed, 0, static_cast<double>(end));
+  };
+  const Shape& shape = output.shape;
+  if (types.contains(kTargetLength)) {
+    const Tensor text = below(shape[2] - 1);
+    for (int64_t& label : text.values<int64_t>()) label += label >= loss.blank ? 1 : 0;
+    const auto length = static_cast<double>(target.shape[1]);
+    return {{kTarget, text}, {kTargetLength, Tensor::full(types.at(kTargetLength), length)}};
+  }
+  return {{kTarget, below(target.shape == shape ? 1 : shape[*class_axis(shape, target.shape)])}};
 }
 
 }  // namespace netlap

@@ -24,7 +24,8 @@ LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch);
 /// Throws an InputError unless each value is one of the classes, or kIgnoredClass.
 void expect_classes(const Tensor& target, int64_t classes);
 
-/// What a batch needs beside the model's inputs, as seeded random data.
+/// What a batch needs beside the model's inputs: its types, and seeded random data of them.
+BatchTypes target_types(const Loss& loss, const TensorType& output);
 NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t seed);
 
 }  // namespace netlap

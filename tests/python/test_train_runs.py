@@ -145,6 +145,12 @@ def test_a_plan_that_does_not_fit_gives_the_largest_batch(netlap, device, tmp_pa
     assert 0.8 * free < needed / 4096 * (batch + 1) and needed / 4096 * batch <= free
 
 
+def test_a_profile_names_the_largest_batch_even_if_the_inputs_alone_do_not_fit(netlap):
+    flags = ["--train", "--batch", 10**6, "--device", "cpu"]
+    done = netlap("profile", "conv:c=64,k=8,h=256,w=256,kernel=3", *flags, status=3)
+    assert re.search(r"the largest batch that fits is \d+", " ".join(done.stderr.split()))
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_lossy_export_is_pointed_out(netlap, tmp_path):
     model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.Flatten())
