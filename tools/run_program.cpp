@@ -3,11 +3,13 @@
 #include <new>
 
 #include "runtime/file.h"
+#include "runtime/notice.h"
 #include "runtime/thread_pool.h"
 #include "tools/command.h"
 #include "tools/help.h"
 #include "tools/parse_arguments.h"
 #include "tools/terminal.h"
+#include "tools/train_flags.h"
 
 namespace netlap {
 namespace {
@@ -87,6 +89,14 @@ void check_options(const Command& command, const Arguments& arguments) {
   reserve_stdout(writers.contains("-"));
 }
 
+/// These would otherwise time inference while the user believes it to be training.
+void note_idle_training_options(const Command& command, const Arguments& arguments) {
+  if (command.name == "train" || arguments.has("train")) return;
+  for (const Option& option : train_step_options().options) {
+    if (arguments.has(option.name)) notice("--" + option.name + " has no effect without --train");
+  }
+}
+
 Status show(const std::string& text) {
   print_text(text);
   return Status::Done;
@@ -108,6 +118,7 @@ Status dispatch_command(const std::vector<std::string>& words) {
   if (arguments.has("help")) return show(command_help(command));
   check_operands(command, arguments.operands);
   check_options(command, arguments);
+  note_idle_training_options(command, arguments);
   if (arguments.has("threads")) {
     set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
   }

@@ -290,6 +290,12 @@ def test_a_saved_profile_shows_the_same_again(netlap, tmp_path):
     assert "--batch" in netlap("profile", saved, "--batch", 2, status=2).stderr
 
 
+def test_training_options_without_train_are_pointed_out(netlap):
+    line = ["profile", CONV, *CPU, *QUICK, "--loss", "mse"]
+    assert "--loss has no effect without --train" in netlap(*line).stderr
+    assert "no effect" not in netlap(*line, "--train").stderr
+
+
 def test_inspect_lists_every_unsupported_operator_at_once(netlap, tmp_path):
     nodes = [
         helper.make_node("Frob", ["x"], ["a"], domain="acme"),
