@@ -83,7 +83,10 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (op.is_product() && strided_operand(op)) return "reads a strided view in place";
   if (record.device.kind != DeviceKind::Cuda) return "";
   if (work.seconds() < 8e-6) return "too small to fill the card";
-  if (const auto obstacle = tensor_core_obstacle(op, record)) {
+  // Tensor cores would be no help to an op that waits for memory even without them.
+  const bool waits =
+      op.math == Math::Fp32 && roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
+  if (const auto obstacle = tensor_core_obstacle(op, record); obstacle && !waits) {
     return "off the tensor cores: " + obstacle->cause;
   }
   if (op.useful_share < 0.9)
