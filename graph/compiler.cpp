@@ -42,6 +42,11 @@ Program Compiler::compile(Graph graph) {
   Program program = choose_engines(std::move(plan), selection, PlanFor::Run);
   selection.tuner().release_memory();
   progress("");
+  if (selection.measures() && !selection.tuner().has_budget()) {
+    notice(
+        "the tuning budget ran out, so some ops have their library's first choice; the next run "
+        "goes on from here");
+  }
   selection.expect_pins_met();
   return program;
 }

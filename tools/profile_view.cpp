@@ -161,6 +161,10 @@ class ProfileView {
       const std::string lead = fmt::format("{}. ", ++number);
       text += wrapped(subject_of(finding) + finding.cause, lead);
       text += wrapped(finding.remedy, std::string(lead.size(), ' ') + "Remedy: ");
+      text += wrapped(
+          fmt::format("{} of its {} ({})", format_seconds(finding.saving_seconds),
+                      format_seconds(finding.seconds), finding.measured ? "measured" : "estimated"),
+          std::string(lead.size(), ' ') + "Saving: ");
     }
     return text;
   }

@@ -96,8 +96,10 @@ class GraphRecording final : public Recording {
     for (CUgraphNode node : nodes()) {
       CUDA_KERNEL_NODE_PARAMS kernel{};
       const char* name = nullptr;
-      // The first of these fails on a node of another kind.
-      if (NETLAP_IMPORT(driver, cuGraphKernelNodeGetParams)(node, &kernel) == CUDA_SUCCESS &&
+      CUgraphNodeType type{};
+      NETLAP_CU(cuGraphNodeGetType, node, &type);
+      if (type == CU_GRAPH_NODE_TYPE_KERNEL &&
+          NETLAP_IMPORT(driver, cuGraphKernelNodeGetParams)(node, &kernel) == CUDA_SUCCESS &&
           NETLAP_IMPORT(driver, cuFuncGetName)(&name, kernel.func) == CUDA_SUCCESS) {
         names.push_back(demangled(name));
       }
