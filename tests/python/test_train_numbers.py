@@ -198,24 +198,24 @@ def three_steps(model, x, target, device, precision):
     return gradients, changes(after, {name: before[name] for name in gradients})
 
 
-def expect_within_three_times_pytorch(netlap, folder, model, x, device, precision):
-    target = torch.arange(len(x)) % 5
-    path = export(model, x, folder / "model.onnx")
+def three_steps_in_netlap(netlap, folder, path, model, x, target, flags):
     data = save_data(folder / "data.npz", x, target)
-    exact = three_steps(model, x, target, device, "fp64")
-    peer = three_steps(model, x, target, device, precision)
-
-    flags = (
-        f"--device {device} --precision {precision} --momentum 0.9 --loss-scale {LOSS_SCALE} "
-        f"--batch {len(x)} --no-shuffle --tune off"
-    )
+    flags += f" --momentum 0.9 --loss-scale {LOSS_SCALE} --batch {len(x)} --no-shuffle --tune off"
     train(netlap, path, data, flags + " --steps 1 --checkpoint", folder)
     # After one step, SGD's momentum is the gradient.
     state = load_file(folder / "checkpoint.safetensors")
-    gradients = {name: state[f"netlap.momentum.{name}"] for name in exact[0]}
+    gradients = {name: state[f"netlap.momentum.{name}"] for name, _ in model.named_parameters()}
     run = train(netlap, path, data, flags + " --steps 3")
-    found = gradients, changes(weights_of(run.path), floats_of(model))
+    return gradients, changes(weights_of(run.path), floats_of(model))
 
+
+def expect_within_three_times_pytorch(netlap, folder, model, x, device, precision):
+    target = torch.arange(len(x)) % 5
+    path = export(model, x, folder / "model.onnx")
+    exact = three_steps(model, x, target, device, "fp64")
+    peer = three_steps(model, x, target, device, precision)
+    flags = f"--device {device} --precision {precision}"
+    found = three_steps_in_netlap(netlap, folder, path, model, x, target, flags)
     for what, ours, theirs, truth in zip(("gradients", "steps"), found, peer, exact, strict=True):
         print(f"{precision} {what}: {error(ours, truth):.2e}, PyTorch {error(theirs, truth):.2e}")
         assert error(ours, truth) <= 3 * error(theirs, truth) < 1, what
@@ -226,6 +226,16 @@ def test_mixed_precision(netlap, device, tmp_path, precision):
     torch.manual_seed(0)
     x = torch.randn(64, 3, 8, 8)
     expect_within_three_times_pytorch(netlap, tmp_path, small_network(), x, device, precision)
+
+
+def resnet50():
+    torch.manual_seed(0)
+    model = torchvision.models.resnet50()
+    # With unit scales an untrained ResNet-50 is chaotic, and in 16 bits any gradient would pass.
+    for name, parameter in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            nn.init.uniform_(parameter, 0.02, 0.1)
+    return model
 
 
 def smooth(resnet):
@@ -248,13 +258,22 @@ def smooth(resnet):
     + [pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "tf32", "fp16", "bf16")],
 )
 def test_resnet50(netlap, tmp_path, device, precision):
-    torch.manual_seed(0)
-    model = torchvision.models.resnet50()
-    # With unit scales an untrained ResNet-50 is chaotic, and in 16 bits any gradient would pass.
-    for name, parameter in model.named_parameters():
-        if name.endswith("bn3.weight"):
-            nn.init.uniform_(parameter, 0.02, 0.1)
+    model = resnet50()
     if device == "cpu":
         smooth(model)
     x = torch.randn(*((4, 3, 64, 64) if device == "cpu" else (16, 3, 128, 128)))
     expect_within_three_times_pytorch(netlap, tmp_path, model, x, device, precision)
+
+
+def test_resnet50_as_it_is_in_fp64(netlap, tmp_path):
+    """No ReLU input lies within FP64 rounding of zero, so this needs no smoothing."""
+    model = resnet50().double()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eps = float(np.float32(layer.eps))  # ONNX holds attributes in FP32
+    x, target = torch.randn(4, 3, 64, 64, dtype=torch.float64), torch.arange(4)
+    path = export(model, x, tmp_path / "model.onnx")
+    exact = three_steps(model, x, target, "cpu", "fp64")
+    found = three_steps_in_netlap(netlap, tmp_path, path, model, x, target, "--device cpu")
+    for ours, truth in zip(found, exact, strict=True):
+        assert error(ours, truth) < 1e-10
