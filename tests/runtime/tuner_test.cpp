@@ -19,7 +19,7 @@ struct Scaling final : Kernel {
   double seconds = 0;
   float factor = 1;
   int64_t written = kCount;
-  int timed = 0;
+  int runs = 0;
 
   void launch(const KernelArgs& args) override {
     const auto* x = static_cast<const float*>(args.inputs[0]);
@@ -34,8 +34,9 @@ class Scripted final : public Recording {
   void run() override { HostDevice(DeviceInfo{}).record(launches_)->run(); }
   Timeline trace(int /*steps*/) override { return {}; }
   double time(int steps) override {
+    run();
     auto& kernel = static_cast<Scaling&>(*launches_[0].kernel);
-    kernel.timed += steps * static_cast<int>(launches_.size());
+    kernel.runs += steps * static_cast<int>(launches_.size());
     return kernel.seconds * static_cast<double>(launches_.size());
   }
 
@@ -93,9 +94,18 @@ TEST_F(Tuning, TheFastestRightContenderWinsAndASlowOneGetsOneTrial) {
   EXPECT_THAT(choice.candidates[2].rejected, HasSubstr("off by"));
   EXPECT_EQ(choice.candidates[3].rejected, "no such engine");
   EXPECT_DOUBLE_EQ(choice.candidates[5].seconds, 1e-4);
-  EXPECT_EQ(kernels["wrong"]->timed, 0);
-  EXPECT_EQ(kernels["slow"]->timed, 1);
-  EXPECT_GT(kernels["best"]->timed, 1);
+  // Each has one run whose result is checked.
+  EXPECT_EQ(kernels["wrong"]->runs, 1);
+  EXPECT_EQ(kernels["slow"]->runs, 2);
+  EXPECT_GT(kernels["best"]->runs, 2);
+}
+
+TEST_F(Tuning, AVerySlowContenderRunsOnceAndEndsARankedRace) {
+  race.contenders = {contender("good", 2e-4), contender("crawling", 3), contender("next", 4)};
+  race.is_ranked = true;
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "good");
+  EXPECT_EQ(kernels["crawling"]->runs, 1);
+  EXPECT_EQ(kernels["next"]->runs, 0);
 }
 
 TEST_F(Tuning, AChoiceIsRecalledOnlyForTheSameDeviceAndLibraries) {
