@@ -1,6 +1,7 @@
 #include "graph/compiler.h"
 
 #include "graph/lower/lower.h"
+#include "graph/lower/pack_signs.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
 #include "graph/passes/swap_product_operands.h"
@@ -21,6 +22,12 @@ void simplify_for_kernels(Graph& graph, const Selection& selection) {
   verify(graph);
 }
 
+Plan plan_for(const Graph& graph, const Selection& selection) {
+  Plan plan = lower(graph, selection.options());
+  if (selection.backend().device().info().kind != DeviceKind::Cpu) pack_signs(plan);
+  return plan;
+}
+
 }  // namespace
 
 struct Compiler::State {
@@ -35,12 +42,13 @@ Compiler::~Compiler() = default;
 
 Program Compiler::compile(Graph graph) {
   Selection& selection = state_->selection;
+  const std::unique_ptr<Tuner, void (*)(Tuner*)> resting(&selection.tuner(),
+                                                         [](Tuner* tuner) { tuner->rest(); });
   simplify_for_kernels(graph, state_->selection);
   choose_candidates(graph, selection);
-  Plan plan = lower(graph, options());
+  Plan plan = plan_for(graph, selection);
   chain_launches(plan, selection);
   Program program = choose_engines(std::move(plan), selection, PlanFor::Run);
-  selection.tuner().release_memory();
   progress("");
   if (selection.measures() && !selection.tuner().has_budget()) {
     notice(
@@ -53,7 +61,7 @@ Program Compiler::compile(Graph graph) {
 
 Program Compiler::outline(Graph graph) const {
   simplify_for_kernels(graph, state_->selection);
-  Program program = lower(graph, options()).program;
+  Program program = plan_for(graph, state_->selection).program;
   plan_memory(program, state_->selection.concurrency());
   return program;
 }

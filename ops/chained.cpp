@@ -5,7 +5,12 @@
 namespace netlap {
 
 std::string Chained::attributes() const {
-  return fmt::format("{} as input {} of {}", to_string(product), link, to_string(tail));
+  return fmt::format("{}{} as input {} of {}", to_string(product), keeps_product ? " kept and" : "",
+                     link, to_string(tail));
+}
+
+double Chained::flops(Types /*inputs*/, Types /*outputs*/) const {
+  return product.flops() + (tail.op.numerics() == Numerics::Multiplies ? tail.flops() : 0);
 }
 
 Call Chained::call() const {
@@ -13,6 +18,7 @@ Call Chained::call() const {
   for (size_t i = 0; i < tail.inputs.size(); ++i) {
     if (i != link) both.inputs.push_back(tail.inputs[i]);
   }
+  if (keeps_product) both.outputs.push_back(product.outputs[0]);
   return both;
 }
 

@@ -69,9 +69,14 @@ std::string Fused::attributes() const {
     return join(padding, ",",
                 [](const Padding& p) { return fmt::format("{}:{}:{}", p.start, p.step, p.size); });
   };
-  return fmt::format("shape={} axes={} steps=[{}] results=[{}] paddings=[{}]", to_string(shape),
+  return fmt::format("shape={} axes={} steps=[{}] results=[{}] paddings=[{}]{}", to_string(shape),
                      to_string(axes), join(steps, "; ", describe), join(results, ","),
-                     join(paddings, "; ", show));
+                     join(paddings, "; ", show),
+                     packed.empty() ? "" : fmt::format(" packed=[{}]", join(packed, ",")));
+}
+
+bool Fused::is_packed(size_t operand) const {
+  return std::ranges::find(packed, operand) != packed.end();
 }
 
 double Fused::flops(Types /*inputs*/, Types /*outputs*/) const {

@@ -52,6 +52,11 @@ struct Fused {
   std::vector<Step> steps;
   std::vector<int> results;                    ///< the step that each output stores
   std::vector<std::vector<Padding>> paddings;  ///< for each input, one an axis; empty if unpadded
+  /// Operands, counting the inputs and then the outputs, that hold eight Bools in each byte, the
+  /// first in the lowest bit. Their views are of those bytes, so shorter along `packed_axis`, which
+  /// must be the innermost loop. Only GPU kernels have any.
+  std::vector<size_t> packed;
+  int64_t packed_axis = 0;
 
   /// The kernel for one Pointwise, Reduce, Pad or Copy.
   static Fused of(const Op& op, Types inputs);
@@ -60,6 +65,8 @@ struct Fused {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   double flops(Types inputs, Types outputs) const;
+
+  bool is_packed(size_t operand) const;
 
   /// The functions applied, for people: "sub mul add relu".
   std::string summary() const;

@@ -31,10 +31,22 @@ Loop loop_over(const Call& call, const Fused& fused, int64_t axis) {
   return loop;
 }
 
+/// With the views of packed operands counting bits.
+Call unpacked(Call call, const Fused& fused) {
+  for (const size_t i : fused.packed) {
+    View& view = i < call.inputs.size() ? call.inputs[i] : call.outputs[i - call.inputs.size()];
+    for (int64_t& stride : view.strides) stride *= 8;
+    view.shape = fused.shape;
+    view.strides[fused.packed_axis] = 1;
+  }
+  return call;
+}
+
 }  // namespace
 
-std::vector<Loop> loop_nest(const Call& call) {
-  const Fused& fused = *call.op.as<Fused>();
+std::vector<Loop> loop_nest(const Call& given) {
+  const Fused& fused = *given.op.as<Fused>();
+  const Call call = unpacked(given, fused);
   // Scattered writes cost more than scattered reads, so an output leads where one is full size.
   const auto full = std::ranges::find(call.outputs, fused.shape, &View::shape);
   Axes order = all_axes(std::ssize(fused.shape));

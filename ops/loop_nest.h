@@ -17,7 +17,7 @@ struct Loop {
 };
 
 /// The fewest loops that walk a Fused call's domain, outermost first, in the order in which its
-/// main operand lies in memory. Never empty.
-std::vector<Loop> loop_nest(const Call& call);
+/// main operand lies in memory. The strides of a packed operand count bits. Never empty.
+std::vector<Loop> loop_nest(const Call& given);
 
 }  // namespace netlap

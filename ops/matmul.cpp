@@ -28,11 +28,13 @@ TensorType MatMul::infer(Types inputs) const {
   }
   TensorType result = a;
   result.shape.back() = b.shape.back();
+  if (wide) result.dtype = widened(a.dtype);
   epilogue.check(inputs, result, result.rank() - 1);
   return result;
 }
 
 std::string MatMul::attributes() const {
+  if (wide) return "wide";
   return epilogue.empty() ? "" : to_string(epilogue).substr(1);
 }
 
@@ -71,7 +73,7 @@ std::optional<GemmProblem> GemmProblem::of(const Call& call) {
   const auto b = Matrices::of(call.inputs[1], shared);
   const auto c = Matrices::of(call.outputs[0], shared);
   if (!a || !b || !c) return std::nullopt;
-  return GemmProblem{call.outputs[0].dtype, op->epilogue, *a, *b, *c};
+  return GemmProblem{call.inputs[0].dtype, op->epilogue, *a, *b, *c, call.outputs[0].dtype};
 }
 
 }  // namespace netlap

@@ -10,6 +10,7 @@ namespace netlap {
 struct MatMul {
   static constexpr std::string_view kName = "MatMul";
   Epilogue epilogue;
+  bool wide = false;  ///< the sums of 16-bit products stay in FP32; there is then no epilogue
 
   TensorType infer(Types inputs) const;
   std::string attributes() const;
@@ -38,11 +39,12 @@ struct Call;
 
 /// A MatMul call as c = a b. A residual has c's layout.
 struct GemmProblem {
-  DType dtype = DType::F32;
+  DType dtype = DType::F32;  ///< of a and b
   Epilogue epilogue;
   Matrices a;
   Matrices b;
   Matrices c;
+  DType result = DType::F32;
 
   /// Nothing if the call is not a MatMul in the layouts that MatMul asks for.
   static std::optional<GemmProblem> of(const Call& call);

@@ -1,5 +1,6 @@
 #include "ops/norm.h"
 
+#include "ops/conv.h"
 #include "ops/views.h"
 #include "runtime/text.h"
 
@@ -20,6 +21,26 @@ std::vector<TensorType> Norm::infer(Types inputs) const {
 std::string Norm::attributes() const {
   return fmt::format("axes={} epsilon={}{}", to_string(axes), epsilon, centered ? "" : " rms");
 }
+
+Norm ConvNorm::norm(int64_t rank) const {
+  Axes axes = all_axes(rank);
+  std::erase(axes, 1);
+  return {axes, epsilon};
+}
+
+std::vector<TensorType> ConvNorm::infer(Types inputs) const {
+  expect_inputs(inputs, 4);
+  const int64_t rank = inputs[0].rank();
+  const TensorType y = Conv{Window::plain(std::max<int64_t>(rank - 2, 0))}.infer(inputs.first(2));
+  if (element_count(spatial(inputs[1].shape)) != 1) {
+    fail("the filter must have one tap, but is {}", to_string(inputs[1]));
+  }
+  std::vector<TensorType> results = norm(rank).infer(std::vector{y, inputs[2], inputs[3]});
+  expect_type("the scale", inputs[2], results[1]);
+  return results;
+}
+
+std::string ConvNorm::attributes() const { return fmt::format("epsilon={}", epsilon); }
 
 TensorType Softmax::infer(Types inputs) const {
   expect_inputs(inputs, 1);

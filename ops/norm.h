@@ -4,7 +4,7 @@
 
 namespace netlap {
 
-// These two stay whole until gradients have been taken, so that precision and autodiff can treat
+// These stay whole until gradients have been taken, so that precision and autodiff can treat
 // them as one step. They have no kernels: `decompose` spells them out for fusion.
 
 /// (x, scale, bias) to (y, mean, variance): `y = (x - mean) / sqrt(variance + epsilon) * scale +
@@ -16,6 +16,19 @@ struct Norm {
   Axes axes;
   double epsilon = 1e-5;
   bool centered = true;  ///< if not, the mean is taken as zero
+
+  std::vector<TensorType> infer(Types inputs) const;
+  std::string attributes() const;
+};
+
+/// (x, w, scale, bias) to what a batch norm gives for the plain 1x1 convolution of x with w. Its
+/// statistics and gradients can then come from x, which is the smaller: see graph/conv_norm.h.
+struct ConvNorm {
+  static constexpr std::string_view kName = "ConvNorm";
+  double epsilon = 1e-5;
+
+  /// The batch norm, for tensors of this rank.
+  Norm norm(int64_t rank) const;
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/device_turn.h"
 #include "runtime/stopwatch.h"
 
 namespace netlap {
@@ -41,6 +42,7 @@ StepTime StepTime::of(std::vector<double> samples) {
 }
 
 StepTime time_steps(Executable& executable, const TimingOptions& options) {
+  const DeviceTurn turn;
   Recording& recording = executable.recording();
   const Stopwatch warming;
   double step = recording.time(1);
@@ -81,6 +83,7 @@ std::vector<double> share_out(const std::vector<Span>& spans, size_t launches) {
 }
 
 Profile profile_ops(Executable& executable, StepTime step) {
+  const DeviceTurn turn;
   const Program& program = executable.program();
   Timeline timeline = executable.recording().trace(steps_in(0.3, step.median, 3, 21));
   Profile profile{.device = executable.device().info(),

@@ -57,7 +57,8 @@ struct LaunchInfo {
   double flops = 0;  ///< useful work: two a multiply-add, without padding
   int64_t bytes = 0;
   Choice engine_choice;
-  Choice region_choice;  ///< has no key if the launch is not part of a tuned region
+  Choice region_choice;                  ///< has no key if the launch is not part of a tuned region
+  std::vector<Choice> absorbed_choices;  ///< of further launches that were chained into this one
 };
 
 struct Launch {

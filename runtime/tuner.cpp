@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
+#include "runtime/device_turn.h"
 #include "runtime/notice.h"
 #include "runtime/random.h"
 #include "runtime/spot_check.h"
@@ -16,6 +18,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, name, seconds, workspace_bytes, 
                                    deterministic, rejected, kernel)
 
 namespace {
+
+/// Part of the keys on disk. Raise it with a new or faster kernel, so that races are run again.
+constexpr int kGeneration = 2;
 
 /// A prime, so that an indexing fault cannot land on an equal value by some power of two.
 constexpr int64_t kNoiseElements = 2'000'003;
@@ -32,6 +37,16 @@ Measurement describe(std::string name, const Program& program) {
         std::max(measurement.workspace_bytes, launch.kernel->workspace_bytes());
   }
   return measurement;
+}
+
+/// Integers hold signs or positions, which rounding flips outright in a few places.
+double difference(const Tensor& actual, const Tensor& expected) {
+  if (is_float(actual.dtype())) return relative_error(actual, expected);
+  const std::vector<double> found = actual.to_vector<double>();
+  const std::vector<double> wanted = expected.to_vector<double>();
+  return std::transform_reduce(found.begin(), found.end(), wanted.begin(), 0.0, std::plus(),
+                               std::not_equal_to()) /
+         static_cast<double>(found.size());
 }
 
 }  // namespace
@@ -69,6 +84,10 @@ class Tuner::Heat {
                     run * size);
       }
       device.synchronize();
+      if (!is_float(view.dtype)) {
+        samples.push_back(runs);
+        continue;
+      }
       // Noise can be a negative variance. What is left unwritten still differs from its true value.
       const Tensor& values = samples.emplace_back(runs.cast(DType::F64));
       std::ranges::replace_if(values.values<double>(), [](double v) { return std::isnan(v); }, 0);
@@ -83,7 +102,7 @@ class Tuner::Heat {
     constexpr double kRoundSeconds = 300e-6;
     // A short first run may be mostly the loading of its kernels, so that one is made again.
     const double trial = first_run_ > kLongSeconds ? first_run_ : executable_.recording().time(1);
-    if (trial > 2 * best + 50e-6 || trial > kLongSeconds) return trial;
+    if (trial > 1.25 * best + 50e-6 || trial > kLongSeconds) return trial;
     // Launching costs more than a short kernel takes, so those are timed as a chain in one launch.
     const int repeats = static_cast<int>(std::clamp(kRoundSeconds / trial, 1.0, 16.0));
     std::vector<BoundLaunch> chain;
@@ -95,7 +114,9 @@ class Tuner::Heat {
     }
     const std::unique_ptr<Recording> recording = tuner_.device_.record(std::move(chain));
     double fastest = HUGE_VAL;
-    for (int round = 0; round < rounds; ++round) fastest = std::min(fastest, recording->time(2));
+    const int steps = trial > 2 * kRoundSeconds ? 1 : 2;
+    for (int round = 0; round < rounds; ++round)
+      fastest = std::min(fastest, recording->time(steps));
     return fastest / repeats;
   }
 
@@ -106,8 +127,9 @@ class Tuner::Heat {
     const int64_t size = size_of(dtype);
     Memory& noise = tuner_.noise_[dtype];
     if (!noise) {
-      // Integers are all zero, which is a valid index into anything.
-      const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, is_float(dtype) ? -1 : 0);
+      // Integers other than bytes are all zero, which is a valid index into anything.
+      const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, is_float(dtype) ? -1 : 0,
+                                           dtype == DType::U8 ? 256 : 1);
       noise = device.allocate(values.bytes());
       device.copy(noise.get(), values.data(), values.bytes());
     }
@@ -123,6 +145,7 @@ class Tuner::Heat {
   Tuner& tuner_;
   Residents residents_;
   Executable executable_;
+  DeviceTurn turn_;
   double first_run_ = 0;
 };
 
@@ -134,13 +157,19 @@ class Tuner::Judge {
 
   /// False if some contender lacked time or memory, so that another day could end differently.
   bool try_all() {
-    if (race_.reference) expected_ = Heat(tuner_, race_.reference()).sample();
+    if (race_.reference) {
+      naming("the reference", [&] { expected_ = Heat(tuner_, race_.reference()).sample(); });
+    }
     for (const bool slow : {false, true}) {
       if (slow && best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores) break;
       int tried = 0;
       for (const Contender& contender : race_.contenders) {
         if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
-        if (best_ < HUGE_VAL && spent() > tuner_.budget_) return false;
+        if (best_ < HUGE_VAL && is_overdue()) return false;
+        if (contender.lacks_tensor_cores && is_beyond_plain_arithmetic()) {
+          choice_.candidates.push_back({contender.name});
+          continue;
+        }
         enter(contender);
         if (race_.is_ranked &&
             choice_.candidates.back().seconds > std::max(kLongSeconds, 10 * best_))
@@ -148,7 +177,8 @@ class Tuner::Judge {
       }
     }
     if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);
-    return !ran_out_of_memory_;
+    // The tuner's own count moves only for races within this one, which may have been cut short.
+    return !ran_out_of_memory_ && (tuner_.has_budget() || tuner_.spent_ == spent_before_);
   }
 
   /// Times the leaders again, since among dozens the first place is partly luck.
@@ -170,7 +200,9 @@ class Tuner::Judge {
   }
 
   /// By the tuner so far. A region's race holds those of its launches, which must not count twice.
-  double spent() const { return spent_before_ + watch_.seconds(); }
+  double spent() const {
+    return spent_before_ + watch_.seconds() - (DeviceTurn::seconds_waited() - waited_before_);
+  }
 
  private:
   static constexpr int kMostSlowToBuild = 2;
@@ -189,24 +221,37 @@ class Tuner::Judge {
     return std::ranges::min_element(leaders_, {}, time_of)->second.index;
   }
 
+  bool is_overdue() const { return spent() > tuner_.spent_at_rest_ + tuner_.budget_; }
+
+  bool is_beyond_plain_arithmetic() const {
+    return best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores &&
+           best_ * tuner_.device_.info().fp32_flops < race_.flops;
+  }
+
   double error_of(const std::vector<Tensor>& actual) {
     if (expected_.empty()) expected_ = actual;
     double worst = 0;
     for (size_t i = 0; i < actual.size(); ++i) {
-      const double error = relative_error(actual[i], expected_[i]);
+      const double error = difference(actual[i], expected_[i]);
       worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
     }
     return worst;
+  }
+
+  void naming(std::string_view contender, const std::function<void()>& work) const {
+    try {
+      work();
+    } catch (const DeviceError& error) {
+      fail_device("while tuning {}, with {}: {}", race_.label, contender, error.what());
+    }
   }
 
   void enter(const Contender& contender) {
     progress(fmt::format("tuning {}: {} of {}, {}", race_.label, choice_.candidates.size() + 1,
                          race_.contenders.size(), contender.name));
     Measurement measurement{contender.name};
-    bool needs_more_memory = false;
     try {
       Program program = contender.build();
-      needs_more_memory = program.arena_bytes > tuner_.scratch_.bytes;
       measurement = describe(contender.name, program);
       Heat heat(tuner_, program);
       measurement.kernel = heat.kernels();
@@ -220,8 +265,8 @@ class Tuner::Judge {
       }
     } catch (const Error& error) {
       measurement.rejected = error.what();
-      ran_out_of_memory_ |= needs_more_memory;
-      tuner_.device_.synchronize();  // throws if the device itself is lost
+      ran_out_of_memory_ |= measurement.rejected.find("out of memory") != std::string::npos;
+      naming(contender.name, [&] { tuner_.device_.synchronize(); });  // the device may be lost
     }
     choice_.candidates.push_back(std::move(measurement));
   }
@@ -231,6 +276,7 @@ class Tuner::Judge {
   Choice choice_;
   double spent_before_;
   Stopwatch watch_;
+  double waited_before_ = DeviceTurn::seconds_waited();
   std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;
   bool ran_out_of_memory_ = false;
@@ -239,7 +285,8 @@ class Tuner::Judge {
 
 std::string Tuner::disk_key(const std::string& key) const {
   const DeviceInfo& info = device_.info();
-  return fmt::format("{} ({} SMs)\n{}\n{}", info.name, info.multiprocessors, info.libraries, key);
+  return fmt::format("{}: {} ({} SMs)\n{}\n{}", kGeneration, info.name, info.multiprocessors,
+                     info.libraries, key);
 }
 
 std::optional<Choice> Tuner::recall(const std::string& key) {
@@ -267,7 +314,10 @@ Choice Tuner::run(const Race& race) {
   return known_[race.key] = choice;
 }
 
-void Tuner::release_memory() {
+void Tuner::rest() {
+  constexpr size_t kMostKnown = 1024;  // the disk has them too
+  if (known_.size() > kMostKnown) known_.clear();
+  spent_at_rest_ = spent_;
   scratch_ = {};
   noise_.clear();
 }

@@ -18,6 +18,8 @@ struct Contender {
   std::function<Program()> build;
   /// Takes long to build, so it is tried only when no other does the work well.
   bool slow_to_build = false;
+  /// Stays off the tensor cores, so it is not tried once another is faster than it could be.
+  bool lacks_tensor_cores = false;
 };
 
 struct Race {
@@ -30,7 +32,8 @@ struct Race {
   std::optional<Contender> last_resort;
   /// The contenders get worse down the list, so the race ends at one that is far too slow.
   bool is_ranked = false;
-  double tolerance = 0;  ///< relative L2 error
+  double tolerance = 0;  ///< relative L2 error; for integers, the share that may differ
+  double flops = 0;
 };
 
 /// Picks the fastest correct way to do a piece of work, and remembers it on disk.
@@ -43,12 +46,12 @@ class Tuner {
   /// Runs each contender on random data, checks it, and times it. Throws if none is usable.
   Choice run(const Race& race);
 
-  /// Wall time spent in races so far.
+  /// Wall time spent in races so far, less that spent waiting for a DeviceTurn.
   double seconds() const { return spent_; }
-  bool has_budget() const { return spent_ < budget_; }
+  bool has_budget() const { return spent_ < spent_at_rest_ + budget_; }
 
-  /// Gives back the device memory that races run in.
-  void release_memory();
+  /// Between two programs: gives back the memory that races take, and renews the budget.
+  void rest();
 
  private:
   class Heat;
@@ -59,6 +62,7 @@ class Tuner {
   Device& device_;
   double budget_;
   double spent_ = 0;
+  double spent_at_rest_ = 0;
   DiskCache disk_{"choices"};
   std::map<std::string, Choice> known_;
   Arena scratch_;

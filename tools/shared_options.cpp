@@ -212,11 +212,13 @@ void save_choices(const Arguments& arguments, const Program& program) {
   Json choices = Json::array();
   std::set<std::string> seen;
   for (const Launch& launch : program.launches) {
-    for (const Choice* choice : {&launch.info.region_choice, &launch.info.engine_choice}) {
-      if (choice->key.empty() || !seen.insert(choice->key).second) continue;
+    std::vector<Choice> made = launch.info.absorbed_choices;
+    made.insert(made.begin(), {launch.info.region_choice, launch.info.engine_choice});
+    for (const Choice& choice : made) {
+      if (choice.key.empty() || !seen.insert(choice.key).second) continue;
       choices.push(Json::object({{"layer", launch.info.origin.layer()},
-                                 {"winner", choice->winner},
-                                 {"work", choice->key}}));
+                                 {"winner", choice.winner},
+                                 {"work", choice.key}}));
     }
   }
   write_output(arguments, "save-choices",

@@ -1,8 +1,13 @@
 // The gradients of convolutions and matrix products. The weight's follows the data's at once, while
 // the gradient that both read is still in the cache, and so that its memory is soon free.
+#include <cmath>
+#include <numbers>
+
 #include "graph/autodiff/rules.h"
+#include "graph/conv_norm.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/norm.h"
 #include "ops/views.h"
 
 namespace netlap {
@@ -32,6 +37,52 @@ std::optional<Values> conv_gradients(const Conv& op, const Backward& at) {
                       b.emit(ConvGradWeight{op.window, op.groups, b.shape(at.x(1))}, {at.x(), dy})};
   add_epilogue_gradients(b, op.epilogue, 1, dy, gradients);
   return gradients;
+}
+
+/// The convolution's result y has the gradient `factor g + slope y + shift`, with three numbers a
+/// channel. Since y = x w', its products with x and w need neither y nor that gradient in memory.
+Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
+  Builder& b = at.b;
+  const Value x = at.x();
+  const Value g = at.dy();
+  const ConvMoments m(b, x, at.x(1));
+  const auto column = [&](Value v) { return b.reshape(v, b.shape(m.mean)); };
+  const auto along_channels = [&](Value v) {
+    Shape shape(b.rank(x), 1);
+    shape[1] = b.type(v).count();
+    return b.reshape(v, shape);
+  };
+  const Value total = column(b.sum(b.widen(g), op.norm(b.rank(x)).axes));
+  const Value crossed = channel_products(b, g, x);
+  const Value inverse = b.div(1.0, b.sqrt(b.add(m.variance, op.epsilon)));
+  const Value factor = b.mul(column(at.x(2)), inverse);
+  const Value dscale = b.mul(b.sub(b.sum(b.mul(crossed, m.w), {1}), b.mul(total, m.mean)), inverse);
+  const Value slope =
+      b.div(b.sub(b.mul(column(at.dy(2)), 2.0), b.mul(b.mul(factor, inverse), dscale)), m.count);
+  const Value shift =
+      b.sub(b.div(b.sub(column(at.dy(1)), b.mul(factor, total)), m.count), b.mul(slope, m.mean));
+  const Value dw =
+      b.add(b.add(b.mul(factor, crossed), b.mul(slope, m.w_products)), b.mul(shift, m.x_sums));
+
+  // Each part of dx is rounded to x's type before they are added. The part through y is the smaller
+  // by about `gain`, and would underflow. It would also be rounded away again in a sum with a
+  // number that has that type already, so the part through g is left with an irrational factor to
+  // take.
+  const double gain = std::sqrt(m.count);
+  constexpr double kDither = std::numbers::phi;
+  const Window window = Window::plain(b.rank(x) - 2);
+  const auto narrow = [&](Value v) { return b.cast(v, b.dtype(x)); };
+  Shape square = b.shape(at.x(1));
+  square[0] = square[1];
+  const Value mixing =
+      b.matmul(b.swap_axes(narrow(m.w), 0, 1), narrow(b.mul(b.mul(slope, gain), m.w)));
+  const Value offset = along_channels(b.sum(b.mul(shift, m.w), {0}));
+  const Value through_y = b.emit(Conv{window}, {x, b.reshape(mixing, square)});
+  const Value scaled = b.reshape(narrow(b.mul(b.div(factor, kDither), m.w)), b.shape(at.x(1)));
+  const Value through_g = b.emit(ConvGradInput{window, 1, b.shape(x)}, {g, scaled});
+  const Value dx =
+      b.add(b.mul(b.widen(through_g), kDither), b.add(b.mul(b.widen(through_y), 1 / gain), offset));
+  return {dx, b.reshape(dw, b.shape(at.x(1))), along_channels(dscale), along_channels(total)};
 }
 
 Values transposed_conv_gradients(const ConvGradInput& op, const Backward& at) {
@@ -73,6 +124,7 @@ std::optional<Values> matmul_gradients(const MatMul& op, const Backward& at) {
 
 std::optional<Values> product_gradients(const Backward& at) {
   if (const auto* op = at.node.as<Conv>()) return conv_gradients(*op, at);
+  if (const auto* op = at.node.as<ConvNorm>()) return conv_norm_gradients(*op, at);
   if (const auto* op = at.node.as<ConvGradInput>()) return transposed_conv_gradients(*op, at);
   if (const auto* op = at.node.as<MatMul>()) return matmul_gradients(*op, at);
   return std::nullopt;

@@ -23,17 +23,21 @@ void offer_unfused(const ConvProblem& p, std::vector<Candidate>& candidates) {
 std::vector<Candidate> candidates_for(const Op& op, Types inputs) {
   std::vector<Candidate> candidates;
   if (op.numerics() != Numerics::Multiplies || !is_float(inputs[0].dtype)) return candidates;
-  if (const auto* matmul = op.as<MatMul>())
-    offer_padded_matmul(matmul->epilogue, inputs, candidates);
+  if (op.as<MatMul>()) offer_padded_matmul(op, inputs, candidates);
   Call call{op, {}, {View::row_major(op.infer(inputs).front())}};
   for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));
-  if (const std::optional<ConvProblem> problem = ConvProblem::of(call)) {
-    for (const auto offer :
-         {offer_gemm, offer_as_forward, offer_padded_channels, offer_space_to_depth,
-          offer_space_to_batch, offer_refolded, offer_direct_sums, offer_chunks, offer_unfused}) {
+  const std::optional<ConvProblem> problem = ConvProblem::of(call);
+  if (!problem) return candidates;
+  // For a tiny filter on a long signal the rewrites for tensor cores multiply the traffic, and take
+  // long to find slow.
+  if (!is_few_long_sums(*problem) || problem->x.count() <= int64_t{1} << 22) {
+    for (const auto offer : {offer_gemm, offer_as_forward, offer_padded_channels,
+                             offer_space_to_depth, offer_space_to_batch, offer_refolded}) {
       offer(*problem, candidates);
     }
   }
+  for (const auto offer : {offer_direct_sums, offer_chunks, offer_unfused})
+    offer(*problem, candidates);
   return candidates;
 }
 

@@ -28,8 +28,10 @@ void offer_space_to_batch(const ConvProblem& problem, std::vector<Candidate>& ca
 void offer_refolded(const ConvProblem& problem, std::vector<Candidate>& candidates);
 void offer_chunks(const ConvProblem& problem, std::vector<Candidate>& candidates);
 void offer_direct_sums(const ConvProblem& problem, std::vector<Candidate>& candidates);
-void offer_padded_matmul(const Epilogue& epilogue, Types inputs,
-                         std::vector<Candidate>& candidates);
+void offer_padded_matmul(const Op& matmul, Types inputs, std::vector<Candidate>& candidates);
+
+/// Whether it is the gradient of a filter so small that one pass over memory gives all its sums.
+bool is_few_long_sums(const ConvProblem& problem);
 
 /// The convolution in about `parts` pieces, along the batch if it is that large, else along axis 2.
 Candidate chunked(const ConvProblem& problem, int64_t parts);

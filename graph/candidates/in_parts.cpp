@@ -102,14 +102,13 @@ void offer_chunks(const ConvProblem& p, std::vector<Candidate>& candidates) {
   if (parts <= 64) candidates.push_back(chunked(p, parts));
 }
 
-// The gradient of a tiny filter is a few long sums, which one pass over memory gives.
+bool is_few_long_sums(const ConvProblem& p) {
+  return p.result == Result::W && p.groups == 1 && element_count(spatial(p.w.shape)) <= 12 &&
+         p.w.count() <= 128;
+}
+
 void offer_direct_sums(const ConvProblem& p, std::vector<Candidate>& candidates) {
-  if (p.result != Result::W || p.groups > 1 || element_count(spatial(p.w.shape)) > 12 ||
-      p.w.count() > 128)
-    return;
-  // On a long signal the rewrites for tensor cores multiply the traffic, and take long to find
-  // slow.
-  if (p.x.count() > int64_t{1} << 22) candidates.clear();
+  if (!is_few_long_sums(p)) return;
   candidates.push_back(
       {"direct-sums", [p](Builder& b, const Values& in) { return build_direct_sums(p, b, in); }});
 }

@@ -1,6 +1,5 @@
 // Zeros that bring a size up to what the tensor cores load at once.
 #include "graph/candidates/relayout.h"
-#include "ops/matmul.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -36,8 +35,7 @@ void offer_padded_channels(const ConvProblem& p, std::vector<Candidate>& candida
   offer(round_up(p.w.shape[1], aligned), outputs);
 }
 
-void offer_padded_matmul(const Epilogue& epilogue, Types inputs,
-                         std::vector<Candidate>& candidates) {
+void offer_padded_matmul(const Op& matmul, Types inputs, std::vector<Candidate>& candidates) {
   const int64_t aligned = aligned_channels(inputs[0].dtype);
   const int64_t columns = inputs[1].shape.back();
   const int64_t more_depth = round_up(inputs[0].shape.back(), aligned) - inputs[0].shape.back();
@@ -51,7 +49,7 @@ void offer_padded_matmul(const Epilogue& epilogue, Types inputs,
                           for (size_t i = 1; i < in.size(); ++i) {
                             in[i] = pad_last_two(b, in[i], i == 1 ? more_depth : 0, more_columns);
                           }
-                          return pad_last_two(b, b.emit(MatMul{epilogue}, in), 0, -more_columns);
+                          return pad_last_two(b, b.emit(matmul, in), 0, -more_columns);
                         }});
 }
 

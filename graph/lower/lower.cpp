@@ -21,9 +21,7 @@ Math math_of(const Call& call) {
 class Lowering {
  public:
   Lowering(const Graph& graph, const CompileOptions& options)
-      : laid_(assign_layouts(graph, options)), options_(options) {
-    if (!options.keep_fp32.empty()) kept_.emplace(options.keep_fp32);
-  }
+      : laid_(assign_layouts(graph, options)), options_(options), tf32_(options) {}
 
   Plan run() && {
     Program& program = plan_.program;
@@ -68,9 +66,7 @@ class Lowering {
     for (const Operand& output : launch.outputs) call.outputs.push_back(output.view);
     if (op.numerics() == Numerics::Multiplies) {
       call.allow_tensor_cores = options_.tensor_ops;
-      call.allow_tf32 = options_.precision == Precision::Tf32 && options_.tensor_ops &&
-                        call.inputs[0].dtype == DType::F32 &&
-                        !(kept_ && is_named_by(*kept_, launch.info.origin));
+      call.allow_tf32 = call.inputs[0].dtype == DType::F32 && tf32_.allows(launch.info.origin);
     }
     LaunchInfo& info = launch.info;
     info.math = math_of(call);
@@ -155,7 +151,7 @@ class Lowering {
 
   LaidOut laid_;
   const CompileOptions& options_;
-  std::optional<Pattern> kept_;
+  Tf32Policy tf32_;
   Plan plan_;
 };
 

@@ -32,6 +32,12 @@ bool overflows(const Tensor& tensor, DType storage) {
   });
 }
 
+bool is_named_by(const Pattern& pattern, const Origin& origin) {
+  return std::ranges::any_of(origin.sources(), [&](const Source& s) {
+    return pattern.found_in(s.name) || (!s.module.empty() && pattern.found_in(s.module));
+  });
+}
+
 class Recasting {
  public:
   Recasting(const Graph& old, DType storage, const std::string& keep_fp32)
@@ -184,10 +190,13 @@ class Recasting {
 
 }  // namespace
 
-bool is_named_by(const Pattern& pattern, const Origin& origin) {
-  return std::ranges::any_of(origin.sources(), [&](const Source& s) {
-    return pattern.found_in(s.name) || (!s.module.empty() && pattern.found_in(s.module));
-  });
+Tf32Policy::Tf32Policy(const CompileOptions& options)
+    : is_on_(options.precision == Precision::Tf32 && options.tensor_ops) {
+  if (is_on_ && !options.keep_fp32.empty()) kept_.emplace(options.keep_fp32);
+}
+
+bool Tf32Policy::allows(const Origin& origin) const {
+  return is_on_ && !(kept_ && is_named_by(*kept_, origin));
 }
 
 void apply_precision(Graph& graph, DType storage, const std::string& keep_fp32) {

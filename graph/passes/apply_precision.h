@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "graph/graph.h"
+#include "graph/options.h"
 #include "runtime/pattern.h"
 
 namespace netlap {
@@ -13,7 +15,15 @@ namespace netlap {
 /// `keep_fp32` is found in. Inputs, outputs and variables keep their types.
 void apply_precision(Graph& graph, DType storage, const std::string& keep_fp32);
 
-/// Whether the pattern is found in the name or module of one of the origin's nodes.
-bool is_named_by(const Pattern& pattern, const Origin& origin);
+/// Says which products may round their FP32 operands for the tensor cores.
+class Tf32Policy {
+ public:
+  explicit Tf32Policy(const CompileOptions& options);
+  bool allows(const Origin& origin) const;
+
+ private:
+  bool is_on_;
+  std::optional<Pattern> kept_;
+};
 
 }  // namespace netlap

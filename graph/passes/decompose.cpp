@@ -1,6 +1,8 @@
 #include "graph/passes/decompose.h"
 
+#include "graph/conv_norm.h"
 #include "graph/rewrite.h"
+#include "ops/conv.h"
 #include "ops/norm.h"
 
 namespace netlap {
@@ -23,16 +25,25 @@ Moments moments_of(Builder& b, const Norm& op, Value x) {
   return {mean, b.max(b.sub(mean_square(wide), b.mul(mean, mean)), 0.0)};
 }
 
-Values spell_norm(Builder& b, const Norm& op, const Values& inputs) {
+Values spell_norm(Builder& b, const Norm& op, const Values& inputs, Moments moments) {
   const Value x = inputs[0];
   const Value scale = inputs[1];
-  const auto [mean, variance] = moments_of(b, op, x);
+  const auto [mean, variance] = moments;
   const Value inverse = b.div(1.0, b.sqrt(b.add(variance, op.epsilon)));
   const Value centered = b.sub(b.widen(x), mean);
   const bool is_small = reduced_shape(b.shape(scale), op.axes) == b.shape(scale);
   const Value scaled =
       is_small ? b.mul(centered, b.mul(inverse, scale)) : b.mul(b.mul(centered, inverse), scale);
   return {b.cast(b.add(scaled, inputs[2]), b.dtype(x)), mean, variance};
+}
+
+Values spell_conv_norm(Builder& b, const ConvNorm& op, const Node& node) {
+  const Value x = node.input(0);
+  const ConvMoments moments(b, x, node.input(1));
+  const Shape& small = node.types[1].shape;
+  const Moments shaped{b.reshape(moments.mean, small), b.reshape(moments.variance, small)};
+  const Value y = b.emit(Conv{Window::plain(b.rank(x) - 2)}, {x, node.input(1)});
+  return spell_norm(b, op.norm(b.rank(x)), {y, node.input(2), node.input(3)}, shaped);
 }
 
 Values spell_softmax(Builder& b, const Softmax& op, Value x) {
@@ -48,7 +59,10 @@ Values spell_softmax(Builder& b, const Softmax& op, Value x) {
 
 bool decompose(Graph& graph) {
   return rewrite(graph, [](Rewriter& b, const Node& node) -> std::optional<Values> {
-    if (const auto* norm = node.as<Norm>()) return spell_norm(b, *norm, node.inputs);
+    if (const auto* norm = node.as<Norm>()) {
+      return spell_norm(b, *norm, node.inputs, moments_of(b, *norm, node.input(0)));
+    }
+    if (const auto* norm = node.as<ConvNorm>()) return spell_conv_norm(b, *norm, node);
     if (const auto* softmax = node.as<Softmax>()) return spell_softmax(b, *softmax, node.input(0));
     return std::nullopt;
   });

@@ -12,7 +12,7 @@ bool swap_product_operands(Graph& graph) {
     const Node* product = b.sole_producer<MatMul>(node.input(0));
     if (!product || !product->as<MatMul>()->epilogue.empty()) return std::nullopt;
     b.absorb(*product);
-    return b.emit_all(MatMul{},
+    return b.emit_all(product->op,
                       {b.swap_axes(product->input(1), 0, 1), b.swap_axes(product->input(0), 0, 1)});
   });
 }

@@ -44,10 +44,8 @@ std::optional<Chain> chain_from(const Plan& plan, size_t product,
   const size_t tail = readers.front();
   const auto* fused = plan.calls[tail].op.as<Fused>();
   const auto is_dense = [](const View& view) { return view.is_dense(); };
-  // Only a fused kernel can be given one more output, for those that read the product later.
-  if ((!fused && readers.size() > 1) || buffer.kind != Buffer::Kind::Temporary ||
-      buffer.bytes != result.view.type().bytes() || std::ranges::count(readers, tail) > 1 ||
-      !can_wait_for(launches, product, tail) ||
+  if (buffer.kind != Buffer::Kind::Temporary || buffer.bytes != result.view.type().bytes() ||
+      std::ranges::count(readers, tail) > 1 || !can_wait_for(launches, product, tail) ||
       !std::ranges::all_of(plan.calls[tail].outputs, is_dense)) {
     return std::nullopt;
   }
@@ -59,7 +57,10 @@ std::optional<Chain> chain_from(const Plan& plan, size_t product,
   both.outputs = second.outputs;
   std::ranges::copy_if(second.inputs, std::back_inserter(both.inputs),
                        [&](const Operand& input) { return input.buffer != result.buffer; });
-  if (readers.size() > 1) {
+  if (readers.size() > 1 && !fused) {
+    op.keeps_product = true;
+    both.outputs.push_back(result);
+  } else if (readers.size() > 1) {
     Fused storing = *fused;
     const auto load = std::ranges::find(storing.steps, static_cast<int>(op.link), &Step::operand);
     storing.results.push_back(static_cast<int>(load - storing.steps.begin()));
@@ -73,6 +74,10 @@ std::optional<Chain> chain_from(const Plan& plan, size_t product,
                              fused ? "" : second.info.op + " ", second.info.detail);
   info.origin = info.origin.merged(second.info.origin).in_phase(info.origin.phase());
   info.bytes = call.bytes();
+  if (op.tail.op.numerics() == Numerics::Multiplies) info.flops += second.info.flops;
+  info.absorbed_choices = second.info.absorbed_choices;
+  info.absorbed_choices.insert(info.absorbed_choices.end(),
+                               {second.info.region_choice, second.info.engine_choice});
   return Chain{product, tail, call, std::move(both)};
 }
 
@@ -85,7 +90,9 @@ std::vector<Chain> find_chains(const Plan& plan, const Selection& selection) {
   std::vector<Chain> chains;
   // From the end, so that of two products before one tail the nearer comes first.
   for (size_t i = launches.size(); i-- > 0;) {
-    if (plan.calls[i].op.numerics() != Numerics::Multiplies || launches[i].outputs.size() != 1)
+    const Op& op = plan.calls[i].op;
+    if (op.numerics() != Numerics::Multiplies || op.as<Chained>() ||
+        launches[i].outputs.size() != 1)
       continue;
     const std::vector<size_t>& users = readers[launches[i].outputs[0].buffer];
     std::optional<Chain> chain = users.empty() ? std::nullopt : chain_from(plan, i, users);
@@ -110,26 +117,29 @@ Plan plan_apart(const Plan& plan, const Chain& chain) {
     output = add_port(program, output.view, Buffer::Kind::Output);
   link.buffer = product.outputs[0].buffer = static_cast<int>(program.buffers.size());
   if (chain.launch.outputs.size() > tail.outputs.size()) {
-    add_port(program, link.view, Buffer::Kind::Output);
+    add_port(program, chain.launch.outputs.back().view, Buffer::Kind::Output);
   } else {
     program.buffers.push_back({.bytes = product.outputs[0].view.type().bytes()});
   }
+  tail.info.engine_choice = {};
   program.launches = {product, tail};
   return apart;
 }
 
-bool wins(const Plan& plan, const Chain& chain, Selection& selection) {
+/// The engine that runs the chain faster than its parts run apart, or else kApart.
+std::string winner_for(const Plan& plan, const Chain& chain, const std::string& key,
+                       Selection& selection) {
   const Origin& origin = chain.launch.info.origin;
-  const std::string key = selection.key_for(to_string(chain.call));
   const std::vector<Engine> engines = selection.engines(chain.call);
-  const std::vector<std::string> pinned = selection.pinned(origin);
-  if (!pinned.empty())
-    return std::ranges::find_first_of(pinned, engines, {}, {}, &Engine::name) != pinned.end();
-  if (!selection.options().choices.empty()) return selection.options().choices.contains(key);
-  if (!selection.measures()) return false;
-  if (const std::optional<Choice> known = selection.tuner().recall(key))
-    return known->winner != kApart;
-  if (!selection.tuner().has_budget()) return false;
+  if (const std::vector<std::string> pinned = selection.pinned(origin); !pinned.empty()) {
+    const auto met = std::ranges::find_first_of(pinned, engines, {}, {}, &Engine::name);
+    return met == pinned.end() ? kApart : *met;
+  }
+  if (const auto& saved = selection.options().choices; !saved.empty())
+    return saved.contains(key) ? saved.at(key) : kApart;
+  if (!selection.measures()) return kApart;
+  if (const std::optional<Choice> known = selection.tuner().recall(key)) return known->winner;
+  if (!selection.tuner().has_budget()) return kApart;
 
   const auto apart = [&] {
     return choose_engines(plan_apart(plan, chain), selection, PlanFor::Trial);
@@ -142,12 +152,11 @@ bool wins(const Plan& plan, const Chain& chain, Selection& selection) {
     race.contenders.push_back(
         {engine.name, [&] { return trial_of(chain.call, engine, selection.options()); }});
   }
-  return selection.tuner().run(race).winner != kApart;
+  return selection.tuner().run(race).winner;
 }
 
-}  // namespace
-
-void chain_launches(Plan& plan, Selection& selection) {
+/// Each launch joins at most one chain. False if none did.
+bool chain_pairs(Plan& plan, Selection& selection) {
   std::vector<Chain> chains = find_chains(plan, selection);
   std::vector<Call> untried;
   for (const Chain& chain : chains) {
@@ -159,9 +168,14 @@ void chain_launches(Plan& plan, Selection& selection) {
 
   std::vector<Launch>& launches = plan.program.launches;
   std::vector<bool> is_absorbed(launches.size());
+  std::vector<bool> is_taken(launches.size());
   for (Chain& chain : chains) {
-    if (plan.calls[chain.tail].op.as<Chained>() || !wins(plan, chain, selection)) continue;
-    is_absorbed[chain.product] = true;
+    if (is_taken[chain.product] || is_taken[chain.tail]) continue;
+    Choice& choice = chain.launch.info.engine_choice;
+    choice.key = selection.key_for(to_string(chain.call));
+    choice.winner = winner_for(plan, chain, choice.key, selection);
+    if (choice.winner == kApart) continue;
+    is_absorbed[chain.product] = is_taken[chain.product] = is_taken[chain.tail] = true;
     plan.calls[chain.tail] = std::move(chain.call);
     launches[chain.tail] = std::move(chain.launch);
   }
@@ -173,6 +187,14 @@ void chain_launches(Plan& plan, Selection& selection) {
   }
   launches.resize(kept);
   plan.calls.erase(plan.calls.begin() + static_cast<int64_t>(kept), plan.calls.end());
+  return kept < is_absorbed.size();
+}
+
+}  // namespace
+
+void chain_launches(Plan& plan, Selection& selection) {
+  // No kernel takes more than three products.
+  if (chain_pairs(plan, selection)) chain_pairs(plan, selection);
 }
 
 }  // namespace netlap

@@ -43,8 +43,13 @@ Arrival arrival_of(const Builder& b, const Node& node, Value operand) {
 
 class Region {
  public:
-  Region(Rewriter& b, const Node& node, std::vector<Candidate> candidates, Selection& selection)
-      : b_(b), node_(node), candidates_(std::move(candidates)), selection_(selection) {
+  Region(Rewriter& b, const Node& node, std::vector<Candidate> candidates, Selection& selection,
+         bool allows_tf32)
+      : b_(b),
+        node_(node),
+        candidates_(std::move(candidates)),
+        selection_(selection),
+        allows_tf32_(allows_tf32) {
     candidates_.insert(
         candidates_.begin(),
         {kDirect, [op = node.op](Builder& to, const Values& in) { return to.emit(op, in); }});
@@ -72,12 +77,6 @@ class Region {
     return node.op.flops(b_.graph().types(node.inputs), node.types);
   }
 
-  bool allows_tf32() const {
-    const CompileOptions& options = selection_.options();
-    return options.precision == Precision::Tf32 &&
-           (options.keep_fp32.empty() || !is_named_by(Pattern(options.keep_fp32), node_.origin));
-  }
-
   std::string key() const {
     const auto show = [&](const Arrival& arrival) {
       std::string text = b_.is_constant(arrival.source) ? "constant " : "";
@@ -90,7 +89,7 @@ class Region {
     return selection_.key_for(
         fmt::format("region {}: {} [{}]{}{}", to_string(node_.op), join(arrivals_, ", ", show),
                     join(candidates_, " ", [](const Candidate& c) { return c.name; }),
-                    allows_tf32() ? " tf32" : "", options.tensor_ops ? "" : " no tensor cores"));
+                    allows_tf32_ ? " tf32" : "", options.tensor_ops ? "" : " no tensor cores"));
   }
 
   Plan plan_of(const Candidate& candidate) const {
@@ -140,7 +139,7 @@ class Region {
     Race race{.key = key,
               .label = fmt::format("{} {}", node_.op.name(), node_.origin.layer()),
               // Both sides of this comparison have a rounding error of their own.
-              .tolerance = 2 * tolerance_for(node_.types[0].dtype, allows_tf32())};
+              .tolerance = 2 * tolerance_for(b_.dtype(node_.input(0)), allows_tf32_)};
     for (const Candidate& candidate : candidates_) {
       race.contenders.push_back(
           {candidate.name,
@@ -169,6 +168,7 @@ class Region {
   const Node& node_;
   std::vector<Candidate> candidates_;
   Selection& selection_;
+  bool allows_tf32_;
   std::vector<Arrival> arrivals_;
 };
 
@@ -176,10 +176,12 @@ class Region {
 
 void choose_candidates(Graph& graph, Selection& selection) {
   if (selection.backend().device().info().kind == DeviceKind::Cpu) return;
+  const Tf32Policy tf32(selection.options());
   rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
     std::vector<Candidate> candidates = candidates_for(node.op, b.graph().types(node.inputs));
     if (candidates.empty()) return std::nullopt;
-    return Values{Region(b, node, std::move(candidates), selection).replace()};
+    return Values{
+        Region(b, node, std::move(candidates), selection, tf32.allows(node.origin)).replace()};
   });
 }
 

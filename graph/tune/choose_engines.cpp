@@ -43,8 +43,11 @@ class EngineChoice {
  private:
   bool take(const std::string& name) {
     const std::optional<Engine> engine = selection_.backend().find_engine(call_, name);
-    if (engine) install(*engine, options_, launch_);
-    return engine.has_value();
+    if (!engine) return false;
+    if (const std::string_view why = selection_.objection_to(*engine); !why.empty())
+      fail("{}", why);
+    install(*engine, options_, launch_);
+    return true;
   }
 
   /// Takes an engine that the user asked for, so its failure is an error.
@@ -85,13 +88,15 @@ class EngineChoice {
     Race race{.key = choice_.key,
               .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
               .is_ranked = true,
-              .tolerance = tolerance_for(call_.outputs[0].dtype, call_.allow_tf32)};
+              .tolerance = tolerance_for(call_.inputs[0].dtype, call_.allow_tf32),
+              .flops = call_.flops()};
     const auto trial = [this](const Engine& engine) {
       return [this, engine] { return trial_of(call_, engine, options_); };
     };
     for (const Engine& engine : engines) {
       if (!engine.plain) {
-        race.contenders.push_back({engine.name, trial(engine), engine.slow_to_build});
+        race.contenders.push_back(
+            {engine.name, trial(engine), engine.slow_to_build, !engine.tensor_cores});
       } else if (!race.last_resort) {
         race.last_resort = {engine.name, trial(engine)};
         Engine reference = engine;
@@ -131,7 +136,8 @@ class EngineChoice {
 }  // namespace
 
 Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
-  selection.backend().anticipate(plan.calls);
+  // A trial is short, and would displace what has been compiled for the trials after it.
+  if (purpose == PlanFor::Run) selection.backend().anticipate(plan.calls);
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
   for (size_t i = 0; i < launches.size(); ++i) {

@@ -27,11 +27,13 @@ bool Selection::measures() const {
 
 std::vector<Engine> Selection::engines(const Call& call) const {
   std::vector<Engine> engines = backend_->engines(call);
-  std::erase_if(engines, [&](const Engine& engine) {
-    return (engine.tensor_cores && !options_.tensor_ops) ||
-           (!engine.deterministic && options_.deterministic);
-  });
+  std::erase_if(engines, [&](const Engine& engine) { return !objection_to(engine).empty(); });
   return engines;
+}
+
+std::string_view Selection::objection_to(const Engine& engine) const {
+  if (engine.tensor_cores && !options_.tensor_ops) return "it uses tensor cores, which are off";
+  return !engine.deterministic && options_.deterministic ? "it is not deterministic" : "";
 }
 
 Concurrency Selection::concurrency() const {

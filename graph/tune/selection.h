@@ -30,6 +30,9 @@ class Selection {
   /// The backend's engines that the options admit.
   std::vector<Engine> engines(const Call& call) const;
 
+  /// Why the options rule the engine out; empty if they do not.
+  std::string_view objection_to(const Engine& engine) const;
+
   Concurrency concurrency() const;
 
   /// The key of a choice about `work`, under the options that bear on it.

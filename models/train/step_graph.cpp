@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/autodiff/gradients.h"
+#include "graph/passes/join_conv_norms.h"
 #include "graph/prepare.h"
 #include "models/train/losses.h"
 #include "models/train/trainable.h"
@@ -75,7 +76,10 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
     pack_ = std::move(pack);
   }
   pack_->make_leaves(graph);
-  if (purpose == Purpose::Training) keep_for_gradients(graph);
+  if (purpose == Purpose::Training) {
+    join_conv_norms(graph);
+    keep_for_gradients(graph);
+  }
   return graph;
 }
 

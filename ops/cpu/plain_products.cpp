@@ -132,7 +132,8 @@ void multiply(const Call& call, const KernelArgs& args) {
       total = scalar::add(total, scalar::mul(read<T>(args.inputs[0], row + k * a.strides.back()),
                                              read<T>(args.inputs[1], top + k * down)));
     }
-    finish<T>(call, args, call.op.as<MatMul>()->epilogue, index, column, total);
+    const MatMul& op = *call.op.as<MatMul>();
+    (op.wide ? finish<Widened<T>> : finish<T>)(call, args, op.epilogue, index, column, total);
   });
 }
 
@@ -151,7 +152,7 @@ void offer_plain_conv(const Call& call, std::vector<Engine>& engines) {
 void offer_plain_matmul(const Call& call, std::vector<Engine>& engines) {
   if (!call.op.as<MatMul>()) return;
   engines.push_back(plain_engine([call](const KernelArgs& args) {
-    dispatch(call.outputs[0].dtype, [&]<class T>(T) { multiply<T>(call, args); });
+    dispatch(call.inputs[0].dtype, [&]<class T>(T) { multiply<T>(call, args); });
   }));
 }
 

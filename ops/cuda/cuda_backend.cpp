@@ -22,7 +22,12 @@ class CudaBackend final : public Backend {
 
   std::vector<Engine> engines(const Call& call) override {
     std::vector<Engine> engines = library_engines(call, context_);
-    std::ranges::move(own_.engines(call), std::back_inserter(engines));
+    // Ours come right after the library's first choice, so that a race cut short still tries them.
+    int64_t place = engines.empty() ? 0 : 1;
+    for (Engine& own : own_.engines(call)) {
+      const auto at = own.plain ? engines.end() : engines.begin() + place++;
+      engines.insert(at, std::move(own));
+    }
     if (!engines.empty()) return engines;
     if (std::optional<Engine> fallback = host_engine(call, context_)) return {std::move(*fallback)};
     return {};

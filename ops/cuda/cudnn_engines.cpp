@@ -15,7 +15,8 @@ void read_notes(const Descriptor& engine, CudnnConfig& config) {
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, 32)) {
     config.tensor_cores |= note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     config.deterministic &= note != CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
-    config.narrows_inputs |= note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+    config.narrows |= note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+                      note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
   }
   for (const auto note : engine.values<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                                    CUDNN_TYPE_BEHAVIOR_NOTE, 32)) {
@@ -100,7 +101,11 @@ std::optional<CudnnConfig> CudnnEngines::named(const std::string& name) const {
   text >> config.engine;
   for (int knob = 0; text.ignore(2) >> knob;) text.ignore(1) >> config.knobs[knob];
   if (config.name() != name) return std::nullopt;
-  read_notes(engine_numbered(config.engine), config);
+  try {
+    read_notes(engine_numbered(config.engine), config);
+  } catch (const DeviceError&) {
+    return std::nullopt;  // there is none of that number
+  }
   return config;
 }
 

@@ -24,7 +24,7 @@ struct CudnnConfig {
   std::map<int, int64_t> knobs;
   bool tensor_cores = false;
   bool deterministic = true;
-  bool narrows_inputs = false;
+  bool narrows = false;  ///< its inputs, or its partial sums
   bool compiles_at_run_time = false;
 
   /// "cudnn eng41_k2=4_k13=1", as cuDNN's own logs write it.

@@ -54,7 +54,7 @@ class Gemm {
         p_(problem),
         a_(transposed_layout(p_.a, p_.dtype)),
         b_(transposed_layout(p_.b, p_.dtype)),
-        c_(transposed_layout(p_.c, p_.dtype)) {
+        c_(transposed_layout(p_.c, p_.result)) {
     cublasComputeType_t compute =
         call.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     if (p_.dtype == DType::F64) compute = CUBLAS_COMPUTE_64F;

@@ -190,7 +190,7 @@ class ConvKernel final : public Kernel {
 
 bool keeps_precision(const Call& call, const CudnnConfig& config) {
   const bool is_tf32 = call.outputs[0].dtype == DType::F32 && config.tensor_cores;
-  return !config.narrows_inputs && (!is_tf32 || call.allow_tf32);
+  return !config.narrows && (!is_tf32 || call.allow_tf32);
 }
 
 Engine engine_of(const Call& call, const CudnnEngines& all, const CudnnConfig& config,

@@ -45,6 +45,22 @@ void expect_cluster_fits(const Stage& stage, CUfunction function) {
   if (clusters == 0) fail_device("a cluster of {} such blocks does not fit this card", blocks);
 }
 
+CUtensorMap encode(const TensorMap& map, void* address) {
+  const Matrices& m = map.matrix;
+  const auto [inner, outer] =
+      m.row_major ? std::pair(m.columns, m.rows) : std::pair(m.rows, m.columns);
+  const std::array sizes = {static_cast<cuuint64_t>(inner), static_cast<cuuint64_t>(outer)};
+  const auto pitch = static_cast<cuuint64_t>(2 * m.leading);
+  const std::array<cuuint32_t, 2> box = {64, static_cast<cuuint32_t>(map.box_rows)};
+  const std::array<cuuint32_t, 2> steps = {1, 1};
+  CUtensorMap encoded;
+  NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, address,
+            sizes.data(), &pitch, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return encoded;
+}
+
 class StagedKernel final : public Kernel {
  public:
   StagedKernel(Context& context, int64_t workspace_bytes)
@@ -55,7 +71,7 @@ class StagedKernel final : public Kernel {
     launches_.push_back({std::move(function), static_cast<unsigned>(stage.blocks),
                          static_cast<unsigned>(stage.threads),
                          static_cast<unsigned>(stage.shared_bytes),
-                         static_cast<unsigned>(stage.cluster)});
+                         static_cast<unsigned>(stage.cluster), stage.maps});
   }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
@@ -64,8 +80,10 @@ class StagedKernel final : public Kernel {
     std::vector<void*> addresses = args.inputs;
     addresses.insert(addresses.end(), args.outputs.begin(), args.outputs.end());
     addresses.insert(addresses.end(), {args.workspace, args.fault});
-    std::array<void*, 1> parameters = {static_cast<void*>(addresses.data())};
     for (const Launch& launch : launches_) {
+      std::vector<CUtensorMap> maps;
+      for (const TensorMap& map : launch.maps) maps.push_back(encode(map, addresses[map.operand]));
+      std::array<void*, 2> parameters = {static_cast<void*>(addresses.data()), maps.data()};
       std::vector<CUlaunchAttribute> attributes;
       if (context_.info().compute_capability >= 90) {
         attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
@@ -96,6 +114,7 @@ class StagedKernel final : public Kernel {
     unsigned threads;
     unsigned shared_bytes;
     unsigned cluster;
+    std::vector<TensorMap> maps;
   };
 
   Context& context_;
@@ -144,7 +163,11 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
   if (jobs.size() > 8) progress(fmt::format("compiling {} kernels", jobs.size()));
   parallel_for(std::ssize(jobs), 1, [&](int64_t begin, int64_t end) {
     for (auto& [source, cubin] : std::span(jobs).subspan(begin, end - begin)) {
-      *cubin = compile_to_cubin(source, context_.info().compute_capability);
+      try {
+        *cubin = compile_to_cubin(source, context_.info().compute_capability);
+      } catch (const DeviceError&) {
+        cubin->clear();  // `load` reports it, if that kernel is wanted
+      }
     }
   });
 }
@@ -154,8 +177,9 @@ std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const
   const std::string key = key_of(source, stage);
   if (std::shared_ptr<Function> known = loaded_[key].lock()) return known;
   const auto ready = anticipated_.extract(key);
-  const std::string cubin =
-      ready ? ready.mapped() : compile_to_cubin(source, context_.info().compute_capability);
+  const std::string cubin = ready && !ready.mapped().empty()
+                                ? ready.mapped()
+                                : compile_to_cubin(source, context_.info().compute_capability);
   context_.activate();
   CUmodule module = nullptr;
   NETLAP_CU(cuModuleLoadData, &module, cubin.data());

@@ -76,6 +76,22 @@ TEST(Nvrtc, CompilesImageKernels) {
   }
 }
 
+TEST(Nvrtc, CompilesPairKernels) {
+  for (const test::Case& one : test::pair_cases()) {
+    SCOPED_TRACE(one.name);
+    std::vector<Call> calls = lower(one.graph, {}).calls;
+    std::erase_if(calls, [](const Call& call) { return call.op.name() == "Fused"; });
+    Call chain = calls.back();
+    for (calls.pop_back(); !calls.empty(); calls.pop_back()) {
+      const bool is_shortcut = calls.size() == 1 && one.name.starts_with("shortcut");
+      chain = Chained{calls.back(), chain, is_shortcut ? 3U : 0U,
+                      !is_shortcut && one.name != "perceptron"}
+                  .call();
+    }
+    expect_compiles(chain, 90);
+  }
+}
+
 TEST(Cudnn, HasAPrecompiledTensorCoreEngineForEachPattern) {
   const std::vector<test::ConvCase> layers = {
       {"3x3", {8, 64, 56, 56}, {64, 64, 3, 3}, Window::plain(2, 1)},

@@ -1,5 +1,3 @@
-#include "ops/cuda/gelu_product.h"
-
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -8,6 +6,7 @@
 #include "graph/lower/lower.h"
 #include "graph/prepare.h"
 #include "ops/chained.h"
+#include "ops/cuda/kernels/own_kernel.h"
 #include "ops/cuda/nvrtc.h"
 #include "runtime/random.h"
 #include "tests/support/devices.h"
@@ -35,19 +34,22 @@ struct Layer {
     return std::move(b).finish();
   }
 
-  std::optional<GeluProduct> on_h100(Fn activation = Fn::Gelu) const {
+  std::optional<std::string> source_on_h100(Fn activation = Fn::Gelu) const {
     const std::vector<Call> calls = lower(prepare(graph(activation), {}), {}).calls;
-    return GeluProduct::of(Chained{calls.at(0), calls.at(1)}.call(),
-                           {.compute_capability = 90, .multiprocessors = 132});
+    const Call call = Chained{calls.at(0), calls.at(1)}.call();
+    for (const OwnKernel& kernel :
+         own_kernels(call, {.compute_capability = 90, .multiprocessors = 132})) {
+      if (kernel.name == "wgmma-gelu") return source_of(kernel.stages[0], call);
+    }
+    return std::nullopt;
   }
 };
 
 TEST(Nvrtc, CompilesTheGeluProduct) {
   const Layer layer{DType::F16, 24000, 768, 3072};
-  EXPECT_THAT(compile_to_cubin(layer.on_h100().value().source(), 90),
-              testing::StartsWith("\177ELF"));
-  EXPECT_FALSE(layer.on_h100(Fn::Sigmoid));
-  EXPECT_FALSE((Layer{DType::F16, 8, 8, 64}.on_h100()));
+  EXPECT_THAT(compile_to_cubin(layer.source_on_h100().value(), 90), testing::StartsWith("\177ELF"));
+  EXPECT_FALSE(layer.source_on_h100(Fn::Sigmoid));
+  EXPECT_FALSE((Layer{DType::F16, 8, 8, 64}.source_on_h100()));
 }
 
 class GeluProducts : public test::OnEveryDevice {};

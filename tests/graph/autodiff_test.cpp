@@ -92,6 +92,7 @@ std::vector<Case> reduction_cases() {
       of_op(Norm{{1}}, {{3, 5}, {1, 5}, {1, 5}}),
       of_op(Norm{{2, 3}}, {{2, 2, 2, 3}, {1, 2, 2, 1}, {1, 2, 2, 1}}),
       of_op(Norm{{1}, 1e-3, false}, {{3, 5}, {1, 5}, {1, 1}}),
+      of_op(ConvNorm{}, {{3, 2, 2, 2}, {4, 2, 1, 1}, {1, 4, 1, 1}, {1, 4, 1, 1}}),
       {"norm and relu",
        {{6, 2}, {1, 2}, {1, 2}},
        [](Builder& b, In x) -> Values { return {b.relu(b.emit(Norm{{0}}, x))}; }},

@@ -38,6 +38,20 @@ TEST_P(Chains, ImageLayersMatchTheInterpreter) {
   }
 }
 
+TEST_P(Chains, ProductsInARowMatchTheInterpreter) {
+  if (GetParam() == "emulated") GTEST_SKIP() << "the kernel is all tensor-core instructions";
+  for (const test::Case& one : test::pair_cases()) {
+    for (const std::string engine : {"wgmma-pair", "wgmma-pair-cluster"}) {
+      if (engine.ends_with("cluster") && !one.name.starts_with("streamed")) continue;
+      SCOPED_TRACE(one.name + " " + engine);
+      const CompileOptions options{.tune = false, .pins = {{"product", engine}}};
+      expect_matches_interpreter(one.graph, one.tolerance, options);
+      const auto multiplies = [](const Launch& launch) { return launch.info.tensor_cores; };
+      EXPECT_EQ(std::ranges::count_if(compile(one.graph, options).launches, multiplies), 1);
+    }
+  }
+}
+
 TEST_P(Chains, AreNotMadeWithoutTiming) {
   for (const Launch& launch : compile(test::chain_cases()[0].graph, {.tune = false}).launches) {
     EXPECT_THAT(launch.info.engine, testing::Not(testing::StartsWith("wgmma")));

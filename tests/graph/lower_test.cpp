@@ -121,6 +121,28 @@ TEST_P(Lowering, ResNet50InFp16MatchesTheInterpreter) {
   EXPECT_GT(relative_error(model.run(test::random_inputs(graph, 2))[0], expected), 0.1);
 }
 
+TEST_P(Lowering, AGpuKeepsTheSignsForAReluGradientAsBits) {
+  const auto graph_of = [](int64_t columns, double bound) {
+    Builder b;
+    const auto input = [&](const char* name) { return b.input(name, {F16, {22000, columns}}); };
+    const Value y =
+        b.relu(b.mul(b.add(input("x"), input("z")), b.input("scale", {F16, {columns}})));
+    const Value dy = b.matmul(y, b.constant(random_uniform({F16, {columns, columns}}, 1)));
+    const Value dx = b.where(b.less(bound, y), dy, 0.0);
+    b.output("dx", dx);
+    b.output("sum", b.sum(b.widen(dx), {0}));
+    return std::move(b).finish();
+  };
+  const auto reads_bits = [&](const Graph& graph) {
+    const std::vector<Operand> inputs = compile(graph, {.tune = false}).launches.back().inputs;
+    return std::ranges::any_of(inputs, [](const Operand& in) { return in.view.dtype == U8; });
+  };
+  EXPECT_EQ(reads_bits(graph_of(24, 0)), GetParam() != "cpu");
+  EXPECT_FALSE(reads_bits(graph_of(24, 0.5)));
+  EXPECT_FALSE(reads_bits(graph_of(28, 0)));
+  expect_matches_interpreter(graph_of(24, 0), 1e-3, {.tune = false});
+}
+
 NETLAP_ON_EVERY_DEVICE(Lowering);
 
 TEST(Tf32, KeepFp32KeepsAProductOffTheTensorCores) {
@@ -185,8 +207,9 @@ TEST(ResNet50OnAnH100, TrainingConvertsNothingInsideTheNetwork) {
       writer.write({{"input", kImages}, {kTarget, {I64, {256}}}}, Purpose::Training);
   const Program program = Compiler(test::emulated_gpu(), kFp16).outline(step.graph);
   Totals totals(program);
-  EXPECT_EQ(totals.launches["Conv"], 53);
-  EXPECT_EQ(totals.launches["ConvGradWeight"], 53);
+  // The first three stages have 14 widening convolutions that are joined to their norms.
+  EXPECT_EQ(totals.launches["Conv"], 53 + 14);
+  EXPECT_EQ(totals.launches["ConvGradWeight"], 53 - 14);
   EXPECT_EQ(totals.launches["ConvGradInput"], 52);
   std::erase_if(totals.notes,
                 [](const std::string& note) { return note.starts_with("optimizer"); });

@@ -1,7 +1,12 @@
 // The tuner, on a device whose kernels say how long they take.
 #include "runtime/tuner.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <set>
 
 #include "runtime/error.h"
 #include "runtime/host_device.h"
@@ -20,8 +25,10 @@ struct Scaling final : Kernel {
   float factor = 1;
   int64_t written = kCount;
   int runs = 0;
+  std::function<void()> on_launch = [] {};
 
   void launch(const KernelArgs& args) override {
+    on_launch();
     const auto* x = static_cast<const float*>(args.inputs[0]);
     for (int64_t i = 0; i < written; ++i) static_cast<float*>(args.outputs[0])[i] = factor * x[i];
   }
@@ -106,6 +113,40 @@ TEST_F(Tuning, AVerySlowContenderRunsOnceAndEndsARankedRace) {
   EXPECT_EQ(Tuner(device, 100).run(race).winner, "good");
   EXPECT_EQ(kernels["crawling"]->runs, 1);
   EXPECT_EQ(kernels["next"]->runs, 0);
+}
+
+TEST_F(Tuning, PlainArithmeticIsNotTriedOnceItCannotWin) {
+  ScriptedDevice rated(DeviceInfo{.name = "rated", .fp32_flops = 1e12});
+  race.contenders = {contender("tensor", 1e-4), contender("plain", 1e-3)};
+  race.contenders[0].build = [build = race.contenders[0].build] {
+    Program program = build();
+    program.launches[0].info.tensor_cores = true;
+    return program;
+  };
+  race.contenders[1].lacks_tensor_cores = true;
+  race.flops = 2e8;
+  EXPECT_EQ(Tuner(rated, 100).run(race).candidates.at(1).seconds, 0);
+  race.flops = 5e7;
+  EXPECT_DOUBLE_EQ(Tuner(rated, 100).run(race).candidates.at(1).seconds, 1e-3);
+}
+
+TEST_F(Tuning, ContendersRunOnlyWhileTheLockIsHeld) {
+  const std::string path = testing::TempDir() + "netlap-turn-" + std::to_string(getpid());
+  const auto is_locked = [&] {
+    const int file = open(path.c_str(), O_RDONLY | O_CREAT, 0600);
+    const bool locked = flock(file, LOCK_EX | LOCK_NB) != 0;
+    close(file);
+    return locked;
+  };
+  race.contenders = {contender("good", 2e-4)};
+  std::set<bool> seen;
+  kernels["good"]->on_launch = [&] { seen.insert(is_locked()); };
+  setenv("NETLAP_LOCK", path.c_str(), 1);
+  Tuner(device, 100).run(race);
+  unsetenv("NETLAP_LOCK");
+  EXPECT_THAT(seen, testing::ElementsAre(true));
+  EXPECT_FALSE(is_locked());
+  unlink(path.c_str());
 }
 
 TEST_F(Tuning, AChoiceIsRecalledOnlyForTheSameDeviceAndLibraries) {

@@ -1,5 +1,6 @@
 #include "tests/support/cases.h"
 
+#include <cmath>
 #include <functional>
 
 #include "graph/candidates/candidate.h"
@@ -7,6 +8,7 @@
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "runtime/random.h"
 
 namespace netlap::test {
 namespace {
@@ -173,6 +175,47 @@ std::vector<Case> image_cases() {
                           Pool{Pool::Kind::Max, {2, 2}, halving(0)})),
           make_case("unpooled", {DType::F16, {9, 120, 230, 4}}, 1e-3,
                     layer({64, 4, 5, 5}, halving(2), std::nullopt))};
+}
+
+std::vector<Case> pair_cases() {
+  const auto layer = [](Builder& b, Value x, int64_t outputs, Epilogue epilogue,
+                        Value residual = {}) {
+    const auto weights = [&](const Shape& shape, double bound) {
+      return b.constant(random_uniform({b.dtype(x), shape}, b.graph().size(), -bound, bound));
+    };
+    const int64_t depth = b.shape(x)[1];
+    const bool is_conv = b.rank(x) > 2;
+    Values inputs = {x, weights(is_conv ? Shape{outputs, depth, 1, 1} : Shape{depth, outputs},
+                                2 / std::sqrt(depth))};
+    if (epilogue.bias) inputs.push_back(weights({outputs}, 1));
+    if (residual) inputs.push_back(residual);
+    b.set_origin(Origin({"product", "Conv"}));
+    return b.emit(is_conv ? Op(Conv{Window::plain(2), 1, epilogue}) : Op(MatMul{epilogue}), inputs);
+  };
+  const auto blocks = [=](int64_t wide, int64_t next, int64_t shortcut) {
+    return [=](Builder& b, Value nhwc) {
+      Shape shape = b.shape(nhwc);
+      shape.back() = shortcut > 0 ? shortcut : wide;
+      Value skipped = from_channels_last(b, b.input("skipped", {b.dtype(nhwc), shape}));
+      if (shortcut > 0) skipped = layer(b, skipped, wide, {true});
+      const Value y = layer(b, from_channels_last(b, nhwc), wide, {true, true, Fn::Relu}, skipped);
+      Values results = {to_channels_last(b, y)};
+      if (next > 0)
+        results.push_back(to_channels_last(b, layer(b, y, next, {true, false, Fn::Relu})));
+      // A product that the model returns is not chained, so the wide one gets a later reader.
+      if (next > 0) results[0] = b.neg(results[0]);
+      return results;
+    };
+  };
+  const auto perceptron = [=](Builder& b, Value x) {
+    return Values{layer(b, layer(b, x, 320, {false, false, Fn::Relu}), 64, {})};
+  };
+  return {make_case("residual", {DType::F16, {12, 57, 55, 64}}, 1e-3, blocks(256, 64, 0)),
+          make_case("shortcut", {DType::BF16, {2, 9, 7, 64}}, 1e-2, blocks(256, 128, 64)),
+          make_case("shortcut_alone", {DType::F16, {3, 9, 7, 128}}, 1e-3, blocks(128, 0, 64)),
+          make_case("streamed", {DType::F16, {45, 28, 27, 128}}, 1e-3, blocks(512, 128, 0)),
+          make_case("streamed_wide", {DType::F16, {1, 19, 19, 128}}, 1e-3, blocks(512, 256, 0)),
+          make_case("perceptron", {DType::F16, {300, 128}}, 1e-3, perceptron)};
 }
 
 Graph ConvCase::graph(ConvProblem::Result result, DType dtype) const {

@@ -23,6 +23,10 @@ std::vector<Case> chain_cases();
 /// The same for the first layer of an image network, with or without pooling.
 std::vector<Case> image_cases();
 
+/// Two or three products, all named "product", that one kernel can do. The names of those whose
+/// weights are too large to stay in shared memory start with "streamed".
+std::vector<Case> pair_cases();
+
 struct ConvCase {
   std::string name;
   Shape x;

@@ -105,8 +105,9 @@ FusedProblem FusedProblem::of(const Call& call) {
   }
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     const View& view = call.outputs[i];
-    problem.operands.push_back({"out" + std::to_string(i), view.dtype, view.alignment(),
-                                view.shape != problem.fused.shape});
+    problem.operands.push_back(
+        {"out" + std::to_string(i), view.dtype, view.alignment(),
+         view.shape != problem.fused.shape && !problem.fused.is_packed(call.inputs.size() + i)});
     // A second pass needs the whole of the first one's result within the block.
     const int passes = problem.fused.passes_before()[problem.fused.results[i]];
     problem.may_split &= passes <= (problem.operands.back().is_reduced ? 1 : 0);
@@ -127,7 +128,8 @@ bool Geometry::walks(const FusedProblem& problem, size_t operand) const {
 int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
   int64_t bytes = 0;
   for (size_t i = 0; i < problem.inputs; ++i) {
-    if (walks(problem, i)) bytes += width * size_of(problem.operands[i].dtype);
+    if (walks(problem, i) && !problem.fused.is_packed(i))
+      bytes += width * size_of(problem.operands[i].dtype);
   }
   return bytes;
 }

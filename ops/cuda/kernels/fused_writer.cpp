@@ -194,6 +194,7 @@ class Writer {
   Access access(size_t operand, bool by_lane) const {
     std::vector<std::string> positions = names_;
     if (by_lane) positions.back() = fmt::format("({} + j)", names_.back());
+    const bool is_packed = p_.fused.is_packed(operand);
     std::vector<std::string> conditions;
     Shape strides;
     for (size_t i = 0; i < p_.loops.size(); ++i) {
@@ -206,7 +207,8 @@ class Writer {
         conditions.push_back(fmt::format("{} % {}U == 0", past, padding->step));
       positions[i] = fmt::format("Index({} / {}U)", past, padding->step);
     }
-    return {fmt::format("{} + ({})", p_.operands[operand].pointer, offset_text(positions, strides)),
+    return {fmt::format("{} + {}({}){}", p_.operands[operand].pointer, is_packed ? "Count" : "",
+                        offset_text(positions, strides), is_packed ? " / 8" : ""),
             join(conditions, " && ")};
   }
 
@@ -214,6 +216,10 @@ class Writer {
     const int operand = steps_[s].operand;
     if (p_.tiled_operand == operand) {
       code_.line("{0} = load<{1}>(tiles.at(row, team * {1}));", target, g_.width);
+      return;
+    }
+    if (p_.fused.is_packed(operand)) {
+      code_.line("{}.bits = *({});", target, access(operand, false).address);
       return;
     }
     const std::optional<Padding>& padding = inner().paddings[operand];
@@ -230,11 +236,16 @@ class Writer {
     }
   }
 
+  std::string raw_type(int s) const {
+    if (p_.fused.is_packed(steps_[s].operand)) return "Bits";
+    return fmt::format("Vector<{}, {}>", name_of(steps_[s].dtype), lanes_[s]);
+  }
+
   void load_batch(const std::vector<bool>& needed) {
     std::vector<int> loads;
     for (int s = 0; s < std::ssize(steps_); ++s) {
       if (!needed[s] || !walks_[s] || steps_[s].kind != Step::Kind::Load) continue;
-      code_.line("Vector<{}, {}> raw{}[{}];", name_of(steps_[s].dtype), lanes_[s], s, g_.batch);
+      code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
       loads.push_back(s);
     }
     open_batch();
@@ -262,7 +273,7 @@ class Writer {
       const Step& step = steps_[s];
       defined_[s] = !walking;
       if (step.kind == Step::Kind::Load && !walking) {
-        code_.line("Vector<{}, {}> raw{};", name_of(step.dtype), lanes_[s], s);
+        code_.line("{} raw{};", raw_type(s), s);
         read(s, fmt::format("raw{}", s));
       }
       if (step.kind == Step::Kind::Apply && divides_integers(step.fn, step.dtype)) {
@@ -276,7 +287,10 @@ class Writer {
   void write_output(size_t operand, int64_t lanes) {
     const std::string_view type = name_of(p_.operands[operand].dtype);
     const std::string value = fmt::format("{}({})", type, lane(result_of(operand)));
-    if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
+    if (p_.fused.is_packed(operand)) {
+      code_.line("{{ u32 bits = 0; EACH(8) bits |= u32({}) << j; *({}) = bits; }}",
+                 lane(result_of(operand)), access(operand, false).address);
+    } else if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
       code_.line("{{ Vector<{0}, {1}> y; EACH({1}) y[j] = {2}; store<{1}, {3}>({4}, y); }}", type,
                  lanes, value, aligned, access(operand, false).address);
     } else {

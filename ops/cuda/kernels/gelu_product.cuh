@@ -11,18 +11,7 @@ using cluster::Mailbox;
 using cluster::shared_address;
 
 constexpr int kStages = 5;
-constexpr int kBoxBytes = 64 * 128;
 constexpr int kStageBytes = 4 * kBoxBytes;  ///< two boxes of a, then two of b
-
-/// The copy engine's description of a matrix, in boxes 64 wide with the 128-byte swizzle.
-struct alignas(64) Map {
-  u64 words[16];
-};
-
-struct Operands {
-  Map a, b, c;
-  const void* bias;  ///< may be null
-};
 
 struct Sizes {
   int rows, columns, depth;
@@ -39,7 +28,7 @@ struct Shared {
 
 /// By Abramowitz and Stegun's 7.1.26, whose erf is within 1.5e-7.
 inline float gelu(float x) {
-  const float size = fabsf(x);
+  const float size = fminf(fabsf(x), 20.0F);  // or an infinite x would give NaN
   float t, bell;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(t) : "f"(1.0F + 0.23164189F * size));
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(bell) : "f"(-0.72134752F * x * x));
@@ -51,8 +40,9 @@ inline float gelu(float x) {
 template <class T, Sizes N>
 class Block {
  public:
-  explicit Block(const Operands& at)
-      : at_(at), shared_(*reinterpret_cast<Shared*>(dynamic_shared())) {}
+  /// The maps are of a, b and c. `bias` may be null.
+  Block(const Map* maps, const T* bias)
+      : maps_(maps), bias_(bias), shared_(*reinterpret_cast<Shared*>(dynamic_shared())) {}
 
   void run() {
     if (threadIdx.x == 0) {
@@ -63,7 +53,6 @@ class Block {
     }
     __syncwarp();
     cluster::synchronize();
-    await_earlier_kernels();
     if (warp_ >= 8) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (threadIdx.x == 256) fetch_all();
@@ -95,41 +84,23 @@ class Block {
         if (step >= kStages) shared_.emptied[step % kStages].wait(step / kStages - 1);
         shared_.filled[step % kStages].expect(kStageBytes);
         EACH(2) {
-          fetch_box<false>(at_.a, step % kStages, j, depth, row_of(turn) + 64 * j);
+          char* box = shared_.stages[step % kStages] + j * kBoxBytes;
+          Mailbox& mailbox = shared_.filled[step % kStages];
+          fetch_box<1>(box, mailbox, maps_[0], depth, row_of(turn) + 64 * j);
           const int column = column_of(turn) + 64 * j;
           if (j % N.cluster != rank_) continue;
-          fetch_box<(N.cluster > 1)>(at_.b, step % kStages, 2 + j, N.row_major_b ? column : depth,
-                                     N.row_major_b ? depth : column);
+          fetch_box<N.cluster>(box + 2 * kBoxBytes, mailbox, maps_[1],
+                               N.row_major_b ? column : depth, N.row_major_b ? depth : column);
         }
       }
-    }
-  }
-
-  /// What lies outside the matrix arrives as zeros.
-  template <bool kForAll>
-  void fetch_box(const Map& map, int stage, int box, int inner, int outer) const {
-    const u32 to = shared_address(shared_.stages[stage]) + box * kBoxBytes;
-    const u32 mailbox = shared_address(&shared_.filled[stage]);
-    if constexpr (kForAll) {
-      asm volatile(
-          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-          "l"(&map), "r"(inner), "r"(outer), "r"(mailbox), "h"(u16((1 << N.cluster) - 1))
-          : "memory");
-    } else {
-      asm volatile(
-          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-          " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-          "l"(&map), "r"(inner), "r"(outer), "r"(mailbox)
-          : "memory");
     }
   }
 
   void make_tile(int turn) const {
     float sums[2][64];
     EACH(16) {
-      const T* bias = static_cast<const T*>(at_.bias) + column_of(turn) + j * 8 + lane_ % 4 * 2;
-      const Vector<T, 2> pair = at_.bias ? load<2>(bias) : Vector<T, 2>{};
+      const T* bias = bias_ + column_of(turn) + j * 8 + lane_ % 4 * 2;
+      const Vector<T, 2> pair = bias_ ? load<2>(bias) : Vector<T, 2>{};
       UNROLL for (int i = 0; i < 8; ++i) sums[i / 4][4 * j + i % 4] = pair[i % 2];
     }
     add_product(turn, sums);
@@ -182,17 +153,15 @@ class Block {
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       __syncwarp();
       if (lane_ != 0) continue;
-      asm volatile(
-          "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-          "cp.async.bulk.commit_group;" ::"l"(&at_.c),
-          "r"(column_of(turn) + box % 2 * 64), "r"(row_of(turn) + box / 2 * 64 + warp_ % 4 * 16),
-          "r"(shared_address(to))
-          : "memory");
+      store_box(to, maps_[2], column_of(turn) + box % 2 * 64,
+                row_of(turn) + box / 2 * 64 + warp_ % 4 * 16);
+      asm volatile("cp.async.bulk.commit_group;" ::: "memory");
     }
     __syncwarp();
   }
 
-  const Operands& at_;
+  const Map* maps_;
+  const T* bias_;
   Shared& shared_;
   int lane_ = threadIdx.x % 32;
   int warp_ = __shfl_sync(~0U, threadIdx.x / 32, 0);  // so that the compiler knows it to be uniform

@@ -2,10 +2,9 @@
 #include <algorithm>
 
 #include "ops/chained.h"
-#include "ops/conv.h"
 #include "ops/cuda/kernels/code.h"
 #include "ops/cuda/kernels/fused_stages.h"
-#include "ops/matmul.h"
+#include "ops/cuda/kernels/wgmma_problem.h"
 
 namespace netlap::cuda {
 namespace {
@@ -14,32 +13,8 @@ constexpr int64_t kTileRows = 128;
 constexpr int64_t kThreads = 256;
 constexpr int64_t kWidth = 8;
 
-/// A MatMul, or a 1x1 convolution or its data gradient seen as one.
-std::optional<GemmProblem> gemm_of(const Call& call) {
-  const std::optional<ConvProblem> conv = ConvProblem::of(call);
-  if (!conv) return GemmProblem::of(call);
-  if (conv->result == ConvProblem::Result::W || conv->groups > 1 ||
-      conv->window != Window::plain(conv->window.rank()) ||
-      element_count(spatial(conv->w.shape)) > 1) {
-    return std::nullopt;
-  }
-  const auto by_channel = [](const View& view) {
-    return view.transposed(channels_last(view.rank()));
-  };
-  const std::optional<View> weight = conv->w.reshaped({conv->w.shape[0], conv->w.shape[1]});
-  return GemmProblem::of(
-      {MatMul{conv->epilogue},
-       {by_channel(call.inputs[0]),
-        conv->result == ConvProblem::Result::Y ? weight->transposed({1, 0}) : *weight},
-       {by_channel(call.outputs[0])}});
-}
-
-bool suits_the_tiles(const GemmProblem& gemm, const Call& product) {
-  const auto is_aligned = [](const View& view) { return view.alignment() >= 16; };
-  return is_16_bit_float(gemm.dtype) && !gemm.epilogue.residual && !gemm.epilogue.activation &&
-         gemm.c.batch == 1 && gemm.a.row_major && gemm.c.row_major && gemm.c.columns % 64 == 0 &&
-         gemm.a.columns % kWidth == 0 && gemm.a.leading % kWidth == 0 &&
-         gemm.b.leading % kWidth == 0 && std::ranges::all_of(product.inputs, is_aligned);
+bool suits_the_tiles(const GemmProblem& gemm) {
+  return !gemm.epilogue.residual && !gemm.epilogue.activation && gemm.c.columns % 64 == 0;
 }
 
 /// The tail with the product's columns as its innermost loop, if it walks the product row by row,
@@ -117,8 +92,8 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
 void offer_chained(const Call& call, const DeviceInfo& device, std::vector<OwnKernel>& kernels) {
   const auto* op = call.op.as<Chained>();
   if (!op || !op->tail.op.as<Fused>() || device.compute_capability != 90) return;
-  const std::optional<GemmProblem> gemm = gemm_of(op->product);
-  if (!gemm || !suits_the_tiles(*gemm, op->product)) return;
+  const std::optional<GemmProblem> gemm = wgmma_problem(op->product);
+  if (!gemm || !suits_the_tiles(*gemm)) return;
   const std::optional<FusedProblem> tail = tail_of(*op, gemm->c.columns);
   for (const int64_t columns : {128, 64}) {
     if (tail && gemm->c.columns % columns == 0)

@@ -94,10 +94,7 @@ OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled
       {"kBandHeight", band_height},
       {"kColumns", columns}};
   Code code;
-  code.line("struct Shape {{ enum : int {{ {} }}; }};",
-            join(constants, ", ", [](const auto& constant) {
-              return fmt::format("{} = {}", constant.first, constant.second);
-            }));
+  code.declare_constants("Shape", constants);
   code.line("ImageConv<{}, Shape>(in0, out0).run(in1, {}, {});", name_of(p.x.dtype),
             p.epilogue.bias ? "in2" : "nullptr", multiply_text(columns, p.x.dtype));
   const int64_t staging = columns * 144;
@@ -122,8 +119,8 @@ void offer_image_conv(const Call& call, const DeviceInfo& device, std::vector<Ow
   if (device.compute_capability != 90 || !conv || !suits(*conv)) return;
   const Pool alone{Pool::Kind::Max, {1, 1}, Window::plain(2)};
   const Pool* pool = chained ? chained->tail.op.as<Pool>() : &alone;
-  if (!pool || (chained && chained->tail.inputs[0] != conv->y) || !suits(*pool) ||
-      !lies_channels_last(call.outputs[0])) {
+  if (!pool || (chained && (chained->keeps_product || chained->tail.inputs[0] != conv->y)) ||
+      !suits(*pool) || !lies_channels_last(call.outputs[0])) {
     return;
   }
   kernels.push_back(kernel_for(*conv, *pool, call.outputs[0].shape, device.multiprocessors));

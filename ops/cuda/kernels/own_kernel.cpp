@@ -8,9 +8,12 @@ std::string definition_of(const Stage& stage, const Call& call) {
   const size_t operands = call.inputs.size() + call.outputs.size();
   const int resident = stage.blocks_per_multiprocessor;
   Code code;
-  code.open(R"(extern "C" __global__ void __launch_bounds__({}{}) {}(Addresses<{}> addresses))",
+  code.open(R"(extern "C" __global__ void __launch_bounds__({}{}) {}(Addresses<{}> addresses{}))",
             stage.threads, resident > 0 ? fmt::format(", {}", resident) : "", stage.name,
-            operands + 2);
+            operands + 2,
+            stage.maps.empty()
+                ? ""
+                : fmt::format(", const __grid_constant__ Maps<{}> maps", stage.maps.size()));
   size_t next = 0;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     code.line("auto* in{} = (const {}*)addresses.of[{}];", i, name_of(call.inputs[i].dtype),

@@ -6,11 +6,19 @@
 #include <vector>
 
 #include "ops/call.h"
+#include "ops/matmul.h"
 #include "runtime/device.h"
 
 // Our own GPU kernels, as text. Nothing in this folder includes a CUDA header or touches a device,
 // so all of it can be tested anywhere.
 namespace netlap::cuda {
+
+/// A 16-bit matrix as Hopper's copy engine moves it: in boxes 64 wide, with the 128-byte swizzle.
+struct TensorMap {
+  size_t operand = 0;  ///< counting the call's inputs and then its outputs
+  Matrices matrix;
+  int box_rows = 64;
+};
 
 /// One kernel launch.
 struct Stage {
@@ -20,11 +28,12 @@ struct Stage {
   std::string body;
   int64_t blocks = 1;
   int threads = 256;
-  /// Files of this folder to put before the kernel, such as "lstm.cuh".
+  /// Files of this folder to put before the kernel, such as "ctc.cuh".
   std::vector<std::string> includes;
   int shared_bytes = 0;               ///< dynamic; the body gets them from `dynamic_shared()`
   int cluster = 1;                    ///< blocks in a thread-block cluster
   int blocks_per_multiprocessor = 0;  ///< the least that registers must allow; 0 leaves it open
+  std::vector<TensorMap> maps;        ///< the body gets them as `maps.of`; see tensor_map.cuh
 };
 
 /// An engine of our own.
@@ -45,8 +54,9 @@ struct OwnKernel {
 /// The best guess first.
 std::vector<OwnKernel> own_kernels(const Call& call, const DeviceInfo& device);
 
-/// The kernel's definition, which must follow `prelude()` and the stage's includes. Its one
-/// parameter is an array of addresses: the inputs, the outputs, the workspace and the fault.
+/// The kernel's definition, which must follow `prelude()` and the stage's includes. Its first
+/// parameter is an array of addresses: the inputs, the outputs, the workspace and the fault. The
+/// tensor maps, if there are any, are the second.
 std::string definition_of(const Stage& stage, const Call& call);
 std::string prelude();
 /// All that the compiler needs.

@@ -101,6 +101,11 @@ struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Vector {
   const T& operator[](int i) const { return values[i]; }
 };
 
+struct Bits {
+  u32 bits;
+  bool operator[](int i) const { return (bits >> i & 1) != 0; }
+};
+
 // NVRTC may split the copy of a struct into its members, so vectors move as machine words.
 // clang-format off
 template <int Bytes> struct Word { using Type = uint4; };
