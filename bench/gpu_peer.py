@@ -1,7 +1,9 @@
-"""Times netlap beside PyTorch on one GPU, in one run, and prints the table of docs/performance.md.
+"""Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
-netlap runs PyTorch's own ONNX export of each network, first with an empty cache and then again with
-the cache that the first run left. Every profile, and PyTorch's figures, are saved in the folder.
+netlap runs PyTorch's own ONNX export of each network, with an empty cache. Each figure comes from a
+process of its own. They compile side by side, and take turns on the GPU for all that they time.
+Every profile, and PyTorch's figures, are saved in the folder as they come. The tables show all that
+the folder holds.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -30,95 +33,146 @@ WORKLOADS = [
 Row = dict[str, Any]
 
 
-def profile(workload: str, model: Path, precision: str, folder: Path) -> Row | None:
-    """netlap's profile, with the wall time of that first run and of a cached start."""
+def output_of(command: list[str], **environment: str) -> str | None:
+    """Tries twice, since the processes beside it may have taken the GPU's memory for a moment."""
+    for _ in range(2):
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+        if done.returncode == 0:
+            return done.stdout
+        print(f"{' '.join(command)}: {done.stderr[-1500:]}", file=sys.stderr, flush=True)
+        if "out of memory" not in done.stderr:
+            break
+        time.sleep(10)
+    return None
+
+
+def save(folder: Path, name: str, row: Row, milliseconds: float) -> None:
+    (folder / f"{name.replace(':', '-')}.json").write_text(json.dumps(row))
+    print(f"{time.strftime('%X')} {name}: {milliseconds:.3f} ms", file=sys.stderr, flush=True)
+
+
+def profile_command(workload: str, precision: str, scratch: Path) -> list[str]:
     name, task, batch = workload.split(":")
-    command = [PROGRAM, "profile", str(model), "--device=cuda", f"--batch={batch}"]
-    command += [f"--precision={precision}", "--json=-"]
+    command = [PROGRAM, "profile", str(scratch / f"{workload}.onnx"), "--device=cuda"]
+    command += [f"--batch={batch}", f"--precision={precision}", "--json=-"]
     if task == "train":
         loss = "cross-entropy" if name == "resnet50" else "mse"
         command += ["--train", f"--loss={loss}", "--optimizer=sgd", "--lr=0.001", "--momentum=0.9"]
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NETLAP_CACHE_DIR": cache}
-        runs = []
-        for extra in ([], ["--warmup=0", "--duration=0"]):
-            start = time.monotonic()
-            done = subprocess.run(command + extra, capture_output=True, text=True, env=environment)
-            if done.returncode != 0:
-                print(f"{workload} {precision}: {done.stderr[-500:]}", file=sys.stderr)
-                return None
-            runs.append((json.loads(done.stdout), time.monotonic() - start))
-    record: Row = runs[0][0] | {"first_run_seconds": runs[0][1], "cached_seconds": runs[1][1]}
-    (folder / f"{workload.replace(':', '-')}-{precision}.json").write_text(json.dumps(record))
-    print(f"{workload} netlap {precision}: {record['step_ms']['median']:.3f} ms", file=sys.stderr)
-    return record
+    return command
 
 
-def time_pytorch(arguments: argparse.Namespace) -> list[Row]:
-    """Its rows are saved as they come, so a run that is cut short keeps them."""
-    if not arguments.variants:
-        return []
-    options = [f"--variants={arguments.variants}", f"--mode={arguments.mode}"]
-    path = arguments.out / "pytorch.jsonl"
-    with path.open("w") as rows:
-        command = [sys.executable, str(HERE / "pytorch_peer.py"), *options, *arguments.workloads]
-        subprocess.run(command, stdout=rows, check=False)
-    return [json.loads(line) for line in path.read_text().splitlines() if line.startswith("{")]
+def time_netlap(workload: str, arguments: argparse.Namespace, scratch: Path) -> bool:
+    export = [sys.executable, str(HERE / "export.py"), workload, str(scratch / f"{workload}.onnx")]
+    if output_of(export) is None:
+        return False
+    succeeded = True
+    for precision in arguments.precisions:
+        command = profile_command(workload, precision, scratch)
+        text = output_of(command, NETLAP_CACHE_DIR=str(scratch / workload))
+        succeeded &= text is not None
+        if text is not None:
+            record = json.loads(text) | {"workload": workload}
+            name = f"{workload}-netlap-{precision}"
+            save(arguments.out, name, record, record["step_ms"]["median"])
+    return succeeded
 
 
-def print_table(records: dict[tuple[str, str], Row], peers: list[Row]) -> None:
-    head = ["Workload", "Precision", "netlap ms", "PyTorch ms", "Ratio", "Roofline ms"]
-    head += ["netlap MiB", "PyTorch MiB", "First run s", "Cached s"]
+def time_cached_start(workload: str, arguments: argparse.Namespace, scratch: Path) -> None:
+    """The wall time of a second start, which times only ten steps. Needs the machine to itself."""
+    name = f"{workload}-netlap-{arguments.precisions[0]}"
+    path = arguments.out / f"{name.replace(':', '-')}.json"
+    command = profile_command(workload, arguments.precisions[0], scratch)
+    start = time.monotonic()
+    if path.exists() and output_of(
+        [*command, "--warmup=0", "--duration=0"], NETLAP_CACHE_DIR=str(scratch / workload)
+    ):
+        seconds = time.monotonic() - start
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"cached_seconds": seconds}))
+
+
+def time_pytorch(workload: str, variants: list[str], mode: str, folder: Path) -> bool:
+    succeeded = True
+    for variant in variants:
+        command = [sys.executable, str(HERE / "pytorch_peer.py"), workload, variant, "--mode", mode]
+        text = output_of(command, TORCHINDUCTOR_COMPILE_THREADS="4")
+        succeeded &= text is not None
+        if text is not None:
+            row = json.loads(text.splitlines()[-1])
+            save(folder, f"{workload}-pytorch-{variant}-{mode}", row, row["ms"])
+    return succeeded
+
+
+def print_table(rows: list[dict[str, str]]) -> None:
+    head = list(dict.fromkeys(title for row in rows for title in row))
     print("| " + " | ".join(head) + " |\n" + "|---" * len(head) + "|")
-    for (workload, precision), record in records.items():
+    for row in rows:
+        print("| " + " | ".join(row.get(title, "") for title in head) + " |")
+    print()
+
+
+def print_tables(folder: Path) -> None:
+    found = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    records = [row for row in found if "ops" in row]
+    times, costs = [], []
+    for record in records:
         step = record["step_ms"]["median"]
-        rivals = [
-            row
-            for row in peers
-            if row["workload"] == workload and row["variant"].startswith(precision)
-        ]
+        rivals = {
+            f"{row['variant']} {row['mode']}".removesuffix(" default"): row
+            for row in found
+            if row["workload"] == record["workload"]
+            and row.get("variant", "").startswith(record["precision"])
+        }
+        fastest = min((row["ms"] for row in rivals.values()), default=None)
         roofline = sum((op.get("roofline") or {}).get("ms", 0) for op in record["ops"])
-        cells = [
-            workload,
-            precision,
-            f"{step:.3f}",
-            ", ".join(f"{row['ms']:.3f} ({row['variant']})" for row in rivals),
-            f"{min(row['ms'] for row in rivals) / step:.2f}" if rivals else "",
-            f"{roofline:.3f}",
-            str(record["peak_bytes"] >> 20),
-            ", ".join(str(row["peak_mib"]) for row in rivals),
-            f"{record['first_run_seconds']:.1f}",
-            f"{record['cached_seconds']:.1f}",
-        ]
-        print("| " + " | ".join(cells) + " |")
-    for card in {f"{record['device']}; {record['libraries']}" for record in records.values()}:
-        print(f"\n{card}")
+        names = {"Workload": record["workload"], "Precision": record["precision"]}
+        times.append(
+            names
+            | {"netlap ms": f"{step:.3f}", "Roofline": f"{roofline:.3f}"}
+            | {name: f"{row['ms']:.3f}" for name, row in rivals.items()}
+            | ({"Ratio to the fastest": f"{fastest / step:.2f}"} if fastest else {})
+        )
+        costs.append(
+            names
+            | {"netlap MiB": str(record["peak_bytes"] >> 20)}
+            | {name: str(row["peak_mib"]) for name, row in rivals.items()}
+            | {"Tuning s": f"{record['tuning_seconds']:.0f}"}
+            | ({"Cached s": f"{record['cached_seconds']:.1f}"} if "cached_seconds" in record else {})
+        )
+    print_table(times)
+    print_table(costs)
+    for card in {f"{record['device']}; {record['libraries']}" for record in records}:
+        print(card)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    def listed(text: str) -> list[str]:
+        return text.split(",") if text else []
+
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Lists have commas, or are empty.")
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="NETWORK:infer|train:BATCH")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
-    parser.add_argument("--precisions", default="fp16", help="netlap's, separated by commas")
-    parser.add_argument("--variants", default="fp16-graph,fp16-compile", help="PyTorch's, or none")
-    parser.add_argument("--mode", default="default", help="torch.compile's")
+    parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
+    parser.add_argument("--variants", type=listed, default="fp16-graph,fp16-compile")
+    parser.add_argument("--mode", type=listed, default="default", help="torch.compile's")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    compiled = [variant for variant in arguments.variants if variant.endswith("compile")]
 
-    records = {}
-    with tempfile.TemporaryDirectory() as folder:
-        models = {w: Path(folder) / f"{i}.onnx" for i, w in enumerate(arguments.workloads)}
-        few_threads = os.environ | {"OMP_NUM_THREADS": "3"}
-        exports = {
-            w: subprocess.Popen([sys.executable, HERE / "export.py", w, path], env=few_threads)
-            for w, path in models.items()
-        }
-        for workload, export in exports.items():
-            for precision in arguments.precisions.split(",") if export.wait() == 0 else []:
-                if record := profile(workload, models[workload], precision, arguments.out):
-                    records[workload, precision] = record
-    print_table(records, time_pytorch(arguments))
-    return 0 if len(records) == len(models) * len(arguments.precisions.split(",")) else 1
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        Path(os.environ.setdefault("NETLAP_LOCK", str(scratch / "lock"))).touch()
+        os.environ["OMP_NUM_THREADS"] = "2"
+        ours = arguments.workloads if arguments.precisions else []
+        with ThreadPoolExecutor(len(arguments.workloads) * (len(arguments.mode) + 1)) as pool:
+            jobs = [pool.submit(time_netlap, workload, arguments, scratch) for workload in ours]
+            for mode in arguments.mode:
+                variants = arguments.variants if mode == arguments.mode[0] else compiled
+                for workload in arguments.workloads:
+                    jobs.append(pool.submit(time_pytorch, workload, variants, mode, arguments.out))
+        for workload in ours:
+            time_cached_start(workload, arguments, scratch)
+    print_tables(arguments.out)
+    return 0 if all(job.result() for job in jobs) else 1
 
 
 if __name__ == "__main__":
