@@ -10,6 +10,12 @@ target_link_libraries(netlap_tests PRIVATE netlap_models $<TARGET_NAME_IF_EXISTS
 set_property(SOURCE support/host_kernels.cpp PROPERTY COMPILE_DEFINITIONS
              NETLAP_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 
+# fuzz/run.sh builds these with clang. Here they are only kept compiling, and linted.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(netlap_fuzz_targets OBJECT ${sources})
+target_compile_options(netlap_fuzz_targets PRIVATE -O0)
+target_link_libraries(netlap_fuzz_targets PRIVATE netlap_models ONNX::onnx)
+
 # These need NVIDIA's libraries, but no GPU.
 if(TARGET netlap_cuda_headers)
   file(GLOB sources CONFIGURE_DEPENDS cuda/*_test.cpp)

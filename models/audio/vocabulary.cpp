@@ -4,6 +4,8 @@
 #include <sstream>
 
 #include "models/files/json.h"
+#include "models/files/text_file.h"
+#include "runtime/file.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -29,9 +31,11 @@ std::string_view first_character(std::string_view text) {
 }  // namespace
 
 Vocabulary Vocabulary::load(const std::filesystem::path& path) {
-  const Json json = Json::load(path);
+  const std::string content = read_file(path);
+  const std::string_view text = utf8_text(content, path.string());
   Vocabulary vocabulary;
   try {
+    const Json json = Json::parse(text, "it");
     if (json.is_array()) {
       for (const Json& token : json.items())
         vocabulary.add(token.text(), std::ssize(vocabulary.tokens_));

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "models/audio/audio_file.h"
+#include "models/files/text_file.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -15,22 +16,6 @@ constexpr std::string_view kSeparators = "\t,;| ";
 constexpr auto kTextTitles =
     std::to_array<std::string_view>({"text", "transcript", "transcription", "sentence"});
 constexpr size_t kLongestPath = 4096;
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
-/// Takes off CSV's quotes, inside which a quote is written twice.
-std::string unquoted(std::string_view text) {
-  text = trimmed(text);
-  if (text.size() < 2 || text.front() != '"' || text.back() != '"') return std::string(text);
-  std::string plain;
-  for (size_t i = 1; i + 1 < text.size(); i += text.substr(i, 2) == "\"\"" ? 2 : 1) {
-    plain += text[i];
-  }
-  return plain;
-}
 
 /// The last of `most` fields takes the rest of the row. Quotes do not protect a tab, since files
 /// with tabs leave the quotes in their texts as they are.
@@ -99,10 +84,7 @@ std::string_view take_line(std::string_view& content) {
 }  // namespace
 
 std::vector<ManifestRow> parse_manifest(std::string_view content, const std::string& name) {
-  if (content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff")) {
-    fail("{} is in UTF-16; save it as UTF-8", name);
-  }
-  if (content.starts_with("\xef\xbb\xbf")) content.remove_prefix(3);
+  content = utf8_text(content, name);
   std::vector<ManifestRow> rows;
   std::optional<Columns> heading;
   for (int64_t line = 1; !content.empty(); ++line) {

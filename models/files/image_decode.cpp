@@ -81,6 +81,7 @@ class JpegDecoder {
       if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER) stop(jpeg);
     };
     jpeg_create_decompress(&jpeg_);
+    jpeg_.progress = &progress_;
   }
   JpegDecoder(const JpegDecoder&) = delete;
   JpegDecoder& operator=(const JpegDecoder&) = delete;
@@ -114,6 +115,14 @@ class JpegDecoder {
     throw InputError(message.data());
   }
 
+  /// Each scan of a progressive file passes over the whole image, and may take only a few bytes.
+  static void count_scans(j_common_ptr jpeg) {
+    constexpr int kMostScans = 500;
+    if (reinterpret_cast<j_decompress_ptr>(jpeg)->input_scan_number > kMostScans) {
+      fail("it has more than {} scans, which is the limit", kMostScans);
+    }
+  }
+
   int orientation() const {
     for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker; marker = marker->next) {
       const std::string_view data(reinterpret_cast<char*>(marker->data), marker->data_length);
@@ -123,6 +132,7 @@ class JpegDecoder {
   }
 
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{.progress_monitor = count_scans};
   jpeg_decompress_struct jpeg_{};
 };
 

@@ -6,6 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "models/files/text_file.h"
 #include "runtime/file.h"
 #include "runtime/text.h"
 
@@ -118,7 +119,10 @@ Json Json::parse(std::string_view text, const std::string& name) {
   return assembler.take();
 }
 
-Json Json::load(const std::filesystem::path& path) { return parse(read_file(path), path.string()); }
+Json Json::load(const std::filesystem::path& path) {
+  const std::string content = read_file(path);
+  return parse(utf8_text(content, path.string()), path.string());
+}
 
 std::string Json::dump(bool indented) const {
   std::string out;

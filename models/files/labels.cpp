@@ -6,6 +6,7 @@
 
 #include "models/files/file_kind.h"
 #include "models/files/json.h"
+#include "models/files/text_file.h"
 #include "runtime/file.h"
 #include "runtime/text.h"
 
@@ -18,11 +19,6 @@ constexpr std::string_view kImageNet =
 
 constexpr std::string_view kSeparators = " \t,;:|";
 
-std::string_view trimmed(std::string_view text, std::string_view junk) {
-  text.remove_prefix(std::min(text.find_first_not_of(junk), text.size()));
-  return text.substr(0, text.find_last_not_of(junk) + 1);
-}
-
 /// Removes the number that `text` starts with.
 std::optional<int64_t> take_index(std::string_view& text) {
   int64_t index = 0;
@@ -33,11 +29,7 @@ std::optional<int64_t> take_index(std::string_view& text) {
 }
 
 /// Without the separators and quotes that a spreadsheet puts around it.
-std::string name_in(std::string_view text) {
-  text = trimmed(text, kSeparators);
-  const bool is_quoted = text.size() > 1 && text.front() == '"' && text.back() == '"';
-  return std::string(is_quoted ? text.substr(1, text.size() - 2) : text);
-}
+std::string name_in(std::string_view text) { return unquoted(trimmed(text, kSeparators)); }
 
 using Entry = std::optional<Labels::value_type>;
 
@@ -112,11 +104,7 @@ Labels from_json(const Json& json) {
 }  // namespace
 
 Labels parse_labels(std::string_view text, const std::string& name) {
-  reject_placeholder(text, name);
-  if (text.find('\0') != std::string_view::npos)
-    fail("{} is not UTF-8 text; save it as that", name);
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  const std::string_view content = trimmed(text, " \t\r\n");
+  const std::string_view content = trimmed(utf8_text(text, name), " \t\r\n");
   const bool is_json = content.starts_with('{') || extension_of(name) == ".json";
   Labels labels = reading(
       name, [&] { return is_json ? from_json(Json::parse(content, "it")) : from_lines(content); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/leaves.h"
 #include "models/onnx/limits.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
@@ -40,6 +41,18 @@ bool looks_like_parameter(const std::string& name, const Tensor& value) {
   return std::ranges::none_of(numbers.values<float>(), [](float x) { return x < -1e30F; });
 }
 
+int64_t stored_bytes(const Body& body) {
+  int64_t bytes = 0;
+  for (const auto& [name, value] : body.initializers) bytes += value.bytes();
+  for (const Operation& operation : body.operations) {
+    for (const auto& [name, attribute] : operation.attributes) {
+      if (const auto* value = std::get_if<Tensor>(&attribute)) bytes += value->bytes();
+    }
+    for (const Body* nested : operation.bodies()) bytes += stored_bytes(*nested);
+  }
+  return bytes;
+}
+
 Source source_in(const Operation& operation, const Scope& scope) {
   if (!scope.caller) return operation.source;
   if (scope.is_standard) return *scope.caller;
@@ -66,7 +79,11 @@ Operation resolved(Operation operation, const Attributes& arguments) {
 }  // namespace
 
 Importer::Importer(const Document& document, const ImportOptions& options)
-    : document_(document), options_(options), main_{document.body, document.opset} {
+    : document_(document),
+      options_(options),
+      main_{document.body, document.opset},
+      most_constant_bytes_(kMostComputedBytes +
+                           kComputedPerStoredByte * stored_bytes(document.body)) {
   if (options.training) statistics_ = find_statistics(document.body);
 }
 
@@ -152,6 +169,7 @@ Items Importer::run_subgraph(const Body& body, const Items& inputs, Scope& outer
     fail("its subgraph takes {} inputs, but is given {}", body.inputs.size(), inputs.size());
   }
   ++operations_;
+  expect_within_limits();
   Scope scope{body,         outer.opset,       &outer,         outer.arguments,
               outer.caller, outer.is_standard, outer.depth + 1};
   return run_body(scope, inputs);
@@ -192,13 +210,25 @@ Items Importer::apply(const Operation& operation, Items inputs, Scope& scope) {
   return call(own->second, operation, inputs, scope, false);
 }
 
+void Importer::expect_within_limits() {
+  const Graph& graph = b_.graph();
+  if (operations_ > kMostOperations || graph.size() > 4 * kMostOperations) {
+    fail("with loops and functions written out, the model has more than {} nodes", kMostOperations);
+  }
+  for (; weighed_nodes_ < graph.size(); ++weighed_nodes_) {
+    const auto* constant = graph.nodes[weighed_nodes_].as<Constant>();
+    if (constant) constant_bytes_ += constant->value.bytes();
+  }
+  if (constant_bytes_ > most_constant_bytes_) {
+    fail("the constants computed up to here take {}, but the limit for a model of this size is {}",
+         format_bytes(constant_bytes_), format_bytes(most_constant_bytes_));
+  }
+}
+
 void Importer::run_operation(const Operation& operation, Scope& scope) {
   const Origin origin(source_in(operation, scope));
   try {
-    if (++operations_ > kMostOperations || b_.graph().size() > 4 * kMostOperations) {
-      fail("with loops and functions written out, the model has more than {} nodes",
-           kMostOperations);
-    }
+    ++operations_;
     b_.set_origin(origin);
     Items inputs;
     for (const std::string& name : operation.inputs) inputs.push_back(look_up(name, scope));
@@ -214,6 +244,7 @@ void Importer::run_operation(const Operation& operation, Scope& scope) {
       if (results[i].tensor) bounded(b_.rank(results[i].tensor), 0, kMostAxes, "a result's rank");
       scope.items[operation.outputs[i]] = results[i];
     }
+    expect_within_limits();
   } catch (const NodeError&) {
     throw;
   } catch (const InputError& error) {

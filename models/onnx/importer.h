@@ -49,6 +49,7 @@ class Importer {
   Items run_subgraph(const Body& body, const Items& inputs, Scope& outer);
   Items expand(const Operation& operation, const Items& inputs, const Scope& scope);
   Value uniform(const Shape& shape);
+  void expect_within_limits();
 
  private:
   Item look_up(const std::string& name, Scope& scope);
@@ -66,6 +67,9 @@ class Importer {
   Scope main_;
   std::set<std::string> statistics_;
   int64_t operations_ = 0;
+  int weighed_nodes_ = 0;
+  int64_t constant_bytes_ = 0;  ///< of those nodes
+  int64_t most_constant_bytes_;
   uint64_t draws_ = 0;
 };
 

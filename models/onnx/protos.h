@@ -18,12 +18,17 @@ struct Original {
   pb::ModelProto model;
 };
 
-/// The file that a message came from, beside which its external data lies. Nothing if it may have
-/// none.
-using Home = std::optional<std::filesystem::path>;
+/// Where messages came from, and how much they have been unpacked to so far.
+struct Home {
+  /// External data lies beside it. Nothing if there may be none.
+  std::optional<std::filesystem::path> file;
+  /// By data file. Tensors may overlap there, and so could add up to any size.
+  std::map<std::filesystem::path, int64_t> bytes_read;
+  int64_t sparse_elements = 0;
+};
 
-Tensor to_tensor(const pb::TensorProto& proto, const Home& home);
-Tensor to_tensor(const pb::SparseTensorProto& proto, const Home& home);
+Tensor to_tensor(const pb::TensorProto& proto, Home& home);
+Tensor to_tensor(const pb::SparseTensorProto& proto, Home& home);
 /// Leaves the name, type and shape, and frees the rest.
 void drop_data(pb::TensorProto& proto);
 /// Sets the type, shape and data.

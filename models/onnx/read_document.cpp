@@ -246,7 +246,7 @@ Document read_document(const std::filesystem::path& path) {
     // With nothing read, read_file can tell an empty file from one that cannot be opened.
     reject(start.empty() ? read_file(path) : start, path.string());
   }
-  return to_document(std::move(original), path.string(), path);
+  return to_document(std::move(original), path.string(), {path});
 }
 
 Document parse_document(std::string_view bytes, std::string name) {
@@ -254,9 +254,9 @@ Document parse_document(std::string_view bytes, std::string name) {
   const bool parsed = bytes.size() <= INT32_MAX &&
                       original->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   if (!parsed || !original->model.has_graph()) reject(bytes, name);
-  return to_document(std::move(original), std::move(name), std::nullopt);
+  return to_document(std::move(original), std::move(name), {});
 }
 
-Function to_function(pb::FunctionProto proto) { return Reader(std::nullopt).function(proto); }
+Function to_function(pb::FunctionProto proto) { return Reader(Home{}).function(proto); }
 
 }  // namespace netlap::onnx

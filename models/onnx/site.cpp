@@ -165,4 +165,6 @@ Items Site::expand() const { return importer_.expand(operation_, inputs_, scope_
 
 Value Site::uniform(const Shape& shape) const { return importer_.uniform(shape); }
 
+void Site::expect_within_limits() const { importer_.expect_within_limits(); }
+
 }  // namespace netlap::onnx

@@ -95,6 +95,9 @@ class Site {
   Items expand() const;
   /// f32 numbers in [0, 1): others for each call, and on each step.
   Value uniform(const Shape& shape) const;
+  /// Throws if the graph has grown too large. An operator that adds nodes in a long loop asks this
+  /// on the way.
+  void expect_within_limits() const;
 
  private:
   const Builder& builder() const;

@@ -85,15 +85,19 @@ fs::path confine(const std::string& location, const fs::path& file) {
   return path;
 }
 
-Tensor read_external(const Proto& proto, const TensorType& type, const Home& home) {
+Tensor read_external(const Proto& proto, const TensorType& type, Home& home) {
   const Extent extent = extent_of(proto);
-  if (!home) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
+  if (!home.file) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
   if (extent.length) expect_bytes(type, *extent.length);
-  const fs::path path = confine(extent.location, *home);
+  const fs::path path = confine(extent.location, *home.file);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   if (type.bytes() > size - extent.offset) {
     fail("{} needs {} bytes from offset {} of \"{}\", which has only {}", to_string(type),
          type.bytes(), extent.offset, extent.location, size);
+  }
+  if ((home.bytes_read[path] += type.bytes()) / kMostReads > size) {
+    fail("the tensors overlap so much that they take more than {} times the size of \"{}\"",
+         kMostReads, extent.location);
   }
   Tensor tensor(type);
   std::ifstream file(path, std::ios::binary);
@@ -115,7 +119,7 @@ Tensor read_field(const Field& field, const TensorType& type) {
   return tensor;
 }
 
-Tensor read_elements(const Proto& proto, const TensorType& type, const Home& home) {
+Tensor read_elements(const Proto& proto, const TensorType& type, Home& home) {
   if (proto.data_location() == Proto::EXTERNAL) return read_external(proto, type, home);
   if (!proto.raw_data().empty()) {
     expect_bytes(type, std::ssize(proto.raw_data()));
@@ -150,7 +154,7 @@ DType dtype_from(int64_t code) {
 
 int32_t code_of(DType dtype) { return kCodes[static_cast<size_t>(dtype)]; }
 
-Tensor to_tensor(const Proto& proto, const Home& home) {
+Tensor to_tensor(const Proto& proto, Home& home) {
   Tensor tensor =
       read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, home);
   if (tensor.dtype() != DType::Bool) return tensor;
@@ -158,11 +162,14 @@ Tensor to_tensor(const Proto& proto, const Home& home) {
   return Tensor({DType::U8, tensor.shape()}, tensor.memory()).cast(DType::Bool);
 }
 
-Tensor to_tensor(const pb::SparseTensorProto& proto, const Home& home) {
+Tensor to_tensor(const pb::SparseTensorProto& proto, Home& home) {
   const Tensor values = to_tensor(proto.values(), home);
   const Tensor indices = to_tensor(proto.indices(), home);
   const TensorType type{values.dtype(), shape_from(proto.dims())};
-  if (type.count() > kMostTableElements) fail("a sparse {} is too large", to_string(type));
+  if ((home.sparse_elements += type.count()) > kMostTableElements) {
+    fail("with this {}, the sparse tensors have more than {} elements, which is the limit",
+         to_string(type), kMostTableElements);
+  }
   const Shape bounds = indices.rank() == 1 ? Shape{type.count()} : type.shape;
   if (indices.count() != values.count() * std::ssize(bounds)) {
     fail("{} values have the indices {}", values.count(), to_string(indices.type()));
@@ -204,7 +211,8 @@ StoredTensor read_tensor_proto(const fs::path& path) {
   const bool parsed = proto.ParseFromString(read_file(path));
   try {
     if (!parsed || !proto.has_data_type()) fail("it is not an ONNX tensor");
-    return {proto.name(), to_tensor(proto, path)};
+    Home home{path};
+    return {proto.name(), to_tensor(proto, home)};
   } catch (const InputError& error) {
     fail("{}: {}", path.string(), error.what());
   }

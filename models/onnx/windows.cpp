@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/onnx/limits.h"
 #include "models/onnx/shapes.h"
 #include "ops/conv.h"
 
@@ -38,6 +39,13 @@ Window sliding_window(const Site& op, const Shape& input, const Shape& kernel) {
     window.pad_after[i] = total - window.pad_before[i];
   }
   return window;
+}
+
+void expect_useful_window(const Shape& kernel, const Shape& plane) {
+  const int64_t most = std::clamp<int64_t>(8 * element_count(plane), kMostIdleTaps, INT32_MAX);
+  if (element_count(kernel) <= most) return;
+  fail("a window over {} may have {} taps, but this one is {}", to_string(plane), most,
+       to_string(kernel));
 }
 
 Value convolve(Builder& b, const Site& op, Value x, Value weight) {

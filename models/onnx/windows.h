@@ -19,4 +19,7 @@ inline int64_t reach(const Window& window, const Shape& kernel, size_t axis) {
 /// The convolution of `x` and `weight` under a Conv node's attributes.
 Value convolve(Builder& b, const Site& op, Value x, Value weight);
 
+/// Throws if a pool would spend nearly all its time on padding.
+void expect_useful_window(const Shape& kernel, const Shape& plane);
+
 }  // namespace netlap::onnx

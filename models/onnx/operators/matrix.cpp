@@ -36,6 +36,7 @@ Items determinant(Builder& b, const Site& op) {
   Value rest = b.widen(b.reshape(op[0], {element_count(batch), size, size}));
   Value product = b.full({b.dtype(rest), {element_count(batch), 1, 1}}, 1);
   for (int64_t n = size; n > 0; --n) {
+    op.expect_within_limits();
     const Value sizes = b.apply(Fn::Abs, {b.slice(rest, 2, 0, 1)});
     const Value best = b.slice(b.emit(ArgSort{1, true}, {sizes}), 1, 0, 1);
     const Value row = positions(b, b.shape(rest), 1);

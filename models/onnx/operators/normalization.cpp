@@ -2,6 +2,7 @@
 
 #include "graph/leaves.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/windows.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
 
@@ -128,6 +129,7 @@ Items local_response_normalization(Builder& b, const Site& op) {
   const Value x = b.widen(op.ranked(0, 2, kMostAxes));
   const Shape& shape = b.shape(x);
   const int64_t size = bounded(op.integer("size"), 1, INT32_MAX, "size");
+  expect_useful_window({size}, {shape[1]});
   const Value squares =
       b.reshape(b.mul(x, x), {shape[0], 1, shape[1], element_count(part(shape, 2))});
   const Window window{{1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}};

@@ -17,6 +17,7 @@ Pooling pooling(Builder& b, const Site& op, Pool::Kind kind) {
   const Shape& input = b.shape(op[0]);
   const Shape kernel = op.integers("kernel_shape");
   const Window stated = sliding_window(op, input, kernel);
+  expect_useful_window(kernel, spatial(input));
   Window window = stated;
   for (size_t i = 0; i < kernel.size() && op.flag("ceil_mode"); ++i) {
     const int64_t stride = window.strides[i];

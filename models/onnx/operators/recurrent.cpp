@@ -134,6 +134,7 @@ class Unrolled {
     for (const Value initial : layer_.state) state.push_back(own(initial));
     Values outputs(steps);
     for (int64_t i = 0; i < steps; ++i) {
+      op_.expect_within_limits();
       const int64_t t = backward ? steps - 1 - i : i;
       const Values next = step(select(b_, select(b_, layer_.x, 2, direction_), 0, t), state);
       const Value live = layer_.lengths

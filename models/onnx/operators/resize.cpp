@@ -1,8 +1,7 @@
-// Resizing works axis by axis, from tables of positions and weights that fold to constants.
+// Resizing works axis by axis, from tables of positions and weights that are constants.
 #include <algorithm>
 #include <cmath>
 
-#include "models/onnx/interpolation.h"
 #include "models/onnx/operators.h"
 
 namespace netlap::onnx {
@@ -76,26 +75,43 @@ Value resize_nearest(Builder& b, Value x, const Stretch& s, const Tensor& source
   return b.reshape(b.broadcast(spaced, repeated), result);
 }
 
-Value resize_smoothly(Builder& b, Value x, const Stretch& s, Value sources, const Method& method) {
+double tap_weight(double distance, const Method& method) {
+  if (method.mode != "cubic") return std::max(1 - distance, 0.0);
+  const double a = method.cubic_a;
+  if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return distance < 2 ? ((distance - 5) * distance + 8) * distance * a - 4 * a : 0;
+}
+
+Value resize_smoothly(Builder& b, Value x, const Stretch& s, const Tensor& sources,
+                      const Method& method) {
   const double shrink = method.antialias ? std::min(s.scale, 1.0) : 1;
   const double radius = std::ceil((method.mode == "cubic" ? 2 : 1) / shrink);
   if (!(radius <= kMostTrips)) fail("the scale {} is too small for antialiasing", s.scale);
   const auto taps = static_cast<int64_t>(2 * radius);
   expect_table({taps, s.to});
-  const Value offsets = b.add(b.cast(b.iota({taps, 1}, 0), DType::F64), 1 - radius);
-  const Value at = b.add(b.apply(Fn::Floor, {sources}), offsets);
-  const Value distance = b.mul(b.apply(Fn::Abs, {b.sub(at, sources)}), shrink);
-  const Value clamped = b.min(b.max(at, 0.0), static_cast<double>(s.from - 1));
-  Value weights = method.mode == "cubic" ? cubic_weight(b, distance, method.cubic_a)
-                                         : b.max(b.sub(1.0, distance), 0.0);
-  if (method.exclude_outside) weights = b.where(b.equal(at, clamped), weights, 0.0);
-  const Value total = b.sum(weights, {0});
-  weights = b.cast(b.div(weights, b.where(b.equal(total, 0.0), 1.0, total)), b.dtype(x));
-  const Value indices = b.cast(clamped, DType::I64);
+  const Tensor weights({DType::F64, {taps, s.to}});
+  const Tensor indices({DType::I64, {taps, s.to}});
+  double* weight = weights.values<double>().data();
+  int64_t* index = indices.values<int64_t>().data();
+  for (const double source : sources.values<double>()) {
+    double total = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const double at = std::floor(source) + static_cast<double>(tap + 1) - radius;
+      const double inside = std::clamp(at, 0.0, static_cast<double>(s.from - 1));
+      const bool counts = at == inside || !method.exclude_outside;
+      total += weight[tap * s.to] = counts ? tap_weight(std::abs(at - source) * shrink, method) : 0;
+      index[tap * s.to] = static_cast<int64_t>(inside);
+    }
+    for (int64_t tap = 0; tap < taps && total != 0; ++tap) weight[tap * s.to] /= total;
+    ++weight;
+    ++index;
+  }
+  const Value factors = b.constant(weights.cast(b.dtype(x)));
+  const Value picks = b.constant(indices);
   Value sum = b.scalar(0, b.dtype(x));
   for (int64_t tap = 0; tap < taps; ++tap) {
-    const Value weight = along(b, select(b, weights, 0, tap), s.axis, b.rank(x));
-    sum = b.add(sum, b.mul(b.take(x, select(b, indices, 0, tap), s.axis), weight));
+    const Value factor = along(b, select(b, factors, 0, tap), s.axis, b.rank(x));
+    sum = b.add(sum, b.mul(b.take(x, select(b, picks, 0, tap), s.axis), factor));
   }
   return sum;
 }
@@ -106,29 +122,33 @@ Value resize_axis(Builder& b, Value x, const Stretch& s, const Method& method) {
   const Tensor sources({DType::F64, {s.to}});
   for (int64_t i = 0; i < s.to; ++i)
     sources.values<double>()[i] = source_of(i, s, method.coordinates);
-  const Value at = b.constant(sources);
   const Value y = method.mode == "nearest" ? resize_nearest(b, x, s, sources, method)
-                                           : resize_smoothly(b, x, s, at, method);
+                                           : resize_smoothly(b, x, s, sources, method);
   if (!method.crops()) return y;
+  const Value at = b.constant(sources);
   const Value beyond =
       b.apply(Fn::Or, {b.less(at, 0.0), b.less(static_cast<double>(s.from - 1), at)});
   return b.where(along(b, beyond, s.axis, b.rank(y)), method.outside, y);
 }
 
-Value resize_all(Builder& b, Value x, const std::vector<Stretch>& stretches, const Method& method) {
+Value resize_all(Builder& b, Value x, std::vector<Stretch> stretches, const Method& method) {
   const DType dtype = b.dtype(x);
   const bool through_floats = !is_float(dtype) && method.mode != "nearest";
   if (through_floats) x = b.cast(x, size_of(dtype) > 2 ? DType::F64 : DType::F32);
+  std::erase_if(stretches, [](const Stretch& s) {
+    return s.from == s.to && s.scale == 1 && s.start == 0 && s.end == 1;
+  });
+  Shape result = b.shape(x);
   for (const Stretch& s : stretches) {
-    const bool same = s.from == s.to && s.scale == 1 && s.start == 0 && s.end == 1;
-    if (!same) x = resize_axis(b, x, s, method);
+    result[s.axis] = bounded(s.to, 0, kMostResized, fmt::format("the new size of axis {}", s.axis));
   }
+  element_count(result);  // throws before any table is made
+  for (const Stretch& s : stretches) x = resize_axis(b, x, s, method);
   return through_floats ? saturate(b, b.apply(Fn::Round, {x}), dtype) : x;
 }
 
 void set_size(Stretch& s, double size) {
-  if (!(size >= 0 && size <= kMostTableElements))
-    fail("axis {} cannot have the size {}", s.axis, size);
+  if (!(size >= 0 && size <= 0x1p56)) fail("axis {} cannot have the size {}", s.axis, size);
   s.to = static_cast<int64_t>(size);
 }
 
