@@ -8,14 +8,11 @@
 #include "graph/passes/recognize_norms.h"
 
 namespace netlap {
-namespace {
 
 DType storage_of(Precision precision) {
   if (precision == Precision::Fp16) return DType::F16;
   return precision == Precision::Bf16 ? DType::BF16 : DType::F32;
 }
-
-}  // namespace
 
 Graph prepare(Graph graph, const CompileOptions& options) {
   // Before the epilogues, which would take the patterns' factors and masks for their own.

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace netlap {
 
@@ -10,6 +11,9 @@ class Pattern {
  public:
   /// Throws an InputError if it is malformed.
   explicit Pattern(std::string text);
+
+  /// The text of a pattern that is found in just these names.
+  static std::string exactly(const std::vector<std::string>& names);
 
   const std::string& text() const { return text_; }
   /// Looks at the first 1,024 bytes of a name, since the matcher recurses once a character.

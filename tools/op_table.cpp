@@ -1,9 +1,9 @@
 #include "tools/op_table.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "tools/profile_view.h"
+#include "tools/short_shapes.h"
+#include "runtime/digits.h"
 
 namespace netlap {
 namespace {
@@ -74,17 +74,16 @@ std::string op_table(const ProfileRecord& record, const std::vector<const OpReco
   for (const OpRecord* op : ops) {
     table.add({op->layer, phase_cell(record, op->phase), op->op, format_seconds(op->seconds),
                percent(op->seconds, total), flop_cell(record, op->flops, op->seconds),
-               three_digits(static_cast<double>(op->bytes) / op->seconds / 1e9),
+               rate_cell(static_cast<double>(op->bytes) / 1e9, op->seconds),
                roofline_cell(record, *op), tensor_core_cell(record, *op)});
     add_remarks(table, *op, engine_text(*op, longest[op - record.ops.data()]));
   }
   return table.render();
 }
 
-std::string three_digits(double value) {
-  if (!std::isfinite(value) || value <= 0) return "";
-  const int magnitude = static_cast<int>(std::floor(std::log10(value)));
-  return fmt::format("{:.{}f}", value, std::clamp(2 - magnitude, 0, 3));
+
+std::string rate_cell(double amount, double seconds) {
+  return amount > 0 && seconds > 0 ? three_digits(amount / seconds, 3) : "";
 }
 
 std::string percent(double part, double whole) {
@@ -100,7 +99,7 @@ Column flop_column(const ProfileRecord& record) {
 }
 
 std::string flop_cell(const ProfileRecord& record, double flops, double seconds) {
-  return three_digits(flops / seconds / (on_gpu(record) ? 1e12 : 1e9));
+  return rate_cell(flops / (on_gpu(record) ? 1e12 : 1e9), seconds);
 }
 
 }  // namespace netlap

@@ -14,8 +14,8 @@ std::string op_table(const ProfileRecord& record, const std::vector<const OpReco
 
 // The cells that it shares with tables of totals. Each is empty where it has nothing to say.
 
-/// Three significant digits, or all those before the point.
-std::string three_digits(double value);
+/// The amount a second.
+std::string rate_cell(double amount, double seconds);
 std::string percent(double part, double whole);
 std::string phase_cell(const ProfileRecord& record, Phase phase);
 /// TFLOP/s on a GPU, and GFLOP/s on a CPU.

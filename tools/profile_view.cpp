@@ -60,7 +60,7 @@ class ProfileView {
                  fmt::format("min {}, p95 {}, over {}", format_seconds(r.step.min),
                              format_seconds(r.step.p95), counted(r.step.samples.size(), "timing")));
     text +=
-        fact("Samples/s", three_digits(static_cast<double>(r.batch) / r.step.median), flop_rate());
+        fact("Samples/s", rate_cell(static_cast<double>(r.batch), r.step.median), flop_rate());
     text += fact(
         "Peak memory", format_bytes(r.peak_bytes()),
         fmt::format("activations {}, {} {}", format_bytes(r.arena_bytes),
@@ -93,7 +93,7 @@ class ProfileView {
       table.add({phase_cell(record_, key.first), key.second, std::to_string(work.ops),
                  format_seconds(work.seconds), percent(work.seconds, total_),
                  flop_cell(record_, work.flops, work.seconds),
-                 three_digits(work.bytes / work.seconds / 1e9),
+                 rate_cell(work.bytes / 1e9, work.seconds),
                  std::string(static_cast<size_t>(bar), '#')});
     }
     return '\n' + table.render();

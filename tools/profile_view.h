@@ -10,7 +10,5 @@ namespace netlap {
 /// as text for the terminal.
 std::string render_profile(const ProfileRecord& record, bool all_ops);
 
-/// "f16[8,64,56,56] nhwc * [64,64,3,3] -> [8,64,56,56]": an op's operands in few columns.
-std::string short_shapes(const OpRecord& op);
 
 }  // namespace netlap

@@ -56,7 +56,7 @@ struct Finding {
   std::string op;  ///< an OpRecord's name; empty if it is about the whole step
   std::string cause;
   std::string remedy;
-  std::string kind;       ///< a stable word for scripts, such as "layout-copy"
+  std::string kind;       ///< a stable word for scripts, such as "forced-copy"
   std::vector<int> rows;  ///< the ops concerned, as indices
   double seconds = 0;     ///< the time that they take
   double saving_seconds = 0;
@@ -126,5 +126,9 @@ Json to_json(const ProfileRecord& record);
 /// Only the fields that every version writes must be there. Throws an InputError otherwise.
 ProfileRecord record_from_json(const Json& json);
 ProfileRecord load_record(const std::filesystem::path& path);
+/// Whether an operand names such a file, and not a model.
+bool is_saved_profile(const std::string& operand);
+/// Throws an InputError unless its "schema" is `kSchema`.
+void expect_schema(const Json& json);
 
 }  // namespace netlap

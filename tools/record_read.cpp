@@ -160,11 +160,16 @@ Finding finding_of(const Json& json, size_t ops) {
 
 }  // namespace
 
+void expect_schema(const Json& json) {
+if (const int64_t schema = json["schema"].integer(); schema != kSchema) {
+fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema); }
+}
+
+bool is_saved_profile(const std::string& operand) { return extension_of(operand) == ".json"; }
+
 ProfileRecord record_from_json(const Json& json) {
   if (json.find("step_ms") == nullptr) fail("it is not the result of `netlap profile --json`");
-  if (const int64_t schema = json["schema"].integer(); schema != kSchema) {
-    fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema);
-  }
+  expect_schema(json);
   ProfileRecord record{
       .model = text_in(json, "model"),
       .device = device_of(json),

@@ -4,12 +4,12 @@
 
 #include "runtime/file.h"
 #include "runtime/notice.h"
-#include "runtime/thread_pool.h"
 #include "tools/command.h"
 #include "tools/help.h"
 #include "tools/parse_arguments.h"
 #include "tools/terminal.h"
 #include "tools/train_flags.h"
+#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {
@@ -119,9 +119,7 @@ Status dispatch_command(const std::vector<std::string>& words) {
   check_operands(command, arguments.operands);
   check_options(command, arguments);
   note_idle_training_options(command, arguments);
-  if (arguments.has("threads")) {
-    set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
-  }
+  apply_threads(arguments);
   return command.run(arguments);
 }
 

@@ -1,13 +1,12 @@
 #include "tools/shared_options.h"
 
 #include <algorithm>
-#include <set>
 
 #include "models/audio/audio_file.h"
-#include "models/files/file_kind.h"
 #include "runtime/file.h"
-#include "tools/record.h"
 #include "tools/terminal.h"
+#include "tools/saved_choices.h"
+#include "runtime/thread_pool.h"
 
 namespace netlap {
 namespace {
@@ -77,20 +76,6 @@ Pin parse_pin(const std::string& text) {
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-std::map<std::string, std::string> load_choices(const std::string& path) {
-  const Json file = Json::load(path);
-  return reading(path, [&] {
-    if (file.find("choices") == nullptr) fail("it was not written by --save-choices");
-    if (const int64_t schema = file["schema"].integer(); schema != kSchema) {
-      fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema);
-    }
-    std::map<std::string, std::string> choices;
-    for (const Json& choice : file["choices"].items()) {
-      choices[choice["work"].text()] = choice["winner"].text();
-    }
-    return choices;
-  });
-}
 
 Precision read_precision(const Arguments& arguments) {
   return parse_precision(arguments.text("precision", "own"));
@@ -108,6 +93,11 @@ OptionGroup device_options() {
 }
 
 std::string read_device(const Arguments& arguments) { return arguments.text("device", "auto"); }
+
+void apply_threads(const Arguments& arguments) {
+  if (!arguments.has("threads")) return;
+  set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
+}
 
 OptionGroup model_options() {
   return {"Model",
@@ -207,23 +197,6 @@ CompileOptions read_compile_options(const Arguments& arguments) {
   return options;
 }
 
-void save_choices(const Arguments& arguments, const Program& program) {
-  if (!arguments.has("save-choices")) return;
-  Json choices = Json::array();
-  std::set<std::string> seen;
-  for (const Launch& launch : program.launches) {
-    std::vector<Choice> made = launch.info.absorbed_choices;
-    made.insert(made.begin(), {launch.info.region_choice, launch.info.engine_choice});
-    for (const Choice& choice : made) {
-      if (choice.key.empty() || !seen.insert(choice.key).second) continue;
-      choices.push(Json::object({{"layer", launch.info.origin.layer()},
-                                 {"winner", choice.winner},
-                                 {"work", choice.key}}));
-    }
-  }
-  write_output(arguments, "save-choices",
-               Json::object({{"schema", kSchema}, {"choices", std::move(choices)}}).dump());
-}
 
 OptionGroup timing_options() {
   return {"Timing",

@@ -19,6 +19,9 @@ OptionGroup device_options();
 /// For `open_backend` or `Model`.
 std::string read_device(const Arguments& arguments);
 
+/// Sizes the process's thread pool if --threads is given.
+void apply_threads(const Arguments& arguments);
+
 /// --weights, --seed.
 OptionGroup model_options();
 /// Opens the first operand. Also reads --precision and --layout.
@@ -38,8 +41,7 @@ OptionGroup precision_options();
 OptionGroup tuning_options();
 /// Reads both groups.
 CompileOptions read_compile_options(const Arguments& arguments);
-/// Writes the choices behind `program` if --save-choices is given.
-void save_choices(const Arguments& arguments, const Program& program);
+
 
 /// --warmup, --duration.
 OptionGroup timing_options();

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "runtime/text.h"
-#include "tools/profile_view.h"
+#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {

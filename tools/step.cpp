@@ -158,6 +158,13 @@ ProfileRecord describe_step(const Executable& executable) {
   return record;
 }
 
+CompileOptions without_tuning(CompileOptions options) {
+  options.tune = false;
+  options.pins.clear();
+  options.choices.clear();
+  return options;
+}
+
 void time_step(ReadyStep& step, const TimingOptions& timing) {
   progress("timing the step");
   step.record.step = time_steps(*step.executable, timing);

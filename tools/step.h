@@ -6,6 +6,7 @@
 #include "ops/backend.h"
 #include "tools/command.h"
 #include "tools/record.h"
+#include "graph/options.h"
 
 namespace netlap {
 
@@ -25,6 +26,9 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
 
 /// For a step made by other means. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);
+
+/// For a second plan that only looks inside the model, to which pins and saved choices do not apply.
+CompileOptions without_tuning(CompileOptions options);
 
 /// Fills in the step time and the host transfers.
 void time_step(ReadyStep& step, const TimingOptions& timing);

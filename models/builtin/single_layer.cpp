@@ -8,6 +8,7 @@
 #include "models/onnx/writer.h"
 #include "runtime/random.h"
 #include "runtime/text.h"
+#include "graph/prepare.h"
 
 namespace netlap {
 namespace {
@@ -89,14 +90,10 @@ class Sizes {
   std::map<std::string, Shape> sizes_;
 };
 
-DType dtype_for(Precision precision) {
-  if (precision == Precision::Fp16) return DType::F16;
-  return precision == Precision::Bf16 ? DType::BF16 : DType::F32;
-}
 
 /// Scaled so that the output is as large as the input. The first axis is that of the outputs.
 std::string weight(onnx::Writer& writer, const Shape& shape, const NetworkOptions& options) {
-  const DType dtype = dtype_for(options.precision);
+  const DType dtype = storage_of(options.precision);
   const int64_t taps = element_count(shape) / shape[0];
   const double bound = std::sqrt(3 / static_cast<double>(taps));
   const DType stored = options.training ? DType::F32 : dtype;
@@ -107,7 +104,7 @@ std::string weight(onnx::Writer& writer, const Shape& shape, const NetworkOption
 }
 
 Network gemm(const std::string& model, const Sizes& sizes, const NetworkOptions& options) {
-  const DType dtype = dtype_for(options.precision);
+  const DType dtype = storage_of(options.precision);
   const int64_t m = sizes.one("m");
   const int64_t n = sizes.one("n");
   const int64_t k = sizes.one("k");
@@ -150,7 +147,7 @@ Network conv(const std::string& model, const Sizes& sizes, const NetworkOptions&
   Shape filters = {k, c / groups};
   filters.insert(filters.end(), kernel.begin(), kernel.end());
 
-  const DType dtype = dtype_for(options.precision);
+  const DType dtype = storage_of(options.precision);
   const bool transposed = options.layout != ConvLayout::Nchw;
   const Axes order = channels_last(std::ssize(axes));
   if (transposed) std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());

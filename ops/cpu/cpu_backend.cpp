@@ -1,7 +1,6 @@
 #include "ops/cpu/cpu_backend.h"
 
 #include "ops/cpu/offers.h"
-#include "ops/cpu/sequences.h"
 
 namespace netlap::cpu {
 

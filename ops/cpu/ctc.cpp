@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "ops/cpu/offers.h"
-#include "ops/cpu/sequences.h"
 
 namespace netlap::cpu {
 namespace {

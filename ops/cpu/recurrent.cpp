@@ -5,7 +5,6 @@
 #include <array>
 
 #include "ops/cpu/offers.h"
-#include "ops/cpu/sequences.h"
 #include "ops/recurrent_cell.h"
 #include "runtime/thread_pool.h"
 

@@ -17,11 +17,6 @@
 namespace netlap {
 namespace {
 
-bool is_saved_profile(const std::string& operand) {
-  std::string extension = std::filesystem::path(operand).extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension == ".json";
-}
 
 Comparison load_profiles(const Arguments& arguments) {
   if (arguments.operands.size() < 2 || !std::ranges::all_of(arguments.operands, is_saved_profile)) {

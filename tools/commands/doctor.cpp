@@ -12,6 +12,7 @@
 #include "tools/record.h"
 #include "tools/report/report.h"
 #include "tools/shared_options.h"
+#include "runtime/digits.h"
 
 namespace netlap {
 namespace {
@@ -28,9 +29,7 @@ struct Rate {
 
   bool is_low() const { return measured < kLeastOfDataSheet * data_sheet; }
   std::string text(double value) const {
-    const double shown = value / (value >= 1e12 ? 1e12 : 1e9);
-    return fmt::format("{:.{}f} {}{}", shown, shown < 10 ? 2 : (shown < 100 ? 1 : 0),
-                       value >= 1e12 ? 'T' : 'G', unit);
+    return (value >= 1e12 ? three_digits(value / 1e12) + " T" : three_digits(value / 1e9) + " G") + unit;
   }
 };
 
@@ -61,9 +60,7 @@ double gemm_rate(Precision precision, const std::shared_ptr<Backend>& backend,
   const DeviceInfo& device = backend->device().info();
   const int64_t n =
       device.kind == DeviceKind::Cpu ? 1024 : (device.memory_bytes >> 33 ? 8192 : 4096);
-  DType dtype = DType::F32;
-  if (precision == Precision::Fp16) dtype = DType::F16;
-  if (precision == Precision::Bf16) dtype = DType::BF16;
+  const DType dtype = storage_of(precision);
   Builder b;
   const Value left = b.input("a", {dtype, {n, n}});
   b.output("c", b.matmul(left, b.input("b", {dtype, {n, n}})));

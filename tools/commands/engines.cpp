@@ -9,6 +9,7 @@
 #include "tools/report/profile_report.h"
 #include "tools/shared_options.h"
 #include "tools/step.h"
+#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

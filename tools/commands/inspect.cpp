@@ -3,7 +3,7 @@
 #include "graph/compiler.h"
 #include "graph/prepare.h"
 #include "ops/open_backend.h"
-#include "tools/profile_view.h"
+#include "tools/short_shapes.h"
 #include "tools/shared_options.h"
 #include "tools/table.h"
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "models/files/file_kind.h"
 #include "ops/open_backend.h"
 #include "tools/explain/findings.h"
 #include "tools/profile_view.h"
@@ -9,6 +8,7 @@
 #include "tools/step.h"
 #include "tools/terminal.h"
 #include "tools/trace.h"
+#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {
@@ -43,8 +43,7 @@ ProfileRecord recall(const Arguments& arguments) {
 }
 
 Status profile(const Arguments& arguments) {
-  const bool is_saved = extension_of(arguments.operands[0]) == ".json";
-  const ProfileRecord record = is_saved ? recall(arguments) : measure(arguments);
+  const ProfileRecord record = is_saved_profile(arguments.operands[0]) ? recall(arguments) : measure(arguments);
   print_text(render_profile(record, arguments.has("all")));
   write_json(arguments, to_json(record));
   write_reports(arguments, record);

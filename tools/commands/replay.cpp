@@ -2,6 +2,7 @@
 #include "tools/replay/framework_findings.h"
 #include "tools/replay/summary.h"
 #include "tools/shared_options.h"
+#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

@@ -12,6 +12,7 @@
 #include "tools/record.h"
 #include "tools/shared_options.h"
 #include "tools/table.h"
+#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

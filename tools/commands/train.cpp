@@ -11,6 +11,7 @@
 #include "tools/shared_options.h"
 #include "tools/terminal.h"
 #include "tools/train_flags.h"
+#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

@@ -7,6 +7,7 @@
 #include "tools/command.h"
 #include "tools/shared_options.h"
 #include "tools/terminal.h"
+#include "tools/record.h"
 
 namespace netlap {
 namespace {
@@ -89,7 +90,7 @@ Status verify(const Arguments& arguments) {
                              {"message", outcome.message},
                              {"largest_error", outcome.largest_error}}));
   }
-  Json result = Json::object({{"schema", 1}, {"device", checker.backend->device().info().name}});
+  Json result = Json::object({{"schema", kSchema}, {"device", checker.backend->device().info().name}});
   std::vector<std::string> totals;
   for (size_t i = 0; i < counts.size(); ++i) {
     result.add(kVerdicts[i], counts[i]);

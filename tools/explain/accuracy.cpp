@@ -11,6 +11,8 @@
 #include "ops/views.h"
 #include "runtime/executable.h"
 #include "runtime/text.h"
+#include "runtime/pattern.h"
+#include "tools/step.h"
 
 namespace netlap {
 namespace {
@@ -82,14 +84,6 @@ std::vector<Probe> describe(const Graph& graph, const std::set<int>& probed) {
   return probes;
 }
 
-std::string escaped(const std::string& name) {
-  std::string pattern;
-  for (const char c : name) {
-    if (std::string_view("\\^$.|?*+()[]{}").find(c) != std::string_view::npos) pattern += '\\';
-    pattern += c;
-  }
-  return pattern;
-}
 
 /// Why FP16 cannot hold a layer's values; empty if it can.
 std::string range_problem(const Probe& probe) {
@@ -117,10 +111,10 @@ std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t
   std::vector<std::string> names;
   for (const size_t layer : layers) {
     for (const Source& source : reference[layer].origin.sources()) {
-      names.push_back(escaped(source.name));
+      names.push_back(source.name);
     }
   }
-  return "^(" + join(names, "|") + ")$";
+  return Pattern::exactly(names);
 }
 
 /// `errors` are known up to `first`, which is the layer that `found` belongs to.
@@ -170,12 +164,9 @@ std::vector<Probe> probe_layers(Graph graph, const std::vector<Tensor>& inputs,
     b.output(fmt::format("sample {}", node), sample_of(b, {node}));
     b.output(fmt::format("largest {}", node), largest_of(b, {node}));
   }
-  CompileOptions untuned = options;
-  untuned.tune = false;
-  untuned.pins.clear();
-  untuned.choices.clear();
+  
   Residents residents(backend->device());
-  Compiler compiler(std::move(backend), untuned);
+  Compiler compiler(std::move(backend), without_tuning(options));
   const std::vector<Tensor> results =
       Executable(compiler.compile(std::move(b).finish()), residents).run(inputs);
   for (size_t i = 0; i < probes.size(); ++i) {

@@ -5,7 +5,7 @@
 
 #include "tools/explain/layers.h"
 #include "tools/explain/symptoms.h"
-#include "tools/profile_view.h"
+#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "tools/explain/layers.h"
 #include "tools/report/profile_report.h"
+#include "runtime/digits.h"
 
 namespace netlap {
 namespace {
@@ -17,11 +18,7 @@ Cell per_unit(const Point& point) {
   if (point.value == 0) return {};
   const double seconds = point.step.median / static_cast<double>(point.value);
   Cell cell = Cell::seconds(seconds);
-  const double nanoseconds = seconds * 1e9;
-  if (nanoseconds > 0 && nanoseconds < 1000) {
-    const int decimals = 2 - static_cast<int>(std::floor(std::log10(nanoseconds)));
-    cell.text = fmt::format("{:.{}f} ns", nanoseconds, decimals);
-  }
+  if (seconds > 0 && seconds < 1e-6) cell.text = three_digits(seconds * 1e9, 9) + " ns";
   return cell;
 }
 

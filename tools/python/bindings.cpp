@@ -8,7 +8,6 @@
 #include "models/train/trainer.h"
 #include "ops/open_backend.h"
 #include "runtime/host_device.h"
-#include "runtime/thread_pool.h"
 #include "tools/explain/findings.h"
 #include "tools/python/arrays.h"
 #include "tools/shared_options.h"
@@ -50,9 +49,7 @@ Arguments parse(const std::string& caller, const nb::bytes& model, const Setting
     for (const nb::bytes& value : values) arguments.options[name].push_back(text_of(value));
     if (is_flag[name] && !arguments.is_on(name, false)) arguments.options.erase(name);
   }
-  if (arguments.has("threads")) {
-    set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
-  }
+  apply_threads(arguments);
   return arguments;
 }
 

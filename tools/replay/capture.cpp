@@ -4,10 +4,10 @@
 #include <set>
 
 #include "graph/leaves.h"
-#include "models/files/inputs.h"
 #include "models/files/safetensors.h"
-#include "models/onnx/tensor_proto.h"
 #include "runtime/text.h"
+#include "runtime/pattern.h"
+#include "models/onnx/test_data.h"
 
 namespace netlap::replay {
 namespace {
@@ -21,11 +21,12 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, error);
 }
 
+
 DataSet read_data_set(const fs::path& folder, const Network& network) {
-  DataSet set{folder.filename().string(), bind_inputs(network, {.archive = folder})};
-  for (const Signature& output : network.outputs()) {
-    const fs::path path = folder / fmt::format("output_{}.pb", set.outputs.size());
-    set.outputs.push_back({output.name, "", onnx::read_tensor_proto(path).value});
+  onnx::TestData data = onnx::read_test_data(network, folder);
+  DataSet set{folder.filename().string(), std::move(data.inputs)};
+  for (size_t i = 0; i < data.outputs.size(); ++i) {
+    set.outputs.push_back({network.outputs()[i].name, "", data.outputs[i]});
   }
   return set;
 }
@@ -75,15 +76,8 @@ std::string untrained(const Capture& capture) {
       names.insert(variable->name);
   }
   for (const Expected& gradient : capture.gradients) names.erase(gradient.name);
-  return join(names, "|", [](const std::string& name) {
-    std::string pattern = "^";
-    for (const char c : name) {
-      if (std::string_view(R"(\^$.|?*+()[]{})").find(c) != std::string_view::npos) pattern += '\\';
-      pattern += c;
-    }
-    return pattern + '$';
-  });
-}
+  return names.empty() ? "" : Pattern::exactly({names.begin(), names.end()});
+  }
 
 void read_training(const Json& json, Capture& capture) {
   TrainOptions& training = capture.training.emplace();
@@ -171,14 +165,14 @@ double FrameworkRun::kernel_seconds() const {
 }
 
 Capture load_capture(const fs::path& folder) {
-  const auto data_set = [&](size_t i) { return folder / fmt::format("test_data_set_{}", i); };
-  if (!is_there(folder / "model.onnx") || !is_there(data_set(0))) {
+  
+  if (!is_there(folder / "model.onnx") || !is_there(folder / "test_data_set_0")) {
     fail("{} is not a folder with model.onnx and test_data_set_0", folder.string());
   }
   Capture capture{folder.string(), Network::load(folder / "model.onnx")};
-  for (size_t i = 0; is_there(data_set(i)); ++i) {
-    capture.data_sets.push_back(read_data_set(data_set(i), capture.network));
-  }
+  for (const fs::path& set : onnx::test_data_sets(folder)) {
+capture.data_sets.push_back(read_data_set(set, capture.network));
+}
   const fs::path path = folder / "capture.json";
   if (!is_there(path)) return capture;
   const Json manifest = Json::load(path);

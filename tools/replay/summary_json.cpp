@@ -42,7 +42,7 @@ Json to_json(const Summary& summary) {
                          {"framework", framework ? work_json(row.framework) : Json()},
                          {"netlap", work_json(row.netlap)}});
   };
-  return Json::object({{"schema", 1},
+  return Json::object({{"schema", kSchema},
                        {"agrees", verdict.agrees()},
                        {"first_divergence", first ? check_json(*first) : Json()},
                        {"outputs", Json::array(verdict.outputs, check_json)},

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "tools/profile_view.h"
+#include "tools/short_shapes.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"

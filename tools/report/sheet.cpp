@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "runtime/digits.h"
 
 namespace netlap {
 namespace {
@@ -46,7 +47,7 @@ Cell Cell::share(double fraction) {
 
 Cell Cell::ratio(double ratio) {
   if (ratio < 0.1) return {fmt::format("{:.{}f}x", ratio, ratio < 0.01 ? 4 : 3), ratio};
-  return {fmt::format("{:.{}f}x", ratio, ratio < 10 ? 2 : (ratio < 100 ? 1 : 0)), ratio};
+  return {three_digits(ratio) + 'x', ratio};
 }
 
 Cell Cell::error(double error) {
