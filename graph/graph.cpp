@@ -11,6 +11,11 @@ std::string name_of(Value value) {
   return fmt::format("%{}.{}", value.node, value.output);
 }
 
+/// A model's name may hold a line break.
+std::string on_one_line(std::string_view text) {
+  return join(text, "", [](char c) { return c == '\n' ? "\\x0a" : std::string(1, c); });
+}
+
 void expect(bool holds, int node, std::string_view invariant) {
   if (!holds) throw Error(fmt::format("invalid graph at node %{}: {}", node, invariant));
 }
@@ -99,11 +104,11 @@ std::string to_string(const Graph& graph) {
   for (int i = 0; i < graph.size(); ++i) {
     const Node& node = graph.nodes[i];
     text +=
-        fmt::format("%{} = {}{}{} : {}\n", i, to_string(node.op), node.inputs.empty() ? "" : " ",
+        fmt::format("%{} = {}{}{} : {}\n", i, on_one_line(to_string(node.op)), node.inputs.empty() ? "" : " ",
                     join(node.inputs, ", ", show_value), join(node.types, ", ", show_type));
   }
   for (const auto& [name, value] : graph.outputs) {
-    text += fmt::format("output \"{}\" = {}\n", name, name_of(value));
+    text += fmt::format("output \"{}\" = {}\n", on_one_line(name), name_of(value));
   }
   for (const auto& [variable, value] : graph.updates) {
     text += fmt::format("update {} = {}\n", name_of(variable), name_of(value));

@@ -40,6 +40,14 @@ std::vector<OptionGroup> groups_of(const Command& command) {
   return groups;
 }
 
+std::vector<Option> options_of(const Command& command) {
+  std::vector<Option> options;
+  for (const OptionGroup& group : groups_of(command)) {
+    options.insert(options.end(), group.options.begin(), group.options.end());
+  }
+  return options;
+}
+
 std::string program_help(const std::vector<Command>& commands) {
   std::string text =
       "netlap runs, trains and times ONNX models.\n\n"

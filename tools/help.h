@@ -9,6 +9,8 @@ namespace netlap {
 
 /// The command's own groups, then the options that every command takes. No name comes twice.
 std::vector<OptionGroup> groups_of(const Command& command);
+/// The same in one list.
+std::vector<Option> options_of(const Command& command);
 
 std::string program_help(const std::vector<Command>& commands);
 std::string command_help(const Command& command);

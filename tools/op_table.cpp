@@ -14,7 +14,7 @@ bool on_gpu(const ProfileRecord& record) { return record.device.kind == DeviceKi
 std::string roofline_cell(const ProfileRecord& record, const OpRecord& op) {
   const std::optional<Roofline> roofline = roofline_of(op, record.device);
   if (!roofline || op.seconds <= 0) return "";
-  return fmt::format("{:.0f}% {}", 100 * roofline->seconds / op.seconds,
+  return fmt::format("{:.0f}% {}", 100 * roofline->seconds / op.running_seconds(),
                      roofline->memory_bound ? "mem " : "math");
 }
 
@@ -55,6 +55,9 @@ void add_remarks(Table& table, const OpRecord& op, const std::string& engine) {
     table.add_remark(clipped(engine, width));
   }
   if (!op.note.empty()) table.add_remark(op.note);
+  if (op.overlap > 1.1) {
+    table.add_remark(fmt::format("ran for {}, beside other ops", format_seconds(op.running_seconds())));
+  }
 }
 
 }  // namespace
@@ -73,8 +76,8 @@ std::string op_table(const ProfileRecord& record, const std::vector<const OpReco
                {"TC", Align::Left, 0, 1}});
   for (const OpRecord* op : ops) {
     table.add({op->layer, phase_cell(record, op->phase), op->op, format_seconds(op->seconds),
-               percent(op->seconds, total), flop_cell(record, op->flops, op->seconds),
-               rate_cell(static_cast<double>(op->bytes) / 1e9, op->seconds),
+               percent(op->seconds, total), flop_cell(record, op->flops, op->running_seconds()),
+               rate_cell(static_cast<double>(op->bytes) / 1e9, op->running_seconds()),
                roofline_cell(record, *op), tensor_core_cell(record, *op)});
     add_remarks(table, *op, engine_text(*op, longest[op - record.ops.data()]));
   }

@@ -22,12 +22,14 @@ std::string counted(size_t count, std::string_view noun) {
 struct Work {
   size_t ops = 0;
   double seconds = 0;
+  double running_seconds = 0;
   double flops = 0;
   double bytes = 0;
 
   void add(const OpRecord& op) {
     ++ops;
     seconds += op.seconds;
+    running_seconds += op.running_seconds();
     flops += op.flops;
     bytes += static_cast<double>(op.bytes);
   }
@@ -92,8 +94,8 @@ class ProfileView {
       const double bar = total_ > 0 ? std::round(kFullBar * work.seconds / total_) : 0;
       table.add({phase_cell(record_, key.first), key.second, std::to_string(work.ops),
                  format_seconds(work.seconds), percent(work.seconds, total_),
-                 flop_cell(record_, work.flops, work.seconds),
-                 rate_cell(work.bytes / 1e9, work.seconds),
+                 flop_cell(record_, work.flops, work.running_seconds),
+                 rate_cell(work.bytes / 1e9, work.running_seconds),
                  std::string(static_cast<size_t>(bar), '#')});
     }
     return '\n' + table.render();

@@ -49,4 +49,20 @@ OpRecord record_of(const OpProfile& op) {
           .bytes = info.bytes};
 }
 
+void note_overlaps(ProfileRecord& record) {
+  std::vector<Span> spans = record.timeline;
+  const std::vector<double> shares = share_out(spans, record.ops.size());
+  std::ranges::stable_sort(spans, {}, &Span::start);
+  std::vector<double> running(shares.size());
+  std::vector<double> ends(shares.size());
+  for (const Span& span : spans) {
+    double& end = ends[span.launch];
+    running[span.launch] += std::max(span.end, end) - std::max(span.start, end);
+    end = std::max(end, span.end);
+  }
+  for (size_t i = 0; i < shares.size(); ++i) {
+    record.ops[i].overlap = shares[i] > 0 ? std::max(running[i] / shares[i], 1.0) : 1;
+  }
+}
+
 }  // namespace netlap

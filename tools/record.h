@@ -41,10 +41,14 @@ struct OpRecord {
   Choice region_choice;     ///< has no key if the launch is not part of a tuned region
   double useful_share = 1;  ///< of the multiply-adds; the rest are on padding
 
-  double seconds = 0;
+  double seconds = 0;  ///< its share of the step
+  /// How many times longer than that its kernels ran, because others ran beside them.
+  double overlap = 1;
   double flops = 0;
   int64_t bytes = 0;
 
+  /// What its rates are taken over. Its share alone could put them above the device's peaks.
+  double running_seconds() const { return seconds * overlap; }
   /// Work that tensor cores could do: a convolution, a matrix product or attention.
   bool is_product() const {
     return op.starts_with("Conv") || op.starts_with("MatMul") || op.starts_with("Attention") ||
@@ -76,6 +80,12 @@ struct PortRecord {
   TensorType type;
 };
 
+/// One option of a command line: its name without dashes, and its value. A flag's is "true".
+struct GivenOption {
+  std::string name;
+  std::string value;
+};
+
 /// All that a profile found. `profile --json` writes it, and it reads back the same.
 struct ProfileRecord {
   std::string model;
@@ -86,6 +96,8 @@ struct ProfileRecord {
   int64_t batch = 1;
   /// The options that were given and bear on the plan: each one's name, without dashes, and value.
   std::map<std::string, std::string> settings;
+  /// Those, and the options that gave the weights and inputs: with `model`, they make the step.
+  std::vector<GivenOption> options;
   std::vector<PortRecord> inputs;
   std::vector<PortRecord> outputs;
 
@@ -116,6 +128,8 @@ struct Roofline {
 std::optional<Roofline> roofline_of(const OpRecord& op, const DeviceInfo& device);
 
 OpRecord record_of(const OpProfile& op);
+/// Sets each op's `overlap` from the timeline.
+void note_overlaps(ProfileRecord& record);
 
 /// {"median", "min", "p95", "samples"}, in milliseconds.
 Json to_json(const StepTime& step);

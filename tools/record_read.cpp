@@ -66,6 +66,8 @@ View view_of(const Json& json) {
 
 PortRecord port_of(const Json& json) { return {json["name"].text(), type_of(json)}; }
 
+GivenOption option_of(const Json& json) { return {json["name"].text(), json["value"].text()}; }
+
 Measurement candidate_of(const Json& json) {
   return {json["name"].text(),
           seconds_in(json, "ms"),
@@ -177,6 +179,7 @@ ProfileRecord record_from_json(const Json& json) {
       .precision = json["precision"].text(),
       .training = flag_in(json, "training"),
       .batch = json["batch"].integer(),
+.options = list_in(json, "options", option_of),
       .inputs = list_in(json, "inputs", port_of),
       .outputs = list_in(json, "outputs", port_of),
       .step = step_of(json["step_ms"]),
@@ -194,6 +197,7 @@ ProfileRecord record_from_json(const Json& json) {
   record.timeline = list_in(json, "timeline", [&](const Json& item) { return span_of(item, ops); });
   record.findings =
       list_in(json, "findings", [&](const Json& item) { return finding_of(item, ops); });
+  note_overlaps(record);
   return record;
 }
 

@@ -21,6 +21,10 @@ Json port_json(const PortRecord& port) {
       {{"name", port.name}, {"dtype", name_of(port.type.dtype)}, {"shape", port.type.shape}});
 }
 
+Json option_json(const GivenOption& option) {
+  return Json::object({{"name", option.name}, {"value", option.value}});
+}
+
 Json candidate_json(const Measurement& candidate) {
   return Json::object({{"name", candidate.name},
                        {"ms", milliseconds(candidate.seconds)},
@@ -98,6 +102,7 @@ Json to_json(const OpRecord& op, const DeviceInfo& device) {
                        {"phase", name_of(op.phase)},
                        {"nodes", op.nodes},
                        {"ms", milliseconds(op.seconds)},
+{"running_ms", milliseconds(op.running_seconds())},
                        {"flops", op.flops},
                        {"bytes", op.bytes},
                        {"roofline", roofline_json(roofline_of(op, device))},
@@ -128,6 +133,7 @@ Json to_json(const ProfileRecord& record) {
                     {"training", record.training},
                     {"batch", record.batch},
                     {"settings", Json::of(record.settings)},
+{"options", Json::array(record.options, option_json)},
                     {"inputs", Json::array(record.inputs, port_json)},
                     {"outputs", Json::array(record.outputs, port_json)},
                     {"step_ms", to_json(record.step)},

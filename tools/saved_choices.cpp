@@ -23,7 +23,7 @@ void save_choices(const Arguments& arguments, const Program& program) {
     }
   }
   write_output(arguments, "save-choices",
-               Json::object({{"schema", kSchema}, {"choices", std::move(choices)}}).dump());
+               json_text(Json::object({{"schema", kSchema}, {"choices", std::move(choices)}})));
 }
 
 std::map<std::string, std::string> load_choices(const std::string& path) {

@@ -68,8 +68,11 @@ void read_media_options(const Arguments& arguments, InputSources& sources) {
   if (arguments.has("no-normalize")) audio.normalize = false;
 }
 
+/// Both sides may hold "=": a node's name anywhere, and an engine's before each setting's number.
 Pin parse_pin(const std::string& text) {
-  const size_t at = text.find('=');  // an engine's name may list its settings as KEY=VALUE
+  size_t at = text.rfind('=');
+  const auto precedes_number = [&] { return text.find_first_of("-0123456789", at) == at + 1; };
+  while (at != text.find('=') && precedes_number()) at = text.rfind('=', at - 1);
   if (at == std::string::npos || at == 0 || at + 1 == text.size()) {
     fail("expected --pin NODE=CANDIDATE, found \"{}\"", text);
   }
@@ -215,8 +218,15 @@ Option json_option() {
           Option::Kind::Output};
 }
 
+std::string json_text(const Json& json, bool indented) {
+  std::string text;
+  for (const char c : json.dump(indented)) text += c == '\x7f' ? "\\u007f" : std::string(1, c);
+  // All else that `printable` finds in valid JSON it spells as \uNNNN, which JSON reads too.
+  return join(split(text, '\n'), "\n", printable);
+}
+
 void write_json(const Arguments& arguments, const Json& result) {
-  if (arguments.has("json")) write_output(arguments, "json", result.dump());
+  if (arguments.has("json")) write_output(arguments, "json", json_text(result));
 }
 
 void write_output(const Arguments& arguments, const std::string& option, std::string_view content) {

@@ -49,6 +49,8 @@ TimingOptions read_timing(const Arguments& arguments);
 
 /// --json.
 Option json_option();
+/// JSON in which no name can act on a terminal that shows it.
+std::string json_text(const Json& json, bool indented = true);
 /// Does nothing unless --json is given.
 void write_json(const Arguments& arguments, const Json& result);
 /// Writes to the file that an Output option names, or to stdout for "-". It must have been given.

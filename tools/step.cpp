@@ -28,17 +28,6 @@ std::string own_precision(const std::vector<PortRecord>& inputs) {
   return "fp32";
 }
 
-std::map<std::string, std::string> settings_in(const Arguments& arguments) {
-  std::map<std::string, std::string> settings;
-  for (const OptionGroup& group : {precision_options(), tuning_options(), train_step_options()}) {
-    for (const Option& option : group.options) {
-      if (!arguments.has(option.name) || option.kind == Option::Kind::Output) continue;
-      settings[option.name] = option.name == "pin" ? join(arguments.texts(option.name), " ")
-                                                   : arguments.text(option.name);
-    }
-  }
-  return settings;
-}
 
 ReadyStep step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>& executable,
                   double tuning_seconds) {
@@ -121,8 +110,7 @@ std::vector<OptionGroup> step_options() {
   OptionGroup training = train_step_options();
   training.options.insert(training.options.begin(),
                           {"train", "", "Take a whole training step, on random targets"});
-  return {model_options(),  input_options(),  device_options(), precision_options(),
-          timing_options(), tuning_options(), training};
+  return {model_options(),  input_options(), media_options(), device_options(), precision_options(), timing_options(), tuning_options(), training};
 }
 
 ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
@@ -137,9 +125,7 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
       trains ? training_step(network, sources, backend, options, read_train_options(arguments))
              : inference_step(network, inputs, backend, options);
   step.record.compile_seconds = watch.seconds();
-  step.record.model = arguments.operands.at(0);
-  step.record.settings = settings_in(arguments);
-  if (options.precision != Precision::Own) step.record.precision = name_of(options.precision);
+  note_arguments(arguments, step.record);
   return step;
 }
 
@@ -156,6 +142,27 @@ ProfileRecord describe_step(const Executable& executable) {
     record.batch = record.inputs[0].type.shape[0];
   }
   return record;
+}
+
+void note_arguments(const Arguments& arguments, ProfileRecord& record) {
+  record.model = arguments.operands.at(0);
+  if (arguments.text("precision", "own") != "own") record.precision = arguments.text("precision");
+  const auto note = [&](const OptionGroup& group, bool are_settings) {
+    for (const Option& option : group.options) {
+      if (!arguments.has(option.name) || option.kind == Option::Kind::Output) continue;
+      const std::vector<std::string> values = arguments.texts(option.name);
+      for (const std::string& value : values) record.options.push_back({option.name, value});
+      if (!are_settings) continue;
+      record.settings[option.name] = option.name == "pin" ? join(values, " ") : values.back();
+    }
+  };
+  for (const OptionGroup& group : {model_options(), input_options(), media_options(), device_options()}) {
+    note(group, false);
+  }
+  if (arguments.has("train")) record.options.push_back({"train", "true"});
+  for (const OptionGroup& group : {precision_options(), tuning_options(), train_step_options()}) {
+    note(group, true);
+  }
 }
 
 CompileOptions without_tuning(CompileOptions options) {
@@ -182,6 +189,7 @@ void time_ops(ReadyStep& step) {
   step.record.timeline = std::move(profile.timeline);
   step.record.ops.clear();
   for (const OpProfile& op : profile.ops) step.record.ops.push_back(record_of(op));
+  note_overlaps(step.record);
   progress("");
 }
 

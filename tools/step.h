@@ -27,6 +27,9 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
 /// For a step made by other means. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);
 
+/// Fills in the model and the options that it was run with.
+void note_arguments(const Arguments& arguments, ProfileRecord& record);
+
 /// For a second plan that only looks inside the model, to which pins and saved choices do not apply.
 CompileOptions without_tuning(CompileOptions options);
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "tools/arguments.h"
-#include "tools/terminal.h"
+#include "tools/terminal_text.h"
+#include "runtime/text.h"
 
 namespace netlap {
 namespace {
@@ -82,6 +82,20 @@ size_t bytes_that_fit(Iterator character, const Iterator& end, int width) {
   return bytes;
 }
 
+/// The length of the first word. A shell's quotes hold one together only if it `may_be_quoted`.
+size_t word_length(std::string_view text, bool may_be_quoted) {
+  const size_t unquoted = std::min(text.find(' '), text.size());
+  const bool has_escapes = text.starts_with("$'");
+  if (!may_be_quoted || !(has_escapes || text.starts_with('\''))) return unquoted;
+  bool inside = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == ' ' && !inside) return i;
+    if (text[i] == '\'') inside = !inside;
+    if (text[i] == '\\' && (has_escapes || !inside)) ++i;
+  }
+  return inside ? unquoted : text.size();
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -121,19 +135,26 @@ std::string clipped(std::string_view text, int width) {
   return whole.substr(0, bytes_that_fit(all.begin(), all.end(), width - 2)) + "..";
 }
 
+
 std::string wrapped(std::string_view text, std::string_view lead, int width) {
   std::string result = printable(lead);
   const int indent = display_width(result);
-  const int room = width - indent;
+  const std::string whole = printable(text);
   int used = 0;
-  for (const std::string& word : split(printable(text), ' ')) {
+  bool in_command = false;
+  std::string_view word;
+  for (size_t at = 0; at <= whole.size(); at += word.size() + 1) {
+    const std::string_view rest = std::string_view(whole).substr(at);
+    word = rest.substr(0, word_length(rest, in_command || word.starts_with("--")));
+    const bool goes_on = word == "`netlap" || (in_command && word.find('`', word.rfind('\'') + 1) == std::string_view::npos);
     const int length = display_width(word);
-    if (used > 0 && used + 1 + length > room) {
-      result += '\n' + std::string(indent, ' ');
+    if (used > 0 && indent + used + 1 + length + (goes_on ? 2 : 0) > width) {
+      result += (in_command ? " \\\n" : "\n") + std::string(indent, ' ');
       used = 0;
     }
-    result += used > 0 ? ' ' + word : word;
+    result.append(used > 0 ? " " : "").append(word);
     used += length + (used > 0 ? 1 : 0);
+    in_command = goes_on;
   }
   return result + '\n';
 }

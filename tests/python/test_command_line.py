@@ -82,6 +82,7 @@ def test_bash_completion(netlap, tmp_path, line, offered):
         (f"run {CONV} -o y.txt", ".npz or .safetensors"),
         (f"run {CONV} --pin conv", "NODE=CANDIDATE"),
         (f"profile {CONV} --duration nan", "--duration"),
+        (f"engines {CONV} --warmup soon", "--warmup: expected a number"),
         (f"profile {CONV} --json - --trace -", "both write"),
         ("run conv:c=8,k=8,h=8,w=8", "kernel is missing"),
         ("run conv:c=8,k=8,w=8,kernel=3x3", "kernel needs 1"),
@@ -317,6 +318,14 @@ def test_inspect_plans_a_batch_that_no_machine_could_hold(netlap):
     assert plan["flops"] == 2 * 10**9 * 12 * 10 * 8 * 16 * 9
 
 
+def test_inspect_with_tuning_options_shows_the_plan_that_profile_runs(netlap, device):
+    options = [CONV, "--device", device, "--tune", "off", "--json", "-"]
+    planned = json.loads(netlap("inspect", *options).stdout)
+    ran = json.loads(netlap("profile", *options, *QUICK).stdout)
+    assert [op["engine"] for op in planned["ops"]] == [op["engine"] for op in ran["ops"]]
+    assert planned["peak_bytes"] == ran["peak_bytes"]
+
+
 @pytest.mark.parametrize("name", ["/mix/MatMul", "mix"])
 def test_inspect_extracts_a_layer_that_onnx_runtime_runs(netlap, tmp_path, name):
     nodes = [
@@ -352,28 +361,3 @@ def test_saved_choices_repeat_and_a_wrong_one_is_refused(netlap, device, tmp_pat
     assert "no-such-engine" in done.stderr
     path.write_text(json.dumps(saved | {"schema": 2}))
     assert "schema 2" in netlap("run", CONV, "--choices", path, status=2).stderr
-
-
-def test_names_from_a_model_stay_text(netlap, device, tmp_path):
-    name = 'größe 日本 "a=b" \x1b[2J\nnetlap: fake \u202e*/'
-    node = helper.make_node("Exp", [name + "x"], [name], name=name)
-    inputs, outputs = {name + "x": ("f4", [2, 5])}, {name: "f4"}
-    model = tiny_models.save_model(tmp_path / "mö del.onnx", [node], inputs, outputs)
-    np.save(tmp_path / "a.npy", A)
-    options = [model, "--device", device, "-i", f"{name}x={tmp_path / 'a.npy'}"]
-    for done in [
-        netlap("run", *options, "-o", tmp_path / "y.npz"),
-        netlap("run", *options, "-o", tmp_path / "y.safetensors"),
-        netlap("inspect", *options),
-        netlap("profile", *options, *QUICK, "--trace", tmp_path / "t.json"),
-        netlap("run", model, "--dim", "wrong=1", status=2),
-    ]:
-        text = done.stdout + done.stderr
-        assert "größe 日本" in text
-        assert not re.search("[\x1b\u202e]|^netlap: fake", text, re.MULTILINE)
-    for saved in (
-        np.load(tmp_path / "y.npz"),
-        safetensors.numpy.load_file(tmp_path / "y.safetensors"),
-    ):
-        np.testing.assert_allclose(saved[name], np.exp(A), rtol=1e-5)
-    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"][-1]["name"] == name

@@ -29,6 +29,12 @@ TEST(Terminal, ShortensAndWrapsByColumns) {
   EXPECT_EQ(wrapped("one two three four", "1. ", 13), "1. one two\n   three four\n");
 }
 
+TEST(Terminal, WrapsWhatIsToBePastedAsAShellReadsIt) {
+  EXPECT_EQ(wrapped("Give --pin 'a=b c' to it's 'x y'", "", 15), "Give --pin\n'a=b c' to it's\n'x y'\n");
+  EXPECT_EQ(wrapped("See `netlap run 'a` b' --top 5` for more", "", 20),
+            "See `netlap run \\\n'a` b' --top 5` for\nmore\n");
+}
+
 TEST(Table, ShortensCellsBeforeItDropsColumns) {
   Table table({{"Name", Align::Left, 6},
                {"Time", Align::Right},
@@ -53,6 +59,7 @@ ProfileRecord gpu_record() {
                        .precision = "fp16",
                        .batch = 8,
                        .settings = {{"tune", "off"}},
+.options = {{"batch", "8"}, {"tune", "off"}},
                        .inputs = {{"x", x.type()}},
                        .step = StepTime::of({12.5e-3, 12.4e-3, 13e-3}),
                        .transfers = {1024, 1e-4, 2048, 2e-4},
@@ -112,6 +119,20 @@ TEST(ProfileView, FitsTheTerminalAndKeepsWhatMatters) {
 TEST(ProfileView, ListsEveryOpOnRequest) {
   EXPECT_THAT(render_profile(gpu_record(), false), Not(HasSubstr(".conv11")));
   EXPECT_THAT(render_profile(gpu_record(), true), HasSubstr(".conv11"));
+}
+
+TEST(ProfileView, OpsThatRunSideBySideStayUnderTheRoofline) {
+  // Each takes half of the card's arithmetic for a millisecond, and is given half of that time.
+  ProfileRecord record = gpu_record();
+  record.ops.resize(2);
+  record.findings.clear();
+  record.timeline = {{0, "a", 0, 1e-3}, {1, "b", 0, 1e-3}};
+  for (OpRecord& op : record.ops) op.seconds = 0.5e-3;
+  note_overlaps(record);
+  const std::string text = render_profile(record, false);
+  EXPECT_THAT(text, testing::ContainsRegex("500 us +50.0% +50.0 +1.00 +50% math"));
+  EXPECT_THAT(text, HasSubstr("ran for 1.00 ms, beside other ops"));
+  EXPECT_EQ(to_json(record)["ops"].items()[0]["running_ms"].number(), 1);
 }
 
 TEST(ProfileRecord, ReadsBackWhatItWrites) {

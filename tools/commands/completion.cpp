@@ -26,13 +26,6 @@ std::string operand_words(const Command& command) {
   return words_of({.value = command.operands});
 }
 
-std::vector<Option> options_of(const Command& command) {
-  std::vector<Option> options;
-  for (const OptionGroup& group : groups_of(command)) {
-    options.insert(options.end(), group.options.begin(), group.options.end());
-  }
-  return options;
-}
 
 std::string shell_case(const Command& command) {
   std::string values;

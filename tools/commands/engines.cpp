@@ -37,8 +37,13 @@ std::vector<Listing> launches_of(const ProfileRecord& record, const std::string&
                        : "the nearest are " + join(similar, ", "));
 }
 
-ProfileRecord trace(ReadyStep step) {
-  step.record.step = StepTime::of({step.executable->recording().time(1)});
+/// Unlike `time_step` this can do with one step, since some candidates are very slow.
+ProfileRecord trace(ReadyStep step, const Arguments& arguments) {
+  const double warmup = arguments.number("warmup", 0);
+  const Stopwatch watch;
+  do {
+    step.record.step = StepTime::of({step.executable->recording().time(1)});
+  } while (watch.seconds() < warmup);
   time_ops(step);
   return std::move(step.record);
 }
@@ -54,7 +59,7 @@ std::optional<OpRecord> trace_pinned(const OpRecord& op, const std::string& engi
   const std::string& rewrite = op.region_choice.winner;
   if (!rewrite.empty()) pinned.options["pin"].push_back(op.name + '=' + rewrite);
   try {
-    for (const OpRecord& other : trace(build_step(pinned, backend)).ops) {
+    for (const OpRecord& other : trace(build_step(pinned, backend), arguments).ops) {
       const bool same = other.name == op.name && other.op == op.op && other.inputs == op.inputs;
       if (same && other.engine == engine) return other;
     }
@@ -101,10 +106,11 @@ void trace_candidates(Listing& listing, double seconds, const Arguments& argumen
 
 Status engines(const Arguments& arguments) {
   const double seconds = arguments.number("duration", 10);
+  read_timing(arguments);  // so that a bad --warmup is reported before the work
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   ReadyStep step = build_step(arguments, backend);
   save_choices(arguments, step.executable->program());
-  const ProfileRecord record = trace(std::move(step));
+  const ProfileRecord record = trace(std::move(step), arguments);
   std::vector<Listing> listings = arguments.has("node")
                                       ? launches_of(record, arguments.text("node"))
                                       : with_alternatives(record);
@@ -144,7 +150,8 @@ Command engines_command() {
       groups.begin(),
       {"Engines",
        {{"node", "NAME", "The node or module whose candidates to list"},
-        {"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
+        {"warmup", "S", "Seconds of warm-up before each trace (default: 0)"},
+{"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
   groups.push_back({"Results", {json_option()}});
   return {.name = "engines",
           .summary = "Show which engine each node runs on, and all that were tried",

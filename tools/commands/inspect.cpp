@@ -6,6 +6,8 @@
 #include "tools/short_shapes.h"
 #include "tools/shared_options.h"
 #include "tools/table.h"
+#include "tools/saved_choices.h"
+#include "tools/explain/layers.h"
 
 namespace netlap {
 namespace {
@@ -68,25 +70,34 @@ Json planned_op_json(const OpRecord& op) {
   const Json whole = to_json(op, {});
   Json json = Json::object();
   for (const char* key :
-       {"name", "layer", "op", "detail", "nodes", "flops", "bytes", "note", "inputs", "outputs"}) {
+       {"name", "layer", "op", "detail", "nodes", "flops", "bytes", "note", "engine", "inputs", "outputs"}) {
     json.add(key, whole[key]);
   }
   return json;
 }
 
-void report_plan(const Program& program, const DeviceInfo& device, bool all, Json& json) {
+/// Whether an option is given that bears only on the choice of rewrites and engines.
+bool asks_for_engines(const Arguments& arguments) {
+  return std::ranges::any_of(tuning_options().options, [&](const Option& option) {
+    return arguments.has(option.name) && option.name != "layout" && option.name != "contiguity";
+  });
+}
+
+void report_plan(const Program& program, const DeviceInfo& device, const Arguments& arguments, Json& json) {
+  const bool all = arguments.has("all");
+  const bool has_engines = asks_for_engines(arguments);
   constexpr size_t kOpsShown = 60;
   std::vector<OpRecord> ops;
   for (const Launch& launch : program.launches) ops.push_back(planned_op(launch));
-  Table table({{"Layer", Align::Left, 16}, {"Op", Align::Left, 9}, {"Shapes", Align::Left, 40}});
+  Table table({{"Layer", Align::Left, 16}, {"Op", Align::Left, 9}, {"Shapes", Align::Left, 40}, {"Engine", Align::Left, 16, 1}});
   double flops = 0;
   for (size_t i = 0; i < ops.size(); ++i) {
     flops += ops[i].flops;
     if (!all && i >= kOpsShown) continue;
-    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i])});
+    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i]), engine_label(ops[i].engine, ops[i].region_choice)});
     if (!ops[i].note.empty()) table.add_remark(ops[i].note);
   }
-  print_text('\n' + wrapped("Plan for " + device.name + ", before tuning") + table.render());
+  print_text('\n' + wrapped("Plan for " + device.name + (has_engines ? "" : ", before tuning")) + table.render());
   if (!all && ops.size() > kOpsShown) {
     print_line("and {} more (--all lists every one)", ops.size() - kOpsShown);
   }
@@ -94,9 +105,7 @@ void report_plan(const Program& program, const DeviceInfo& device, bool all, Jso
   print_line("Ops: {}, copies among them: {}; {:.4g} GFLOP a step", ops.size(),
              std::ranges::count(ops, "Copy", &OpRecord::op), flops / 1e9);
   print_text(
-      wrapped(fmt::format("Peak memory: {} (activations {}, weights {}), without workspaces",
-                          format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes),
-                          format_bytes(program.resident_bytes()))));
+      wrapped(fmt::format("Peak memory: {} (activations {}, weights {}), {} workspaces", format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes), format_bytes(program.resident_bytes()), has_engines ? "with" : "without")));
   json.add("device", device.name);
   json.add("peak_bytes", program.peak_bytes());
   json.add("arena_bytes", program.arena_bytes);
@@ -144,9 +153,10 @@ Status inspect(const Arguments& arguments) {
     const std::vector<TensorType> types = input_types(network, sources);
     Graph graph = prepare(graph_of(network, sources, types), options);
     if (arguments.has("graph")) print_text('\n' + to_string(graph));
-    const Compiler compiler(open_backend(read_device(arguments)), options);
-    report_plan(compiler.outline(std::move(graph)), compiler.backend().device().info(),
-                arguments.has("all"), json);
+    Compiler compiler(open_backend(read_device(arguments)), options);
+ const Program program = asks_for_engines(arguments) ? compiler.compile(std::move(graph)) : compiler.outline(std::move(graph));
+ save_choices(arguments, program);
+ report_plan(program, compiler.backend().device().info(), arguments, json);
   } catch (const UnknownSize& error) {
     print_text("\nNo plan: " + printable(error.what()) + '\n');
   } catch (const InputError& error) {
@@ -161,12 +171,10 @@ Status inspect(const Arguments& arguments) {
 }  // namespace
 
 Command inspect_command() {
-  OptionGroup planning = tuning_options();
-  std::erase_if(planning.options, [](const Option& option) {
-    return option.name != "layout" && option.name != "contiguity";
-  });
-  planning.title = "Plan";
-  return {
+  OptionGroup tuning = tuning_options();
+  tuning.title = "Tuning (without these, the plan is shown before tuning)";
+  std::ranges::find(tuning.options, "tune", &Option::name)->help = "Choose rewrites and engines, by timing them or as the libraries suggest";
+    return {
       .name = "inspect",
       .summary = "Show a model's inputs, operators, plan, layouts and peak memory",
       .operands = "MODEL",
@@ -182,10 +190,7 @@ Command inspect_command() {
                    {"extract", "NODE", "Save one node or module as a model of its own"},
                    {"output", "FILE", "The .onnx file for --extract", Option::Kind::Output, 'o'}}},
                  model_options(),
-                 input_options(),
-                 device_options(),
-                 precision_options(),
-                 planning},
+                 input_options(), media_options(), device_options(), precision_options(), tuning},
       .run = inspect};
 }
 

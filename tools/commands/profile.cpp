@@ -47,7 +47,7 @@ Status profile(const Arguments& arguments) {
   print_text(render_profile(record, arguments.has("all")));
   write_json(arguments, to_json(record));
   write_reports(arguments, record);
-  if (arguments.has("trace")) write_output(arguments, "trace", chrome_trace(record).dump(false));
+  if (arguments.has("trace")) write_output(arguments, "trace", json_text(chrome_trace(record), false));
   return Status::Done;
 }
 

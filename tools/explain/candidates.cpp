@@ -6,6 +6,7 @@
 #include "tools/explain/layers.h"
 #include "tools/explain/symptoms.h"
 #include "tools/short_shapes.h"
+#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {

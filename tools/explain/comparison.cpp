@@ -8,6 +8,7 @@
 #include "tools/explain/layers.h"
 #include "tools/explain/symptoms.h"
 #include "tools/report/profile_report.h"
+#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {

@@ -6,6 +6,7 @@
 #include "ops/recurrent.h"
 #include "runtime/text.h"
 #include "tools/explain/symptoms.h"
+#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {
@@ -64,7 +65,7 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
   return {};
 }
 
-std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& /*record*/) {
+std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
   if (!is_copy(op) || op.inputs.empty() || op.outputs.empty()) return {};
   if (op.useful_share < 1) {
     return finding("unaligned-channels",
@@ -77,10 +78,9 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& /*re
   Finding found = finding(
       "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
       strided_operand(op)
-          ? "Fold the slice into the layer that reads it (as a stride, a dilation or less "
-            "padding); `netlap compare --contiguity auto,copy,strided` times the other ways."
-          : "Keep one axis order through this part of the model; `netlap compare --layout "
-            "auto,nchw,nhwc` times the other layouts.",
+          ? fmt::format("Fold the slice into the layer that reads it (as a stride, a dilation or less "
+ "padding); {} times the other ways.", suggested_comparison(record, "contiguity", "auto,copy,strided"))
+ : fmt::format("Keep one axis order through this part of the model; {} times the other layouts.", suggested_comparison(record, "layout", "auto,nchw,nhwc")),
       op.seconds);
   found.measured = true;
   return found;
@@ -138,13 +138,13 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
   return finding(
       "far-from-roofline",
       fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.op, op.engine,
-                  100 * roofline->seconds / op.seconds,
+                  100 * roofline->seconds / op.running_seconds(),
                   roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
       setting(record, "tune") == "off"
           ? "Use --tune on, which times the other engines and rewrites."
-          : fmt::format("`netlap engines {}` lists what was tried, and `netlap inspect {} -o "
-                        "layer.onnx` saves the layer for a bug report.",
-                        shell_option("node", op.name), shell_option("extract", op.name)),
+          : fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
+ suggested_command(record, "engines", {{"node", op.name}}),
+ suggested_command(record, "inspect", {{"extract", op.name}, {"output", "layer.onnx"}})),
       excess(op, record.device));
 }
 
@@ -193,9 +193,8 @@ std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vect
       found.rows.size(), record.ops.size(),
       format_seconds(found.seconds / static_cast<double>(found.rows.size())));
   found.remedy = fmt::format(
-      "Put more samples in a step if latency allows; `netlap sweep --over batch={}:{}:x2` shows "
-      "how many come nearly free.",
-      record.batch, 32 * record.batch);
+      "Put more samples in a step if latency allows. If the batch is not fixed, {} shows how many "
+ "come nearly free.", suggested_sweep(record));
   found.saving_seconds = found.seconds - (work > 0 ? 2 * work : found.seconds / 2);
   return found;
 }

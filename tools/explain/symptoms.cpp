@@ -1,12 +1,12 @@
 #include "tools/explain/symptoms.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "runtime/text.h"
+#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {
@@ -97,8 +97,7 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
     if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 holds it in FP32"}};
     return {{"true FP32 cannot use them",
-             "Allow --precision tf32 or fp16; `netlap compare --precision fp32,tf32,fp16` shows "
-             "what each gains and what it costs in accuracy."}};
+             fmt::format("Allow --precision tf32 or fp16; {} shows what each gains and what it costs in accuracy.", suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
   }
   if (lost_to_a_plainer_engine(op.engine_choice)) return {{"the engines on them were slower"}};
   if (const auto sizes = misalignment(op)) {
@@ -111,7 +110,7 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
     return {{"the library's first choice does not use them", "Use --tune on."}};
   }
   return {{"no engine on them takes these shapes",
-           "`netlap engines --node` lists what was tried; `netlap sweep` finds sizes that do."}};
+           fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that do.", suggested_command(record, "engines", {{"node", op.name}}))}};
 }
 
 std::string setting(const ProfileRecord& record, const std::string& option) {
@@ -134,14 +133,5 @@ const Measurement* fastest(const Choice& choice) {
   return best;
 }
 
-std::string shell_option(const std::string& option, const std::string& value) {
-  const bool plain = std::ranges::all_of(value, [](unsigned char c) {
-    return std::isalnum(c) || std::string_view("/._-=:,+").find(c) != std::string_view::npos;
-  });
-  if (plain && !value.empty()) return fmt::format("--{} {}", option, value);
-  std::string quoted;
-  for (const char c : value) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return fmt::format("--{} '{}'", option, quoted);
-}
 
 }  // namespace netlap

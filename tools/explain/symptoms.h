@@ -38,7 +38,5 @@ const Measurement* timed_winner(const Choice& choice);
 /// The fastest usable candidate, if any was timed.
 const Measurement* fastest(const Choice& choice);
 
-/// "--pin 'conv1=eng41_k2=4'", quoted for a shell where that is needed.
-std::string shell_option(const std::string& option, const std::string& value);
 
 }  // namespace netlap

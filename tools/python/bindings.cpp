@@ -116,11 +116,13 @@ struct Inference : Session {
     const nb::gil_scoped_release release;
     const std::shared_ptr<Executable> executable = execute(borrow(inputs));
     ReadyStep step{nullptr, executable, describe_step(*executable)};
-    step.record.model = network.name();
-    step.record.tuning_seconds = model.tuning_seconds();
-    if (const Precision precision = model.options().precision; precision != Precision::Own) {
-      step.record.precision = name_of(precision);
+    note_arguments(arguments, step.record);
+    for (const PortRecord& input : step.record.inputs) {
+      if (input.type.rank() == 0) continue;
+      step.record.options.push_back({"shape", input.name + '=' + join(input.type.shape, "x")});
     }
+    step.record.tuning_seconds = model.tuning_seconds();
+    
     time_step(step, {warmup, duration});
     time_ops(step);
     step.record.findings = find_problems(step.record);

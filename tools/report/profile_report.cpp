@@ -94,7 +94,7 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
   for (const OpRecord& op : record.ops) {
     if (op.flops <= 0 || op.bytes <= 0 || op.seconds <= 0) continue;
     const double intensity = op.flops / static_cast<double>(op.bytes);
-    plot.series[kinds.of(op)].marks.push_back({intensity, op.flops / op.seconds / 1e9,
+    plot.series[kinds.of(op)].marks.push_back({intensity, op.flops / op.running_seconds() / 1e9,
                                                tip_of(op, op.seconds), "",
                                                2.5 + 14 * std::sqrt(op.seconds / total)});
     lowest = std::min(lowest, intensity);
@@ -142,7 +142,7 @@ Sheet op_sheet(const ProfileRecord& record) {
     sheet.rows.push_back(
         {Cell::count(std::ssize(sheet.rows)), op.layer, op.op, std::string(name_of(op.phase)),
          Cell::seconds(op.seconds), Cell::share(op.seconds / total),
-         roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.seconds) : Cell(),
+         roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.running_seconds()) : Cell(),
          Cell(op.flops > 0 ? fmt::format("{:.2f}", op.flops / 1e9) : "", op.flops / 1e9),
          Cell::bytes(op.bytes), op.tensor_cores ? "yes" : "no", short_shapes(op), op.engine,
          join(op.kernels, ", "), op.note});

@@ -60,7 +60,9 @@ Cell Cell::count(int64_t count) { return {std::to_string(count), static_cast<dou
 std::string markdown_text(std::string_view text) {
   std::string escaped;
   for (const char c : printable(text)) {
-    if (std::string_view("\\`*_[]<>|#&~$@").find(c) != std::string_view::npos) escaped += '\\';
+    // GitHub would make links of "://" and "www.".
+    const bool starts_link = (c == '/' && escaped.ends_with(':')) || (c == '.' && escaped.ends_with("www"));
+    if (starts_link || std::string_view("\\`*_[]<>|#&~$@").find(c) != std::string_view::npos) escaped += '\\';
     escaped += c;
   }
   return escaped;

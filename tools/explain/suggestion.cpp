@@ -1,0 +1,70 @@
+#include "tools/explain/suggestion.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "runtime/text.h"
+#include "tools/help.h"
+#include "tools/terminal_text.h"
+
+namespace netlap {
+namespace {
+
+std::string shell_word(const std::string& word) {
+  const bool plain = std::ranges::all_of(word, [](unsigned char c) {
+    return std::isalnum(c) || std::string_view("/._-=:,+").find(c) != std::string_view::npos;
+  });
+  if (plain && !word.empty()) return word;
+  // Within $'...' a shell turns the escapes that `printable` writes back into what they stand for.
+  const bool needs_escapes = printable(word) != word;
+  std::string quoted;
+  for (const char c : word) {
+    if (needs_escapes && (c == '\'' || c == '\\')) quoted += '\\';
+    quoted += c == '\'' && !needs_escapes ? R"('\'')" : std::string(1, c);
+  }
+  return (needs_escapes ? "$'" : "'") + printable(quoted) + '\'';
+}
+
+std::vector<Option> options_taken_by(const std::string& name) {
+  static const std::vector<Command> commands = all_commands();
+  return options_of(*std::ranges::find(commands, name, &Command::name));
+}
+
+}  // namespace
+
+std::string shell_option(const std::string& option, const std::string& value) {
+  return fmt::format("--{} {}", option, shell_word(value));
+}
+
+std::string suggested_command(const ProfileRecord& record, const std::string& command,
+                              const std::vector<GivenOption>& options) {
+  std::vector<GivenOption> all = record.options;
+  std::erase_if(all, [&](const GivenOption& given) {
+    return std::ranges::count(options, given.name, &GivenOption::name) > 0;
+  });
+  all.insert(all.end(), options.begin(), options.end());
+
+  const std::string model = record.model.empty() ? "MODEL" : record.model;
+  std::string text =
+      fmt::format("`netlap {} {}", command, shell_word(model.starts_with('-') ? "./" + model : model));
+  const std::vector<Option> taken = options_taken_by(command);
+  for (const auto& [name, value] : all) {
+    const auto option = std::ranges::find(taken, name, &Option::name);
+    if (option == taken.end() || value.empty()) continue;
+    text += ' ' + (option->value.empty() ? "--" + name : shell_option(name, value));
+  }
+  return text + '`';
+}
+
+// Pins and saved choices are left out of these two, since they hold for one plan only.
+
+std::string suggested_comparison(const ProfileRecord& record, const std::string& option, const std::string& values) {
+  return suggested_command(record, "compare", {{"pin"}, {"choices"}, {option, values}});
+}
+
+std::string suggested_sweep(const ProfileRecord& record) {
+  const std::string range = fmt::format("batch={}:{}:x2", record.batch, 32 * record.batch);
+  return suggested_command(record, "sweep", {{"pin"}, {"choices"}, {"batch"}, {"shape"}, {"input"}, {"inputs"}, {"over", range}});
+}
+
+}  // namespace netlap

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace netlap {
+
+/// Control characters, direction overrides and bytes that are not UTF-8, spelled out as \xNN or
+/// \uNNNN, so that a name from a file cannot act on the terminal or start a line of its own.
+std::string printable(std::string_view text);
+
+/// The columns that printable text takes.
+int display_width(std::string_view text);
+
+/// Printable text in at most `width` columns. What is too long loses its middle.
+std::string shortened(std::string_view text, int width);
+
+/// The same, but it loses its end.
+std::string clipped(std::string_view text, int width);
+
+/// Printable text broken at spaces into lines that fit the width, each ending with a newline. The
+/// first starts with `lead`, and the others with as many spaces. What is there to be pasted
+/// survives: an option's quoted value is never broken, and a `netlap ...` command in backticks only
+/// after a backslash.
+std::string wrapped(std::string_view text, std::string_view lead, int width);
+
+}  // namespace netlap
