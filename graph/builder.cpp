@@ -134,8 +134,11 @@ Value Builder::variable(std::string name, Tensor initial, bool trainable) {
 
 void Builder::update(Value variable, Value value) {
   expect_type("the new value of a variable", type(value), type(variable));
-  std::erase_if(graph_.updates, [&](const Update& update) { return update.variable == variable; });
-  if (value != variable) graph_.updates.push_back({variable, value});
+  // They are kept in the order of their variables, so that one is found quickly among many.
+  std::vector<Update>& updates = graph_.updates;
+  auto place = std::ranges::lower_bound(updates, variable, {}, &Update::variable);
+  if (place != updates.end() && place->variable == variable) place = updates.erase(place);
+  if (value != variable) updates.insert(place, {variable, value});
 }
 
 }  // namespace netlap

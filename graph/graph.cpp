@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include <algorithm>
+
 #include "graph/leaves.h"
 #include "runtime/text.h"
 
@@ -95,6 +97,8 @@ void verify(const Graph& graph) {
     expect(graph.producer(variable).as<Variable>() && graph.type(variable) == graph.type(value),
            variable.node, "an update needs a Variable of the value's type");
   }
+  expect(std::ranges::is_sorted(graph.updates, {}, &Update::variable), graph.size() - 1,
+         "the updates are not in the order of their variables");
 }
 
 std::string to_string(const Graph& graph) {

@@ -16,6 +16,9 @@ namespace {
 constexpr size_t kMostPlans = 16;
 /// Whether a guarded plan fits shows only by running it, so few of those are tried.
 constexpr int kMostTries = 4;
+/// Ever longer inputs would leave each plan with an arena of its own, so the plans in one that is
+/// larger than this go when it is outgrown.
+constexpr int64_t kSmallArena = 1 << 20;
 
 struct Plan {
   std::shared_ptr<Executable> executable;
@@ -83,6 +86,10 @@ struct Model::State {
       plan.inputs.push_back(*trace.graph.producer(input).as<Input>());
     }
     Program program = compiler.compile(prepare(std::move(trace.graph), compiler.options()));
+    if (program.arena_bytes > arena.bytes && arena.bytes > kSmallArena) {
+      plans.clear();
+      arena = {};
+    }
     plan.executable = std::make_shared<Executable>(std::move(program), residents, arena);
     arena = plan.executable->arena();
     return plan;

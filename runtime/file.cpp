@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <optional>
 #include <random>
 #include <system_error>
 
@@ -47,24 +48,80 @@ bool is_special(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
-/// A link is followed, so that the file it points to is replaced and not the link.
-fs::path resolved(const fs::path& path) {
+/// A link is followed, so that the file it points to is replaced, or made, and not the link.
+fs::path resolved(fs::path path) {
+  constexpr int kMostLinks = 40;
   std::error_code error;
-  const fs::path target = fs::weakly_canonical(path, error);
-  return error ? path : target;
+  for (int links = 0; links < kMostLinks; ++links) {
+    const fs::path next = fs::read_symlink(path, error);
+    if (error) break;
+    path = path.parent_path() / next;
+  }
+  return path;
 }
 
-/// The name is random, since processes in containers that share a folder can have equal ids.
-fs::path temporary_beside(const fs::path& target) {
-  std::random_device random;
-  return target.parent_path() / fmt::format(".netlap-{:08x}{:08x}.tmp", random(), random());
+/// Renaming would replace even a file that its owner has made read-only.
+void expect_replaceable(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail_on("write", path, EISDIR);
+  if (!path.has_filename()) {
+    fail("cannot write \"{}\": it is not the name of a file", path.string());
+  }
+  if (access(path.c_str(), W_OK) != 0 && errno != ENOENT) fail_on("write", path, errno);
 }
 
-/// A private file must not become public by being replaced.
-void copy_permissions(const fs::path& from, int fd) {
-  struct stat status{};
-  if (stat(from.c_str(), &status) == 0) fchmod(fd, status.st_mode & 0777);
-}
+/// A new file that is to take the place of another. While it is written it has no name, so a killed
+/// process leaves nothing behind; only where that cannot be, as on NFS, it has a hidden one.
+/// Failures set errno.
+class Draft {
+ public:
+  explicit Draft(fs::path target) : target_(std::move(target)) {
+    // The name is random, since processes in containers that share a folder can have equal ids.
+    std::random_device random;
+    const fs::path folder = target_.has_parent_path() ? target_.parent_path() : ".";
+    hidden_ = folder / fmt::format(".netlap-{:08x}{:08x}.tmp", random(), random());
+    file_.emplace(folder, O_WRONLY | O_TMPFILE);
+    if (access(handle().c_str(), F_OK) != 0) {
+      is_named_ = file_.emplace(hidden_, O_WRONLY | O_CREAT | O_EXCL).get() >= 0;
+    }
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+  ~Draft() {
+    if (is_named_) unlink(hidden_.c_str());
+  }
+
+  bool write(std::string_view content) const {
+    if (file_->get() < 0) return false;
+    // A private file must not become public by being replaced.
+    struct stat status{};
+    if (stat(target_.c_str(), &status) == 0) fchmod(file_->get(), status.st_mode & 0777);
+    return write_all(file_->get(), content);
+  }
+
+  bool publish() {
+    if (fsync(file_->get()) != 0) return false;
+    if (!is_named_) {
+      // A link cannot replace a file, so that takes the hidden name for a moment.
+      if (link_as(target_)) return true;
+      if (!link_as(hidden_)) return false;
+    }
+    is_named_ = rename(hidden_.c_str(), target_.c_str()) != 0;
+    return !is_named_;
+  }
+
+ private:
+  std::string handle() const { return fmt::format("/proc/self/fd/{}", file_->get()); }
+
+  bool link_as(const fs::path& name) const {
+    return linkat(AT_FDCWD, handle().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  }
+
+  fs::path target_;
+  fs::path hidden_;
+  std::optional<Descriptor> file_;
+  bool is_named_ = false;
+};
 
 }  // namespace
 
@@ -92,29 +149,18 @@ void write_file(const fs::path& path, std::string_view content) {
     if (file.get() < 0 || !write_all(file.get(), content)) fail_on("write", path, errno);
     return;
   }
-  const fs::path target = resolved(path);
-  const fs::path temporary = temporary_beside(target);
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
-  if (file.get() < 0) fail_on("write", path, errno);
-  copy_permissions(target, file.get());
-  if (!write_all(file.get(), content) || fsync(file.get()) != 0 ||
-      rename(temporary.c_str(), target.c_str()) != 0) {
-    const int code = errno;
-    unlink(temporary.c_str());
-    fail_on("write", path, code);
+  expect_replaceable(path);
+  Draft draft(resolved(path));
+  if (!draft.write(content) || !draft.publish()) {
+    fail_on("write", path, errno);
   }
 }
 
 void check_writable(const fs::path& path) {
+  expect_replaceable(path);
   if (is_special(path)) return;
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) fail_on("write", path, EISDIR);
-  if (!path.has_filename())
-    fail("cannot write \"{}\": it is not the name of a file", path.string());
-  const fs::path temporary = temporary_beside(resolved(path));
-  const Descriptor file(temporary, O_WRONLY | O_CREAT);
-  if (file.get() < 0) fail_on("write", path, errno);
-  unlink(temporary.c_str());
+  // One byte shows a disk that is full already.
+  if (const Draft draft(resolved(path)); !draft.write("-")) fail_on("write", path, errno);
 }
 
 }  // namespace netlap

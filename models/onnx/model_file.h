@@ -14,8 +14,9 @@ Document read_document(const std::filesystem::path& path);
 Document parse_document(std::string_view bytes, std::string name);
 
 /// Writes the original, if there is one, with the document's initializers. Weights that would take
-/// the file past protobuf's 2 GiB go into a second file beside it.
-void write_document(const Document& document, const std::filesystem::path& path);
+/// the file past `most_bytes`, by default protobuf's 2 GiB, go into a second file beside it.
+void write_document(const Document& document, const std::filesystem::path& path,
+                    int64_t most_bytes = INT32_MAX);
 
 // The first call of any of these loads all of ONNX's schemas.
 

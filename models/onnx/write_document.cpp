@@ -120,7 +120,10 @@ void write_external_data(const NamedTensors& initializers, pb::GraphProto& graph
     entry.set_key(key);
     entry.set_value(value);
   };
+  int64_t room = 0;
+  for (const auto& [name, value] : initializers) room += round_up(value.bytes(), kPage);
   std::string data;
+  data.reserve(room);
   for (pb::TensorProto& proto : *graph.mutable_initializer()) {
     const Tensor& value = initializers.at(proto.name());
     if (value.bytes() < kPage) {
@@ -163,7 +166,7 @@ void store(const TensorType& type, pb::TypeProto& proto) {
   for (const int64_t size : type.shape) shape.add_dim()->set_dim_value(size);
 }
 
-void write_document(const Document& document, const std::filesystem::path& path) {
+void write_document(const Document& document, const std::filesystem::path& path, int64_t most_bytes) {
   if (!document.refusal.empty()) fail("{}: {}", document.name, document.refusal);
   pb::ModelProto model = document.original ? document.original->model : describe(document);
   pb::GraphProto& graph = *model.mutable_graph();
@@ -171,7 +174,7 @@ void write_document(const Document& document, const std::filesystem::path& path)
   declare_initializers(initializers, graph);
   auto bytes = static_cast<int64_t>(model.ByteSizeLong());
   for (const auto& [name, value] : initializers) bytes += value.bytes() + 16;
-  if (bytes > INT32_MAX) {
+  if (bytes > most_bytes) {
     write_external_data(initializers, graph, path);
   } else {
     for (pb::TensorProto& proto : *graph.mutable_initializer()) {

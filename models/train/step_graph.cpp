@@ -72,7 +72,7 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
   graph = prepare(std::move(graph), options_);
   if (!pack_) {
     ParameterPack pack(graph, scored_output(graph, training_.loss).value);
-    announce_parameters(pack, held);
+    announce_parameters(pack, held, network_.initializers());
     pack_ = std::move(pack);
   }
   pack_->make_leaves(graph);

@@ -72,17 +72,14 @@ std::vector<std::string> hold_parameters(Graph& graph, const std::string& patter
   const Pattern frozen(pattern);
   std::vector<std::string> held;
   std::vector<std::string> others;
-  bool matched = false;
   rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
     const Variable* parameter = parameter_at(node);
     if (parameter == nullptr) return std::nullopt;
     const bool matches = !pattern.empty() && frozen.found_in(parameter->name);
-    matched |= matches;
-    const bool holds = matches || parameter->initial.rank() == 0;
-    (holds ? held : others).push_back(parameter->name);
-    return holds ? std::optional(Values{b.constant(parameter->initial)}) : std::nullopt;
+    (matches ? held : others).push_back(parameter->name);
+    return matches ? std::optional(Values{b.constant(parameter->initial)}) : std::nullopt;
   });
-  if (!pattern.empty() && !matched) {
+  if (!pattern.empty() && held.empty()) {
     fail("no parameter to freeze matches \"{}\"; the model has {}", pattern, first_few(others));
   }
   return held;
@@ -108,7 +105,10 @@ void warn_of_lossy_export(const Graph& graph) {
   }
 }
 
-void announce_parameters(const ParameterPack& pack, const std::vector<std::string>& held) {
+void announce_parameters(const ParameterPack& pack, std::vector<std::string> held, const NamedTensors& initializers) {
+  for (const auto& [name, value] : initializers) {
+    if (is_float(value.dtype()) && value.rank() == 0) held.push_back(name);
+  }
   const std::vector<std::string> names = pack.names();
   const std::string holding = held.empty() ? "" : "; holding " + first_few(held);
   if (names.empty()) {

@@ -4,8 +4,11 @@
 
 #include "graph/leaves.h"
 #include "models/model.h"
+#include "models/onnx/model_file.h"
 #include "models/onnx/module_path.h"
 #include "models/onnx/writer.h"
+#include "runtime/disk_cache.h"
+#include "runtime/random.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -68,6 +71,37 @@ TEST(Network, UntiesEqualParametersAndSavesThemApart) {
   EXPECT_THAT(result_of(changed, {{"x", floats({1, 1})}}), ElementsAre(4, 16));
 }
 
+TEST(Network, SavesWeightsThatDoNotFitTheFileBesideIt) {
+  namespace fs = std::filesystem;
+  const auto seeded = [](uint64_t seed) {
+    Writer w("large");
+    std::string y = w.input(vector_named("x"));
+    for (const int64_t size : {1500, 1, 1500}) {
+      const std::string name = std::to_string(seed++ % 3);
+      y = w.node("Add", "add" + name,
+                 {y, w.initializer(name, random_uniform({DType::F32, {size}}, seed))});
+    }
+    w.output(y, vector_named("y"));
+    return std::move(w).finish();
+  };
+  const auto expect_holds = [](const fs::path& path, const Network& expected) {
+    EXPECT_LT(fs::file_size(path), 1000);
+    const NamedTensors found = Network::load(path).initializers();
+    for (const auto& [name, value] : expected.initializers()) {
+      EXPECT_EQ(found.at(name).to_vector<float>(), value.to_vector<float>()) << name;
+    }
+  };
+  const fs::path folder = DiskCache::root() + "/external";
+  fs::create_directories(folder);
+  onnx::write_document(seeded(0).document(), folder / "m.onnx", 1000);
+  fs::copy_file(folder / "m.onnx", folder / "old.onnx");
+  const Network trained = Network::load(folder / "m.onnx").with_initializers(seeded(3).initializers());
+  onnx::write_document(trained.document(), folder / "m.onnx", 1000);
+  expect_holds(folder / "m.onnx", seeded(3));
+  expect_holds(folder / "old.onnx", seeded(0));
+  fs::remove_all(folder);
+}
+
 TEST(Network, ExtractsAModule) {
   Model part = on_cpu(reloaded(tied().extract("block.shift", {{"x", floats({1, 1})}})));
   ASSERT_EQ(part.network().inputs().size(), 1);
@@ -109,6 +143,11 @@ TEST(Model, KeepsABoundedNumberOfPlans) {
   EXPECT_EQ(model.plan({{"x", floats({2})}}), first.lock());
   for (int size = 2; size < 40; ++size) model.run({{"x", floats(std::vector<float>(size))}});
   EXPECT_TRUE(first.expired());
+
+  const std::weak_ptr<std::byte> outgrown =
+      model.plan({{"x", Tensor::full({DType::F32, {1 << 20}}, 0)}})->arena().memory;
+  model.run({{"x", Tensor::full({DType::F32, {2 << 20}}, 0)}});
+  EXPECT_TRUE(outgrown.expired());
 }
 
 TEST(Model, PlansAgainOnlyWhenAValueThatSetsAShapeChanges) {

@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <random>
 
@@ -5,6 +7,7 @@
 #include "ops/movement.h"
 #include "ops/reduce.h"
 #include "runtime/error.h"
+#include "runtime/executable.h"
 #include "tests/support/devices.h"
 
 namespace netlap {
@@ -83,9 +86,21 @@ TEST_P(Indexing, ReportsAnIndexOutOfRange) {
   for (const bool scatters : {false, true}) {
     Case c;
     const Value data = c.input(drawn({DType::F32, {4}}, 0, 9));
-    const Value indices = c.input(Tensor::of<int64_t>({4}, {0, 1, int64_t{1} << 40, 2}));
+    const Value indices = c.input(Tensor::of<int64_t>({4}, {0, 1, 3, 2}));
+    c.b.set_origin(Origin({"pick", "Index"}));
     c.output(scatters ? c.b.emit(Scatter{0}, {data, indices, data}) : c.b.take(data, indices, 0));
-    EXPECT_THROW(run(std::move(c.b).finish(), c.inputs), InputError);
+    const Graph graph = std::move(c.b).finish();
+    Residents residents(backend()->device());
+    Executable step(compile(graph), residents);
+    for (const int64_t index : {int64_t{1} << 40, int64_t{4}, int64_t{-5}, INT64_MIN}) {
+      c.inputs[1].values<int64_t>()[2] = index;
+      EXPECT_THAT([&] { step.run(c.inputs); },
+                  testing::ThrowsMessage<InputError>(
+                      testing::StartsWith("Index \"pick\": an index is out of range for f32[4]")));
+    }
+    c.inputs[1].values<int64_t>()[2] = -1;
+    EXPECT_EQ(step.run(c.inputs)[0].to_vector<float>(),
+              test::interpret(graph, c.inputs)[0].to_vector<float>());
   }
 }
 

@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,15 +45,25 @@ def test_a_full_disk_is_an_error_for_files_and_for_stdout(netlap):
     assert b"No space left" in done.stderr
 
 
+def has_nameless_files(folder):
+    try:
+        os.close(os.open(folder, os.O_WRONLY | os.O_TMPFILE))
+    except OSError:
+        return False
+    return True
+
+
 def test_a_kill_in_mid_write_leaves_the_old_result_or_the_new(tmp_path):
     output = tmp_path / "y.npz"
     np.savez(output, y=np.zeros(1))
-    old_size = output.stat().st_size
 
     def has_begun_to_write():
         try:
-            return sum(path.stat().st_size for path in tmp_path.iterdir()) != old_size
-        except FileNotFoundError:
+            return any(
+                file.readlink().parent == tmp_path and file.stat().st_size > 4096
+                for file in Path(f"/proc/{process.pid}/fd").iterdir()
+            )
+        except OSError:
             return False
 
     command = [PROGRAM, "run", "gemm:m=4096,n=4096,k=1", "--device", "cpu", "--tune", "off"]
@@ -61,11 +72,52 @@ def test_a_kill_in_mid_write_leaves_the_old_result_or_the_new(tmp_path):
             os.sched_yield()
         process.kill()
     assert np.load(output)["y"].shape in [(1,), (4096, 4096)]
+    if has_nameless_files(tmp_path):
+        assert list(tmp_path.iterdir()) == [output]
 
 
 def test_more_memory_than_there_is_exits_with_3(netlap, device):
     done = netlap("run", "gemm:m=4000000,n=4000000,k=1", "--device", device, status=3)
     assert "TiB" in done.stderr
+    assert 'Gemm "/gemm/Gemm"' in " ".join(done.stderr.split())
+
+
+# Just enough of NVIDIA's libraries for netlap to ask their versions.
+SOUND_LIBRARIES = {
+    "libcuda.so.1": {
+        "cuInit": "(int flags) { return 0; }",
+        "cuGetErrorString": '(int code, const char** text) { *text = "a mismatch"; return 0; }',
+        "cuDeviceGetCount": "(int* count) { *count = 1; return 0; }",
+        "cuDeviceGet": "(int* device, int ordinal) { return 0; }",
+        "cuDriverGetVersion": "(int* version) { *version = 13000; return 0; }",
+    },
+    "libnvrtc.so.13": {},
+    "libcublasLt.so.13": {},
+    "libcudnn.so.9": {"cudnnGetCudartVersion": "() { return 13000; }"},
+}
+
+
+@pytest.mark.parametrize(
+    ("function", "definition", "message"),
+    [
+        ("cuInit", "(int flags) { return 803; }", "CUDA: cuInit: a mismatch"),
+        ("cuDriverGetVersion", "(int* v) { *v = 12040; return 0; }", "driver supports CUDA 12.4"),
+        ("cudnnGetCudartVersion", "() { return 12080; }", "libcudnn.so.9 is built for CUDA 12"),
+        ("cudnnGetCudartVersion", None, "libcudnn.so.9 is too old"),
+    ],
+)
+def test_a_library_mismatch_exits_with_3(netlap, tmp_path, function, definition, message):
+    for file, sound in SOUND_LIBRARIES.items():
+        functions = sound | {function: definition} if function in sound else sound
+        source = "".join(f"long {name}{rest}\n" for name, rest in functions.items() if rest)
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / file]
+        subprocess.run(command, input=source, text=True, check=True)
+    environment = os.environ | {"NETLAP_LIBRARY_PATH": str(tmp_path)}
+    done = netlap("run", LAYER, "--device", "cuda", status=3, env=environment)
+    if "no CUDA support" in done.stderr:
+        pytest.skip("this build has no GPU backend")
+    assert message in done.stderr
+    assert message in netlap("run", LAYER, env=environment).stderr, "auto says why it takes the CPU"
 
 
 @pytest.fixture

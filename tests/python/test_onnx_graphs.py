@@ -58,6 +58,20 @@ def test_external_data_at_odd_offsets(device, tmp_path):
     assert not unpassed(verify_on(device, [folder]))
 
 
+def test_external_data_past_4_gib(tmp_path):
+    model = shared_convolution()
+    folder = case(tmp_path, model, floats(2, 3, 6, 6))
+    with open(folder / "w.bin", "wb") as sparse:
+        for i, tensor in enumerate(model.graph.initializer):
+            offset = sparse.seek(2**31 * (i + 2) - 4)
+            sparse.write(tensor.raw_data)
+            onnx.external_data_helper.set_external_data(tensor, "w.bin", offset)
+            tensor.ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    assert not unpassed(verify_on("cpu", [folder]))
+    (folder / "w.bin").unlink()
+
+
 def test_shape_arithmetic_follows_each_input(device, tmp_path):
     model = with_initializers(
         """g (float[n,c,w] x) => (float[] y, int64[] s) {

@@ -151,6 +151,21 @@ def test_a_profile_names_the_largest_batch_even_if_the_inputs_alone_do_not_fit(n
     assert re.search(r"the largest batch that fits is \d+", " ".join(done.stderr.split()))
 
 
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_single_number_is_trained_only_with_a_shape(netlap, tmp_path, shape):
+    class Tempered(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) / self.temperature
+
+    model = Tempered(4, 4)
+    model.temperature = nn.Parameter(torch.full(shape, 2.0))
+    data = save_data(tmp_path / "data.npz", torch.eye(4), [0, 1, 2, 3])
+    run = train(netlap, export(model, torch.eye(4), tmp_path / "m.onnx"), data, "--device cpu")
+    is_held = shape == ()
+    assert (weights_of(run.path)["temperature"].item() == 2) == is_held
+    assert ('holding "temperature"' in " ".join(run.stderr.split())) == is_held
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_lossy_export_is_pointed_out(netlap, tmp_path):
     model = nn.Sequential(nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.Flatten())

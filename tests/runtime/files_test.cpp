@@ -1,6 +1,7 @@
 // Atomic files, and the disk cache that stands on them.
 #include <gmock/gmock.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -53,6 +54,21 @@ TEST_F(Files, ReplacingKeepsLinksAndPermissions) {
   EXPECT_EQ(entries(), 2);
 }
 
+TEST_F(Files, ALinkToNothingGetsItsFile) {
+  fs::create_symlink("file", folder / "link");
+  write_file(folder / "link", "new");
+  EXPECT_EQ(read_file(file), "new");
+}
+
+TEST_F(Files, AReadOnlyFileIsLeftAlone) {
+  write_file(file, "old");
+  fs::permissions(file, fs::perms::owner_read);
+  if (access(file.c_str(), W_OK) == 0) GTEST_SKIP() << "root may write to any file";
+  EXPECT_THROW(check_writable(file), InputError);
+  EXPECT_THROW(write_file(file, "new"), InputError);
+  EXPECT_EQ(read_file(file), "old");
+}
+
 TEST_F(Files, AWriteThatRunsOutOfRoomLeavesTheOldContent) {
   write_file(file, "old");
   rlimit usual{};
@@ -78,6 +94,7 @@ TEST_F(Files, ABadPathIsReportedBeforeTheWork) {
       {folder / "missing" / "x", "No such file"},
       {file / "x", "Not a directory"},
       {folder, "Is a directory"},
+      {folder / std::string(300, 'x'), "too long"},
       {"", "not the name of a file"},
   };
   for (const auto& row : table) {

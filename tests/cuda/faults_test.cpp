@@ -1,0 +1,101 @@
+// A GPU that runs out of memory or fails. tests/python/test_faults.py has the library mismatches.
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "models/builtin/open_network.h"
+#include "models/model.h"
+#include "ops/cuda/context.h"
+#include "ops/cuda/nvrtc.h"
+#include "runtime/error.h"
+#include "tests/support/devices.h"
+#include "tools/command.h"
+
+namespace netlap::cuda {
+namespace {
+
+using testing::ExitedWithCode;
+using testing::HasSubstr;
+using testing::StartsWith;
+using testing::ThrowsMessage;
+
+/// A kernel that aborts, which costs the process its CUDA context.
+class Trap final : public Kernel {
+ public:
+  explicit Trap(unsigned threads) : threads_(threads) {
+    const std::string cubin = compile_to_cubin(R"(extern "C" __global__ void stop() { __trap(); })",
+                                               context_.info().compute_capability);
+    context_.activate();
+    CUmodule module = nullptr;
+    NETLAP_CU(cuModuleLoadData, &module, cubin.data());
+    module_ = {module, NETLAP_IMPORT(driver, cuModuleUnload)};
+    NETLAP_CU(cuModuleGetFunction, &function_, module, "stop");
+  }
+
+  void launch(const KernelArgs& /*args*/) override {
+    NETLAP_CU(cuLaunchKernel, function_, 1, 1, 1, threads_, 1, 1, 0, context_.stream(), nullptr,
+              nullptr);
+  }
+
+ private:
+  Context& context_ = Context::of(0);
+  unsigned threads_;
+  Owned<CUmodule> module_;
+  CUfunction function_ = nullptr;
+};
+
+class GpuFaults : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!test::gpu()) GTEST_SKIP() << test::why_no_gpu();
+    GTEST_FLAG_SET(death_test_style, "threadsafe");  // CUDA does not outlast a fork
+  }
+
+  [[noreturn]] static void exit_after_running(const std::string& layer, const std::string& tune) {
+    setenv("NETLAP_CACHE_DIR", "", 1);
+    std::_Exit(run_program({"run", layer, "--device", "cuda", "--tune", tune}));
+  }
+
+  [[noreturn]] static void exit_after_a_trap() {
+    setenv("NETLAP_CACHE_DIR", "", 1);
+    Trap(1).launch({});
+    exit_after_running("gemm:m=8,n=8,k=8", "off");
+  }
+
+  static void expect_still_works() {
+    Model model(open_network("gemm:m=1,n=8,k=8"), test::gpu(), {.tune = false});
+    const Tensor zeros = Tensor::full({DType::F32, {1, 8}}, 0);
+    EXPECT_THAT(model.run({{model.network().inputs()[0].name, zeros}})[0].to_vector<float>(),
+                testing::Each(0));
+  }
+};
+
+TEST_F(GpuFaults, AStepThatDoesNotFitExitsWith3AndNamesTheOp) {
+  for (const char* tune : {"off", "on"}) {
+    EXPECT_EXIT(exit_after_running("gemm:m=400000,n=400000,k=8", tune), ExitedWithCode(3),
+                "GiB.*/gemm/Gemm");
+  }
+}
+
+TEST_F(GpuFaults, AnAllocationThatFailsNamesCudaAndDoesNoHarm) {
+  Device& device = test::gpu()->device();
+  EXPECT_THAT([&] { device.allocate(2 * device.info().memory_bytes); },
+              ThrowsMessage<DeviceError>(
+                  testing::AllOf(StartsWith("CUDA: allocating"), HasSubstr("out of memory"))));
+  expect_still_works();
+}
+
+TEST_F(GpuFaults, ALaunchThatIsRefusedNamesTheOpAndDoesNoHarm) {
+  Trap too_wide(4096);
+  const std::vector<BoundLaunch> launches = {{.kernel = &too_wide, .label = "Relu \"wide\""}};
+  EXPECT_THAT([&] { test::gpu()->device().record(launches)->time(1); },
+              ThrowsMessage<DeviceError>(StartsWith("Relu \"wide\": CUDA: cuLaunchKernel")));
+  expect_still_works();
+}
+
+TEST_F(GpuFaults, AKernelThatAbortsExitsWith3AndNamesTheLibrary) {
+  EXPECT_EXIT(exit_after_a_trap(), ExitedWithCode(3), "CUDA|cuBLAS");
+}
+
+}  // namespace
+}  // namespace netlap::cuda
