@@ -95,7 +95,7 @@ AttentionGraph::AttentionGraph(const Call& call, Context& context, bool determin
   // cudnn-frontend opens this one by name alone, so it must have been found before.
   static const Library runtime("libcudart.so.13", "the CUDA 13 runtime");
   fe::cudnn_dlhandle = Library::cudnn().handle();
-  context.activate();
+  const Context::Use use(context);
   state_->handle = context.cudnn();
   fe::graph::Graph& graph = state_->graph;
   graph.set_io_data_type(type_of(call.inputs[0].dtype))

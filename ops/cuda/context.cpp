@@ -94,14 +94,24 @@ Context::Context(int ordinal) {
   NETLAP_CU(cuDeviceGet, &device_, ordinal);
   info_ = describe(device_);
   NETLAP_CU(cuDevicePrimaryCtxRetain, &context_, device_);
-  activate();
+  const Use use(*this);
   NETLAP_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
 }
 
-void Context::activate() const { NETLAP_CU(cuCtxSetCurrent, context_); }
+Context::Use::Use(const Context& context) : lock_(context.mutex_) {
+  CUcontext current = nullptr;
+  NETLAP_CU(cuCtxGetCurrent, &current);
+  if (current == context.context_) return;
+  NETLAP_CU(cuCtxSetCurrent, context.context_);
+  displaced_ = current;
+}
+
+Context::Use::~Use() {
+  if (displaced_ != nullptr) NETLAP_IMPORT(driver, cuCtxSetCurrent)(displaced_);
+}
 
 cudnnContext* Context::cudnn() {
-  activate();
+  const Use use(*this);
   if (cudnn_ == nullptr) {
     NETLAP_CUDNN(cudnnCreate, &cudnn_);
     NETLAP_CUDNN(cudnnSetStream, cudnn_, stream_);
@@ -110,7 +120,7 @@ cudnnContext* Context::cudnn() {
 }
 
 cublasLtContext* Context::cublas_lt() {
-  activate();
+  const Use use(*this);
   if (cublas_lt_ == nullptr && NETLAP_IMPORT(cublas_lt, cublasLtCreate)(&cublas_lt_) != 0) {
     fail_device("cuBLASLt could not start on {}", info_.name);
   }
@@ -118,23 +128,23 @@ cublasLtContext* Context::cublas_lt() {
 }
 
 Memory Context::allocate(int64_t bytes) const {
-  activate();
+  const Use use(*this);
   CUdeviceptr address = 0;
   check(NETLAP_IMPORT(driver, cuMemAlloc)(&address, std::max<int64_t>(bytes, 1)),
         "allocating " + format_bytes(bytes));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
   return {reinterpret_cast<std::byte*>(address),
-          [](std::byte* block) { NETLAP_IMPORT(driver, cuMemFree)(device_pointer(block)); }};
+          [this](std::byte* block) { const Use again(*this); NETLAP_IMPORT(driver, cuMemFree)(device_pointer(block)); }};
 }
 
 Memory Context::allocate_pinned(int64_t bytes) const {
-  activate();
+  const Use use(*this);
   void* address = nullptr;
   check(NETLAP_IMPORT(driver, cuMemHostAlloc)(&address, std::max<int64_t>(bytes, 1),
                                               CU_MEMHOSTALLOC_DEVICEMAP),
         "pinning " + format_bytes(bytes));
   return {static_cast<std::byte*>(address),
-          [](std::byte* block) { NETLAP_IMPORT(driver, cuMemFreeHost)(block); }};
+          [this](std::byte* block) { const Use again(*this); NETLAP_IMPORT(driver, cuMemFreeHost)(block); }};
 }
 
 }  // namespace netlap::cuda

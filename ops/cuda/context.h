@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <type_traits>
 
@@ -39,8 +40,19 @@ class Context {
   cudnnContext* cudnn();
   cublasLtContext* cublas_lt();
 
-  /// Makes this the calling thread's context.
-  void activate() const;
+  /// While it lives, the calling thread has the context, its stream and its handles to itself. If
+  /// the thread had another context, such as PyTorch's on another GPU, it gets that back.
+  class Use {
+   public:
+    explicit Use(const Context& context);
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use();
+
+   private:
+    std::scoped_lock<std::recursive_mutex> lock_;
+    CUcontext displaced_ = nullptr;
+  };
 
   Memory allocate(int64_t bytes) const;
   Memory allocate_pinned(int64_t bytes) const;
@@ -48,6 +60,7 @@ class Context {
  private:
   explicit Context(int ordinal);
 
+  mutable std::recursive_mutex mutex_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;

@@ -14,7 +14,7 @@ class CudaDevice final : public Device {
   const DeviceInfo& info() const override { return context_.info(); }
 
   int64_t free_bytes() override {
-    context_.activate();
+    const Context::Use use(context_);
     size_t free = 0;
     size_t total = 0;
     NETLAP_CU(cuMemGetInfo, &free, &total);
@@ -33,17 +33,17 @@ class CudaDevice final : public Device {
 
   void copy(void* to, const void* from, int64_t bytes) override {
     if (bytes == 0) return;
-    context_.activate();
+    const Context::Use use(context_);
     NETLAP_CU(cuMemcpyAsync, device_pointer(to), device_pointer(from), bytes, context_.stream());
   }
 
   void fill(void* to, uint8_t byte, int64_t bytes) override {
-    context_.activate();
+    const Context::Use use(context_);
     NETLAP_CU(cuMemsetD8Async, device_pointer(to), byte, bytes, context_.stream());
   }
 
   void synchronize() override {
-    context_.activate();
+    const Context::Use use(context_);
     NETLAP_CU(cuStreamSynchronize, context_.stream());
   }
 

@@ -66,12 +66,12 @@ class GraphRecording final : public Recording {
   }
 
   void run() override {
-    context_.activate();
+    const Context::Use use(context_);
     NETLAP_CU(cuGraphLaunch, executable_.get(), stream_);
   }
 
   double time(int steps) override {
-    context_.activate();
+    const Context::Use use(context_);
     const Owned<CUevent> start = make_event();
     const Owned<CUevent> end = make_event();
     NETLAP_CU(cuEventRecord, start.get(), stream_);
@@ -81,7 +81,7 @@ class GraphRecording final : public Recording {
   }
 
   Timeline trace(int steps) override {
-    context_.activate();
+    const Context::Use use(context_);
     try {
       return trace_with_cupti(steps);
     } catch (const DeviceError& error) {
@@ -225,7 +225,7 @@ class GraphRecording final : public Recording {
 }  // namespace
 
 std::unique_ptr<Recording> record_graph(Context& context, std::vector<BoundLaunch> launches) {
-  context.activate();
+  const Context::Use use(context);
   return std::make_unique<GraphRecording>(context, std::move(launches));
 }
 

@@ -32,14 +32,17 @@ void append_matches(const std::string& pattern, std::vector<std::string>& paths)
   globfree(&found);
 }
 
-void* open_first(const std::vector<std::string>& paths) {
+/// `refusal` gets the loader's reason for the first file that is there but does not open.
+void* open_first(const std::vector<std::string>& paths, std::string& refusal) {
   for (const std::string& path : paths) {
     if (void* handle = dlopen(path.c_str(), RTLD_LAZY)) return handle;
+    const std::string reason = dlerror();
+    if (refusal.empty() && !reason.starts_with(path + ": cannot open shared")) refusal = reason;
   }
   return nullptr;
 }
 
-void* open_anywhere(const std::string& file) {
+void* open_anywhere(const std::string& file, std::string& refusal) {
   // One that the process has already, such as PyTorch's, must not get a second version beside it.
   if (void* loaded = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD)) return loaded;
   std::vector<std::string> paths;
@@ -47,7 +50,7 @@ void* open_anywhere(const std::string& file) {
     paths.push_back(folder + "/" + file);
   }
   paths.push_back(file);
-  if (void* handle = open_first(paths)) return handle;
+  if (void* handle = open_first(paths, refusal)) return handle;
   paths.clear();
   for (const std::string& prefix : folders_in(NETLAP_CUDA_PREFIXES)) {
     append_matches(prefix + "/{lib64,lib}/" + file, paths);
@@ -55,13 +58,17 @@ void* open_anywhere(const std::string& file) {
   for (const std::string& folder : folders_in(std::getenv("PATH"))) {
     append_matches(folder + "/../lib/python3*/*-packages/nvidia/*/lib/" + file, paths);
   }
-  return open_first(paths);
+  return open_first(paths, refusal);
 }
 
 }  // namespace
 
-Library::Library(const std::string& file, const std::string& what) : handle_(open_anywhere(file)) {
-  if (handle_ == nullptr) fail_device("{} was not found ({})", what, file);
+Library::Library(const std::string& file, const std::string& what) {
+  std::string refusal;
+  handle_ = open_anywhere(file, refusal);
+  if (handle_ != nullptr) return;
+  if (refusal.empty()) fail_device("{} was not found ({})", what, file);
+  fail_device("{} cannot be loaded: {}", what, refusal);
 }
 
 void* Library::symbol(const char* name) const {
@@ -89,7 +96,8 @@ const Library& Library::nvrtc() {
     append_matches(
         std::filesystem::path(compiler.path()).parent_path() / "libnvrtc-builtins.so.13.*",
         builtins);
-    open_first(builtins);
+    std::string ignored;
+    open_first(builtins, ignored);
     return compiler;
   }();
   return library;

@@ -198,7 +198,7 @@ Engine engine_of(const Call& call, const CudnnEngines& all, const CudnnConfig& c
   return {.name = config.name(),
           .instantiate =
               [=, &context] {
-                context.activate();
+                const Context::Use use(context);
                 return std::make_shared<ConvKernel>(call, all.plan(config), context);
               },
           .tensor_cores = config.tensor_cores,

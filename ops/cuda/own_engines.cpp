@@ -68,7 +68,7 @@ class StagedKernel final : public Kernel {
 
   void add(const Stage& stage, std::shared_ptr<OwnEngines::Function> function) {
     if (stage.blocks > INT32_MAX) fail_device("{} needs too many blocks", stage.name);
-    launches_.push_back({std::move(function), static_cast<unsigned>(stage.blocks),
+    launches_.insert(launches_.end(), stage.repeats, {std::move(function), static_cast<unsigned>(stage.blocks),
                          static_cast<unsigned>(stage.threads),
                          static_cast<unsigned>(stage.shared_bytes),
                          static_cast<unsigned>(stage.cluster), stage.maps});
@@ -180,7 +180,7 @@ std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const
   const std::string cubin = ready && !ready.mapped().empty()
                                 ? ready.mapped()
                                 : compile_to_cubin(source, context_.info().compute_capability);
-  context_.activate();
+  const Context::Use use(context_);
   CUmodule module = nullptr;
   NETLAP_CU(cuModuleLoadData, &module, cubin.data());
   auto function = std::make_shared<Function>();

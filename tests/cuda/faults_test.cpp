@@ -2,12 +2,15 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "models/builtin/open_network.h"
 #include "models/model.h"
 #include "ops/cuda/context.h"
 #include "ops/cuda/nvrtc.h"
+#include "ops/open_backend.h"
 #include "runtime/error.h"
+#include "runtime/random.h"
 #include "tests/support/devices.h"
 #include "tools/command.h"
 
@@ -25,7 +28,7 @@ class Trap final : public Kernel {
   explicit Trap(unsigned threads) : threads_(threads) {
     const std::string cubin = compile_to_cubin(R"(extern "C" __global__ void stop() { __trap(); })",
                                                context_.info().compute_capability);
-    context_.activate();
+    const Context::Use use(context_);
     CUmodule module = nullptr;
     NETLAP_CU(cuModuleLoadData, &module, cubin.data());
     module_ = {module, NETLAP_IMPORT(driver, cuModuleUnload)};
@@ -91,6 +94,23 @@ TEST_F(GpuFaults, ALaunchThatIsRefusedNamesTheOpAndDoesNoHarm) {
   EXPECT_THAT([&] { test::gpu()->device().record(launches)->time(1); },
               ThrowsMessage<DeviceError>(StartsWith("Relu \"wide\": CUDA: cuLaunchKernel")));
   expect_still_works();
+}
+
+TEST_F(GpuFaults, ModelsInThreadsOfTheirOwnDoNotDisturbEachOther) {
+  const auto plan_and_run = [](int64_t first_seed) {
+    const Network network = open_network("gemm:m=1,n=8,k=8");
+    const std::string name = network.inputs()[0].name;
+    Model on_cpu(network, open_backend("cpu"), {.tune = false});
+    for (int64_t round = first_seed; round < first_seed + 20; ++round) {
+      Model on_gpu(network, open_backend("cuda"), {.tune = false});
+      const NamedTensors inputs = {{name, random_uniform({DType::F32, {1, 8}}, round)}};
+      for (int step = 0; step < 20; ++step) {
+        EXPECT_LT(relative_error(on_gpu.run(inputs)[0], on_cpu.run(inputs)[0]), 1e-4);
+      }
+    }
+  };
+  const std::jthread other(plan_and_run, 100);
+  plan_and_run(0);
 }
 
 TEST_F(GpuFaults, AKernelThatAbortsExitsWith3AndNamesTheLibrary) {

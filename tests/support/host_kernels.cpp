@@ -167,7 +167,9 @@ class HostKernel final : public Kernel {
     std::vector<void*> addresses = args.inputs;
     addresses.insert(addresses.end(), args.outputs.begin(), args.outputs.end());
     addresses.insert(addresses.end(), {args.workspace, args.fault});
-    for (const cuda::Stage& stage : stages_) run(stage, addresses);
+    for (const cuda::Stage& stage : stages_) {
+      for (int64_t i = 0; i < stage.repeats; ++i) run(stage, addresses);
+    }
   }
 
  private:

@@ -43,7 +43,7 @@ OwnKernel stepwise(const Call& call, const RecurrentProblem& p) {
     return stage;
   };
   std::vector<Stage> stages = {calling("_begin", fmt::format("begin({})", p.backward))};
-  stages.resize(1 + p.steps, calling("_step", p.backward ? "backward()" : "forward()"));
+  stages.emplace_back(calling("_step", p.backward ? "backward()" : "forward()")).repeats = p.steps;
   const int64_t numbers = chains * (2 + 2 * p.op.gates()) * p.hidden;
   return {.name = "plain",
           .stages = std::move(stages),

@@ -34,6 +34,7 @@ struct Stage {
   int cluster = 1;                    ///< blocks in a thread-block cluster
   int blocks_per_multiprocessor = 0;  ///< the least that registers must allow; 0 leaves it open
   std::vector<TensorMap> maps;        ///< the body gets them as `maps.of`; see tensor_map.cuh
+  int64_t repeats = 1;                ///< launches of it in a row
 };
 
 /// An engine of our own.
