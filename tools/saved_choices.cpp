@@ -3,6 +3,7 @@
 #include <set>
 
 #include "models/files/file_kind.h"
+#include "runtime/text.h"
 #include "tools/record.h"
 #include "tools/shared_options.h"
 

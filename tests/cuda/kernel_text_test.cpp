@@ -7,7 +7,7 @@
 #include "tests/support/cases.h"
 #include "tests/support/emulated_gpu.h"
 
-namespace netlap {
+namespace netlap::cuda {
 namespace {
 
 /// The names and sources of all our kernels for the graph.
@@ -38,4 +38,4 @@ TEST(KernelText, DoesNotDependOnTheNamesInAModel) {
 }
 
 }  // namespace
-}  // namespace netlap
+}  // namespace netlap::cuda
