@@ -76,10 +76,17 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
   square[0] = square[1];
   const Value mixing =
       b.matmul(b.swap_axes(narrow(m.w), 0, 1), narrow(b.mul(b.mul(slope, gain), m.w)));
-  const Value offset = along_channels(b.sum(b.mul(shift, m.w), {0}));
   const Value through_y = b.emit(Conv{window}, {x, b.reshape(mixing, square)});
-  const Value scaled = b.reshape(narrow(b.mul(b.div(factor, kDither), m.w)), b.shape(at.x(1)));
-  const Value through_g = b.emit(ConvGradInput{window, 1, b.shape(x)}, {g, scaled});
+  const Value scaled = narrow(b.mul(b.div(factor, kDither), m.w));
+  const Value through_g =
+      b.emit(ConvGradInput{window, 1, b.shape(x)}, {g, b.reshape(scaled, b.shape(at.x(1)))});
+  // `shift w`, which takes the mean out of the other two parts, and so is made from their rounded
+  // matrices.
+  const Value mean_through_y = b.sum(b.mul(b.widen(mixing), m.x_sums), {1});
+  const Value from_filters = b.sum(
+      b.sub(b.mul(column(at.dy(1)), m.w), b.mul(b.mul(total, kDither), b.widen(scaled))), {0});
+  const Value offset = b.div(
+      b.sub(along_channels(from_filters), b.mul(along_channels(mean_through_y), 1 / gain)), m.count);
   const Value dx =
       b.add(b.mul(b.widen(through_g), kDither), b.add(b.mul(b.widen(through_y), 1 / gain), offset));
   return {dx, b.reshape(dw, b.shape(at.x(1))), along_channels(dscale), along_channels(total)};
