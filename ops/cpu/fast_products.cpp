@@ -29,7 +29,9 @@ Memory share_by_content(const Memory& memory, int64_t bytes) {
 
 template <class T>
 void copy_padded(const PaddedInput& padding, const T* from, T* to) {
-  const auto& [input, source, padded, before] = padding;
+  const auto& source = padding.source;
+  const auto& padded = padding.padded;
+  const auto& before = padding.before;
   const int64_t last = source.rank() - 1;
   const int64_t channels = source.shape[1];
   const int64_t length = padded.shape[last] * channels;

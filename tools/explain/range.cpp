@@ -49,7 +49,7 @@ Range Range::parse(const std::string& text) {
   if (parts.size() == 1) {
     for (const std::string& value : split(parts[0], ',')) range.values.push_back(size(value));
     std::ranges::sort(range.values);
-    range.values.erase(std::ranges::unique(range.values).begin(), range.values.end());
+    range.values.erase(std::unique(range.values.begin(), range.values.end()), range.values.end());
     return range;
   }
   const int64_t from = size(parts[0]);

@@ -32,8 +32,9 @@ Value per_channel(Builder& b, const Site& op, size_t input, Value x) {
 Value track(Builder& b, const Site& op, size_t input, Value observed) {
   const Value stored = op[input];
   const auto& updates = b.graph().updates;
-  const auto earlier = std::ranges::equal_range(updates, stored, {}, &Update::variable);
-  const Value old = b.cast(earlier.empty() ? stored : earlier.front().value, b.dtype(observed));
+  const auto earlier = std::ranges::lower_bound(updates, stored, {}, &Update::variable);
+  const bool has_moved = earlier != updates.end() && earlier->variable == stored;
+  const Value old = b.cast(has_moved ? earlier->value : stored, b.dtype(observed));
   const double momentum = op.number("momentum", 0.9F);
   const Value moved =
       b.add(b.mul(old, momentum), b.mul(b.reshape(observed, b.shape(old)), 1 - momentum));
