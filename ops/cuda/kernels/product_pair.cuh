@@ -15,7 +15,7 @@ using cluster::Mailbox;
 using cluster::shared_address;
 
 /// The order of the maps.
-enum { kA0, kA1, kB0, kB1, kB2, kResidual, kMiddle, kLast };
+enum { kNone = -1, kA0, kA1, kB0, kB1, kB2, kResidual, kMiddle, kLast };
 
 /// d += a b for one warpgroup, with a in registers.
 #define NETLAP_MULTIPLY_HELD(T)                                                               \
@@ -26,9 +26,10 @@ enum { kA0, kA1, kB0, kB1, kB2, kResidual, kMiddle, kLast };
                  : NETLAP_32(d, 0)                                                            \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Transposed));      \
   }                                                                                           \
-  inline u32 pair_of(T, float low, float high) {                                              \
+  inline u32 pair_of(T, float low, float high, bool relu) { \
     u32 pair;                                                                                 \
-    asm("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                \
+    if (relu) asm volatile("cvt.rn.relu." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
+    if (!relu) asm volatile("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                \
     return pair;                                                                              \
   }
 NETLAP_MULTIPLY_HELD(f16)
@@ -155,8 +156,8 @@ class Block {
     }
   }
 
-  /// Stores `f`, unless it is null, as box `box` of the matrix `map`, and passes the slots on.
-  void finish(int item, const Fragments* f = nullptr, int map = 0, int box = 0) const {
+  /// Stores `f`, if any, as box `box` of the matrix `map`, if any, and passes the slots on.
+  void finish(int item, const Fragments* f = nullptr, int map = kNone, int box = 0) const {
     EACH(f ? 4 : 0) {
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                        address_of(item, j)),
@@ -166,7 +167,7 @@ class Block {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
     if (lane_ == 0) {
-      if (f) store_box(slot_of(item), maps_[map], 64 * box, row_of(item / kItems));
+      if (map != kNone) store_box(slot_of(item), maps_[map], 64 * box, row_of(item / kItems));
       asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read %0;" ::"n"(kLag)
                    : "memory");
       request(item + S::kSlots - kLag);
@@ -183,8 +184,7 @@ class Block {
 
   template <bool kRelu>
   static void narrow(const float (&sums)[32], Fragments& f) {
-    const auto activated = [](float x) { return kRelu ? scalar::relu(x) : x; };
-    EACH(16) f[j / 4][j % 4] = pair_of(T(), activated(sums[2 * j]), activated(sums[2 * j + 1]));
+    EACH(16) f[j / 4][j % 4] = pair_of(T(), sums[2 * j], sums[2 * j + 1], kRelu);
   }
 
   template <bool kRowMajor>
@@ -196,9 +196,8 @@ class Block {
     }
   }
 
-  /// Keeps the compiler from touching registers while the tensor cores have them.
+  /// Keeps the compiler from touching the sums while the tensor cores have them.
   static void pin(float (&sums)[32]) { EACH(32) asm volatile("" : "+f"(sums[j])::"memory"); }
-  static void pin(Fragments& f) { EACH(16) asm volatile("" : "+r"(f[j / 4][j % 4])::"memory"); }
   static void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
   static void end_products() {
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
@@ -229,7 +228,6 @@ class Block {
       shared_.filled[step % S::kStages].wait(step / S::kStages);
       __syncwarp();
       pin(sums);
-      EACH(kDepth) pin(a[j]);
       begin_products();
       EACH(S::kDepth0) add_product<S::kRowMajorB0>(sums, a[j], weights[j]);
       EACH(S::kDepth1)
@@ -237,9 +235,10 @@ class Block {
       end_products();
       pin(sums);
       narrow<S::kMiddleRelu>(sums, middle);
-      finish(item, S::kKeepsMiddle ? &middle : nullptr, kMiddle, box);
+      // Into the slot even if it goes no further. Were wgmma its only reader, ptxas 13.0 would give it
+      // the registers of `a`, which the next round still needs.
+      finish(item, &middle, S::kKeepsMiddle ? kMiddle : kNone, box);
       if constexpr (S::kLastWidth > 0) {
-        pin(middle);
         EACH(S::kLastWidth) pin(last[j]);
         begin_products();
         EACH(S::kLastWidth) add_product<S::kRowMajorB2>(last[j], middle, weights[kDepth + j]);
