@@ -1,7 +1,7 @@
 """Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
-netlap runs PyTorch's own ONNX export of each network, with an empty cache. Each figure comes from a
-process of its own. They compile side by side, and take turns on the GPU for all that they time.
+netlap runs PyTorch's own ONNX export of each network, with an empty cache. The processes of both sides
+compile side by side, and take turns on the GPU for all that they time.
 Every profile, and PyTorch's figures, are saved in the folder as they come. The tables show all that
 the folder holds.
 """
@@ -90,16 +90,17 @@ def time_cached_start(workload: str, arguments: argparse.Namespace, scratch: Pat
         path.write_text(json.dumps(json.loads(path.read_text()) | {"cached_seconds": seconds}))
 
 
-def time_pytorch(workload: str, variants: list[str], mode: str, folder: Path) -> bool:
-    succeeded = True
-    for variant in variants:
-        command = [sys.executable, str(HERE / "pytorch_peer.py"), workload, variant, "--mode", mode]
-        text = output_of(command, TORCHINDUCTOR_COMPILE_THREADS="4")
-        succeeded &= text is not None
-        if text is not None:
-            row = json.loads(text.splitlines()[-1])
-            save(folder, f"{workload}-pytorch-{variant}-{mode}", row, row["ms"])
-    return succeeded
+def time_pytorch(workload: str, arguments: argparse.Namespace) -> bool:
+    """One process takes all variants, since cudnn.benchmark takes up to a minute in each."""
+    command = [sys.executable, str(HERE / "pytorch_peer.py"), workload, *arguments.variants]
+    command += ["--mode", arguments.mode]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or []:
+            if line.startswith('{"workload"'):
+                row = json.loads(line)
+                name = f"{workload}-pytorch-{row['variant']}-{row['mode']}"
+                save(arguments.out, name, row, row["ms"])
+    return process.returncode == 0
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
@@ -153,22 +154,20 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
     parser.add_argument("--variants", type=listed, default="fp16-graph,fp16-compile")
-    parser.add_argument("--mode", type=listed, default="default", help="torch.compile's")
+    parser.add_argument("--mode", default="default", help="torch.compile's")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    compiled = [variant for variant in arguments.variants if variant.endswith("compile")]
 
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         Path(os.environ.setdefault("NETLAP_LOCK", str(scratch / "lock"))).touch()
         os.environ["OMP_NUM_THREADS"] = "2"
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
         ours = arguments.workloads if arguments.precisions else []
-        with ThreadPoolExecutor(len(arguments.workloads) * (len(arguments.mode) + 1)) as pool:
+        theirs = arguments.workloads if arguments.variants else []
+        with ThreadPoolExecutor(2 * len(arguments.workloads)) as pool:
             jobs = [pool.submit(time_netlap, workload, arguments, scratch) for workload in ours]
-            for mode in arguments.mode:
-                variants = arguments.variants if mode == arguments.mode[0] else compiled
-                for workload in arguments.workloads:
-                    jobs.append(pool.submit(time_pytorch, workload, variants, mode, arguments.out))
+            jobs += [pool.submit(time_pytorch, workload, arguments) for workload in theirs]
         for workload in ours:
             time_cached_start(workload, arguments, scratch)
     print_tables(arguments.out)

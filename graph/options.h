@@ -45,6 +45,8 @@ struct CompileOptions {
 
   /// If false, each call gets its library's first choice and no region is rewritten.
   bool tune = true;
+  /// Times every engine of a call, even after one that runs near the card's limits.
+  bool tune_all = false;
   double tune_budget_seconds = 100;
   int64_t workspace_limit = int64_t{1} << 30;
   /// Only engines that give the same bits every time, chosen without timing.

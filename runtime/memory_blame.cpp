@@ -13,7 +13,7 @@ std::string blame_for_memory(const Program& program) {
     return bytes;
   };
   const auto largest = std::ranges::max_element(program.launches, {}, written);
-  if (largest == program.launches.end()) return "";
+  if (largest == program.launches.end() || largest->info.origin.sources().empty()) return "";
   return fmt::format("; {} writes the most, {}", largest->info.origin.label(), format_bytes(written(*largest)));
 }
 

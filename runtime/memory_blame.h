@@ -7,7 +7,7 @@
 namespace netlap {
 
 /// `; Conv "stem" writes the most, 4.00 GiB`, to end the message that a program does not
-/// fit. Empty if it has no launch.
+/// fit. Empty for a tuner's trial, whose launch has no name.
 std::string blame_for_memory(const Program& program);
 
 }  // namespace netlap

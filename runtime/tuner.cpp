@@ -166,7 +166,7 @@ class Tuner::Judge {
       for (const Contender& contender : race_.contenders) {
         if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
         if (best_ < HUGE_VAL && is_overdue()) return false;
-        if (contender.lacks_tensor_cores && is_beyond_plain_arithmetic()) {
+        if (is_settled() || (contender.lacks_tensor_cores && is_beyond_plain_arithmetic())) {
           choice_.candidates.push_back({contender.name});
           continue;
         }
@@ -206,6 +206,7 @@ class Tuner::Judge {
 
  private:
   static constexpr int kMostSlowToBuild = 2;
+  static constexpr int kPatience = 12;
   static constexpr size_t kMostLeaders = 4;
   static constexpr double kClose = 1.1;
 
@@ -222,6 +223,9 @@ class Tuner::Judge {
   }
 
   bool is_overdue() const { return spent() > tuner_.spent_at_rest_ + tuner_.budget_; }
+
+  /// Of ResNet-50's races at batch 256 this cuts two thirds, for a step that is 0.15% slower.
+  bool is_settled() const { return best_ <= race_.good_seconds && behind_in_a_row_ >= kPatience; }
 
   bool is_beyond_plain_arithmetic() const {
     return best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores &&
@@ -257,6 +261,7 @@ class Tuner::Judge {
       measurement.kernel = heat.kernels();
       if (const double error = error_of(heat.sample()); error <= race_.tolerance) {
         measurement.seconds = heat.time(best_, 2);
+        behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + 1;
         best_ = std::min(best_, measurement.seconds);
         leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
         if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));
@@ -279,6 +284,7 @@ class Tuner::Judge {
   double waited_before_ = DeviceTurn::seconds_waited();
   std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;
+  int behind_in_a_row_ = 0;
   bool ran_out_of_memory_ = false;
   std::multimap<double, Entry> leaders_;
 };

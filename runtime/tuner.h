@@ -34,6 +34,8 @@ struct Race {
   bool is_ranked = false;
   double tolerance = 0;  ///< relative L2 error; for integers, the share that may differ
   double flops = 0;
+  /// Once the best is within this time, a dozen contenders in a row that do no better end the race.
+  double good_seconds = 0;
 };
 
 /// Picks the fastest correct way to do a piece of work, and remembers it on disk.

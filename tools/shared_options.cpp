@@ -169,6 +169,7 @@ OptionGroup tuning_options() {
   return {
       "Tuning",
       {{"tune", "on|off", "Time the candidates for each op and keep the fastest (default: on)"},
+       {"tune-all", "", "Time every engine, even after one that runs near the card's limits"},
        {"tune-budget", "S",
         fmt::format("Seconds that tuning may take (default: {})",
                     CompileOptions{}.tune_budget_seconds)},
@@ -189,6 +190,7 @@ CompileOptions read_compile_options(const Arguments& arguments) {
   options.keep_fp32 = arguments.text("keep-fp32");
   options.tensor_ops = arguments.is_on("tensor-ops", options.tensor_ops);
   options.tune = arguments.is_on("tune", options.tune);
+  options.tune_all = arguments.has("tune-all");
   options.tune_budget_seconds = arguments.number("tune-budget", options.tune_budget_seconds);
   options.workspace_limit = arguments.bytes("workspace-limit", options.workspace_limit);
   options.deterministic = arguments.has("deterministic");

@@ -10,6 +10,12 @@
 namespace netlap {
 namespace {
 
+bool left_some_out(const Choice& choice) {
+  return std::ranges::any_of(choice.candidates, [](const Measurement& candidate) {
+    return candidate.seconds == 0 && candidate.rejected.empty();
+  });
+}
+
 class EngineChoice {
  public:
   EngineChoice(const Call& call, Launch& launch, Selection& selection)
@@ -27,7 +33,8 @@ class EngineChoice {
         call_.op.numerics() == Numerics::Multiplies && !call_.op.as<Recurrent>();
     if (is_contested) choice_.key = selection_.key_for(to_string(call_));
     if (is_contested && selection_.measures()) {
-      choice_ = selection_.tuner().recall(choice_.key).value_or(choice_);
+      const std::optional<Choice> known = selection_.tuner().recall(choice_.key);
+      if (known && !(options_.tune_all && left_some_out(*known))) choice_ = *known;
     }
     const bool is_asked_for =
         purpose == PlanFor::Run && (take_pinned() || (is_contested && take_saved()));
@@ -88,8 +95,13 @@ class EngineChoice {
     Race race{.key = choice_.key,
               .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
               .is_ranked = true,
-              .tolerance = tolerance_for(call_.inputs[0].dtype, call_.allow_tf32),
-              .flops = call_.flops()};
+              .tolerance = tolerance_for(call_.inputs[0].dtype, call_.allow_tf32)};
+    if (!options_.tune_all) {
+      race.flops = call_.flops();
+      const DeviceInfo& device = selection_.backend().device().info();
+      race.good_seconds = 5 * std::max(race.flops / device.peak_flops(launch_.info.math),
+                                       static_cast<double>(call_.bytes()) / device.bytes_per_second);
+    }
     const auto trial = [this](const Engine& engine) {
       return [this, engine] { return trial_of(call_, engine, options_); };
     };

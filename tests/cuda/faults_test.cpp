@@ -76,7 +76,7 @@ class GpuFaults : public testing::Test {
 TEST_F(GpuFaults, AStepThatDoesNotFitExitsWith3AndNamesTheOp) {
   for (const char* tune : {"off", "on"}) {
     EXPECT_EXIT(exit_after_running("gemm:m=400000,n=400000,k=8", tune), ExitedWithCode(3),
-                "GiB.*/gemm/Gemm");
+                "(/gemm/Gemm|MatMul gemm).*GiB");
   }
 }
 

@@ -115,6 +115,19 @@ TEST_F(Tuning, AVerySlowContenderRunsOnceAndEndsARankedRace) {
   EXPECT_EQ(kernels["next"]->runs, 0);
 }
 
+TEST_F(Tuning, ARaceWithAGoodLeaderEndsAfterADozenThatAreNoBetter) {
+  for (int i = 0; i < 20; ++i) race.contenders.push_back(contender(std::to_string(i), 2e-4));
+  kernels["3"]->seconds = 1.5e-4;
+  kernels["19"]->seconds = 1e-4;
+  race.good_seconds = 1.6e-4;
+  const Choice early = Tuner(device, 100).run(race);
+  EXPECT_EQ(early.winner, "3");
+  EXPECT_GT(early.candidates.at(15).seconds, 0);
+  EXPECT_EQ(early.candidates.at(16).seconds, 0);
+  race.good_seconds = 1.4e-4;
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "19");
+}
+
 TEST_F(Tuning, PlainArithmeticIsNotTriedOnceItCannotWin) {
   ScriptedDevice rated(DeviceInfo{.name = "rated", .fp32_flops = 1e12});
   race.contenders = {contender("tensor", 1e-4), contender("plain", 1e-3)};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "models/builtin/single_layer.h"
 #include "ops/open_backend.h"
 #include "runtime/notice.h"
 #include "runtime/stopwatch.h"
@@ -108,7 +109,8 @@ Status engines(const Arguments& arguments) {
   const double seconds = arguments.number("duration", 10);
   read_timing(arguments);  // so that a bad --warmup is reported before the work
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
-  ReadyStep step = build_step(arguments, backend);
+  const bool lists_all = arguments.has("node") || is_single_layer(arguments.operands.front());
+  ReadyStep step = build_step(lists_all ? arguments.with("tune-all", "") : arguments, backend);
   save_choices(arguments, step.executable->program());
   const ProfileRecord record = trace(std::move(step), arguments);
   std::vector<Listing> listings = arguments.has("node")
