@@ -46,17 +46,16 @@ void expect_cluster_fits(const Stage& stage, CUfunction function) {
 }
 
 CUtensorMap encode(const TensorMap& map, void* address) {
-  const Matrices& m = map.matrix;
-  const auto [inner, outer] =
-      m.row_major ? std::pair(m.columns, m.rows) : std::pair(m.rows, m.columns);
-  const std::array sizes = {static_cast<cuuint64_t>(inner), static_cast<cuuint64_t>(outer)};
-  const auto pitch = static_cast<cuuint64_t>(2 * m.leading);
-  const std::array<cuuint32_t, 2> box = {64, static_cast<cuuint32_t>(map.box_rows)};
-  const std::array<cuuint32_t, 2> steps = {1, 1};
+  const std::vector<cuuint64_t> sizes(map.view.shape.rbegin(), map.view.shape.rend());
+  std::vector<cuuint64_t> pitches(map.view.strides.rbegin() + 1, map.view.strides.rend());
+  for (cuuint64_t& pitch : pitches) pitch = std::max<cuuint64_t>(2 * pitch, 16);  // 0 if the size is 1
+  const std::vector<cuuint32_t> box(map.box.rbegin(), map.box.rend());
+  const std::vector<cuuint32_t> steps(box.size(), 1);
   CUtensorMap encoded;
-  NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, address,
-            sizes.data(), &pitch, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+  NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, box.size(), address,
+            sizes.data(), pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+            box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return encoded;
 }

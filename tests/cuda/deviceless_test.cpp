@@ -67,6 +67,15 @@ TEST(Nvrtc, CompilesChainedKernels) {
   }
 }
 
+TEST(Nvrtc, CompilesRowKernels) {
+  for (const test::ConvCase& conv : test::row_cases()) {
+    SCOPED_TRACE(conv.name);
+    const Call call = product_in(conv.graph(Result::W, DType::F16));
+    EXPECT_EQ(own_kernels(call, test::emulated_gpu()->device().info()).at(0).name, "wgmma-rows");
+    expect_compiles(call, 90);
+  }
+}
+
 TEST(Nvrtc, CompilesImageKernels) {
   for (const test::Case& one : test::image_cases()) {
     SCOPED_TRACE(one.name);

@@ -120,6 +120,18 @@ TEST_P(Convolutions, ThePlainEngineMatchesTheInterpreter) {
   }
 }
 
+TEST_P(Convolutions, WeightGradientsByRowsMatchTheInterpreter) {
+  if (GetParam() != "gpu") GTEST_SKIP() << "the kernel is all tensor-core instructions";
+  if (backend()->device().info().compute_capability != 90) GTEST_SKIP() << "it needs Hopper";
+  for (const test::ConvCase& conv : test::row_cases()) {
+    SCOPED_TRACE(conv.name);
+    const bool is_brain = conv.name == "dilated";
+    expect_matches_interpreter(conv.graph(Result::W, is_brain ? DType::BF16 : DType::F16),
+                               is_brain ? 5e-3 : 1e-3,
+                               {.tune = false, .pins = {{"conv", "wgmma-rows"}}});
+  }
+}
+
 NETLAP_ON_EVERY_DEVICE(Convolutions);
 
 TEST(Choices, AreTimedRememberedAndReplayed) {

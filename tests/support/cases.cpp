@@ -251,4 +251,12 @@ std::vector<ConvCase> conv_cases() {
   };
 }
 
+std::vector<ConvCase> row_cases() {
+  return {
+      {"many_stretches", {2, 96, 21, 250}, {96, 96, 5, 5}, Window::plain(2, 2)},
+      {"dilated", {1, 96, 9, 128}, {96, 96, 2, 5}, {{1, 1}, {3, 32}, {1, 64}, {2, 64}}},
+      {"groups_of_planes", {3, 192, 1, 45}, {128, 192, 1, 3}, {{1, 1}, {1, 3}, {0, 1}, {0, 2}}},
+  };
+}
+
 }  // namespace netlap::test

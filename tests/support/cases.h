@@ -41,4 +41,7 @@ struct ConvCase {
 /// Convolutions that between them are offered every candidate.
 std::vector<ConvCase> conv_cases();
 
+/// Those whose weight gradient is offered the engine wgmma-rows.
+std::vector<ConvCase> row_cases();
+
 }  // namespace netlap::test

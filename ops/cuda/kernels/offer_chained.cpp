@@ -81,7 +81,7 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
   stage.name.insert(stage.name.find('_'), "_wgmma");
-  stage.includes = {"tiled_product.cuh"};
+  stage.includes = {"wgmma.cuh", "tiled_product.cuh"};
   stage.shared_bytes = static_cast<int>(stages * (kTileRows + tile_columns) * 128 +
                                         kTileRows * (tile_columns + 8) * 2);
   return kernel;

@@ -51,11 +51,11 @@ void offer_gelu_product(const Call& call, const DeviceInfo& device,
       .body = code.text(),
       .blocks = blocks,
       .threads = 384,
-      .includes = {"cluster.cuh", "tensor_map.cuh", "tiled_product.cuh", "gelu_product.cuh"},
+      .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "gelu_product.cuh"},
       .shared_bytes = kSharedBytes,
       .cluster = kCluster,
       .blocks_per_multiprocessor = 1,
-      .maps = {{0, gemm->a}, {1, gemm->b}, {call.inputs.size(), gemm->c, 16}}};
+      .maps = {TensorMap::of(0, gemm->a), TensorMap::of(1, gemm->b), TensorMap::of(call.inputs.size(), gemm->c, 16)}};
   kernels.push_back(
       {.name = "wgmma-gelu", .stages = {stage}, .tensor_cores = true, .portable = false});
 }

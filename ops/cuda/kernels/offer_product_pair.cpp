@@ -79,15 +79,17 @@ std::vector<TensorMap> maps_of(const Pair& pair, const Call& call) {
   const Part& first = pair.first;
   const Part& shortcut = pair.shortcut ? *pair.shortcut : first;
   const Part& second = pair.second ? *pair.second : first;
-  const TensorMap middle{call.inputs.size() + call.outputs.size() - 1, first.gemm.c, 16};
-  const TensorMap last{call.inputs.size(), second.gemm.c, 16};
+  const auto rows = [](size_t operand, const Matrices& m) { return TensorMap::of(operand, m, 16); };
+  const auto weights = [](const Part& part) { return TensorMap::of(part.inputs[1], part.gemm.b); };
+  const TensorMap middle = rows(call.inputs.size() + call.outputs.size() - 1, first.gemm.c);
+  const TensorMap last = rows(call.inputs.size(), second.gemm.c);
   const bool has_residual = first.gemm.epilogue.residual && !pair.shortcut;
-  return {{first.inputs[0], first.gemm.a, 16},
-          {shortcut.inputs[0], shortcut.gemm.a, 16},
-          {first.inputs[1], first.gemm.b},
-          {shortcut.inputs[1], shortcut.gemm.b},
-          {second.inputs[1], second.gemm.b},
-          has_residual ? TensorMap{first.inputs.back(), first.gemm.c, 16} : last,
+  return {rows(first.inputs[0], first.gemm.a),
+          rows(shortcut.inputs[0], shortcut.gemm.a),
+          weights(first),
+          weights(shortcut),
+          weights(second),
+          has_residual ? rows(first.inputs.back(), first.gemm.c) : last,
           pair.keeps_middle ? middle : last,
           last};
 }
@@ -127,7 +129,7 @@ Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
           .body = code.text(),
           .blocks = blocks,
           .threads = 384,
-          .includes = {"cluster.cuh", "tensor_map.cuh", "tiled_product.cuh", "product_pair.cuh"},
+          .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "product_pair.cuh"},
           .shared_bytes = static_cast<int>(shared_bytes),
           .cluster = cluster,
           .blocks_per_multiprocessor = 1,

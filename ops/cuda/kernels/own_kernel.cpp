@@ -4,6 +4,12 @@
 
 namespace netlap::cuda {
 
+TensorMap TensorMap::of(size_t operand, const Matrices& matrix, int64_t box_rows) {
+  View view{.dtype = DType::F16, .shape = {matrix.rows, matrix.columns}, .strides = {matrix.leading, 1}};
+  if (!matrix.row_major) std::swap(view.shape[0], view.shape[1]);
+  return {operand, view, {box_rows, 64}};
+}
+
 std::string definition_of(const Stage& stage, const Call& call) {
   const size_t operands = call.inputs.size() + call.outputs.size();
   const int resident = stage.blocks_per_multiprocessor;

@@ -13,11 +13,14 @@
 // so all of it can be tested anywhere.
 namespace netlap::cuda {
 
-/// A 16-bit matrix as Hopper's copy engine moves it: in boxes 64 wide, with the 128-byte swizzle.
+/// A 16-bit tensor as Hopper's copy engine moves it.
 struct TensorMap {
   size_t operand = 0;  ///< counting the call's inputs and then its outputs
-  Matrices matrix;
-  int box_rows = 64;
+  View view;           ///< its last axis has unit stride
+  /// What moves at once. Its last size, 32 or 64, is also the width of the swizzle.
+  Shape box;
+
+  static TensorMap of(size_t operand, const Matrices& matrix, int64_t box_rows = 64);
 };
 
 /// One kernel launch.

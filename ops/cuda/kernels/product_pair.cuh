@@ -17,23 +17,15 @@ using cluster::shared_address;
 /// The order of the maps.
 enum { kNone = -1, kA0, kA1, kB0, kB1, kB2, kResidual, kMiddle, kLast };
 
-/// d += a b for one warpgroup, with a in registers.
-#define NETLAP_MULTIPLY_HELD(T)                                                               \
-  template <int Transposed>                                                                   \
-  inline void multiply_held(T, float (&d)[32], const u32(&a)[4], u64 b) {                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." #T "." #T " {" NETLAP_FIRST_32 \
-                 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                                \
-                 : NETLAP_32(d, 0)                                                            \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Transposed));      \
-  }                                                                                           \
+#define NETLAP_PAIR_OF(T) \
   inline u32 pair_of(T, float low, float high, bool relu) { \
     u32 pair;                                                                                 \
     if (relu) asm volatile("cvt.rn.relu." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
     if (!relu) asm volatile("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                \
     return pair;                                                                              \
   }
-NETLAP_MULTIPLY_HELD(f16)
-NETLAP_MULTIPLY_HELD(bf16)
+NETLAP_PAIR_OF(f16)
+NETLAP_PAIR_OF(bf16)
 
 /// A warp's 16 x 64 elements, as the left operands of four products.
 using Fragments = u32[4][4];
@@ -194,13 +186,6 @@ class Block {
           T(), sums, a[j],
           matrix_descriptor(shared_address(weights) + j * (kRowMajor ? 2048 : 32)));
     }
-  }
-
-  /// Keeps the compiler from touching the sums while the tensor cores have them.
-  static void pin(float (&sums)[32]) { EACH(32) asm volatile("" : "+f"(sums[j])::"memory"); }
-  static void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-  static void end_products() {
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
   }
 
   void make_tile(int turn) const {

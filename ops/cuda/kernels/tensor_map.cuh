@@ -33,6 +33,17 @@ inline void fetch_box(void* place, netlap::cluster::Mailbox& mailbox, const Map&
   }
 }
 
+/// From a channels-last image, to this block.
+inline void fetch_pixels(void* place, netlap::cluster::Mailbox& mailbox, const Map& map, int image,
+                         int row, int column, int channel) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(netlap::cluster::shared_address(place)),
+      "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image),
+      "r"(netlap::cluster::shared_address(&mailbox))
+      : "memory");
+}
+
 /// Joins this thread's next bulk group. What lies outside the matrix is dropped.
 inline void store_box(const void* place, const Map& map, int inner, int outer) {
   asm volatile(

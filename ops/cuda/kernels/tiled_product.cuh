@@ -7,41 +7,6 @@
 // a multiprocessor, which overlaps one's arithmetic with the other's memory traffic.
 
 #ifdef __CUDACC_RTC__
-#define NETLAP_8(d, i)                                                                        \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
-      "+f"(d[i + 6]), "+f"(d[i + 7])
-#define NETLAP_32(d, i) NETLAP_8(d, i), NETLAP_8(d, i + 8), NETLAP_8(d, i + 16), NETLAP_8(d, i + 24)
-#define NETLAP_FIRST_32                                                                        \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24," \
-  "%25,%26,%27,%28,%29,%30,%31"
-#define NETLAP_SECOND_32                                                                     \
-  "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53," \
-  "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-
-/// d += a b for one warpgroup, 64 rows and 16 deep. `a` and `b` are matrix descriptors.
-#define NETLAP_MULTIPLY(T)                                                                     \
-  template <int Transposed>                                                                    \
-  inline void multiply(T, float (&d)[32], u64 a, u64 b) {                                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." #T "." #T " {" NETLAP_FIRST_32  \
-                 "}, %32, %33, 1, 1, 1, 0, %34;"                                               \
-                 : NETLAP_32(d, 0)                                                             \
-                 : "l"(a), "l"(b), "n"(Transposed));                                           \
-  }                                                                                            \
-  template <int Transposed>                                                                    \
-  inline void multiply(T, float (&d)[64], u64 a, u64 b) {                                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." #T "." #T " {" NETLAP_FIRST_32 \
-                 "," NETLAP_SECOND_32 "}, %64, %65, 1, 1, 1, 0, %66;"                          \
-                 : NETLAP_32(d, 0), NETLAP_32(d, 32)                                           \
-                 : "l"(a), "l"(b), "n"(Transposed));                                           \
-  }
-NETLAP_MULTIPLY(f16)
-NETLAP_MULTIPLY(bf16)
-
-/// Rows of 128 bytes, swizzled, in groups of 8 rows; strips of 64 columns lie 64 rows apart.
-inline u64 matrix_descriptor(u32 address) {
-  return u64((address & 0x3ffff) >> 4) | u64(8192 >> 4) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
-}
-
 /// Copies 16 bytes to chunk `chunk` of row `row` of such a matrix, or zeros if not `inside`.
 inline void fetch(u32 matrix, int row, int chunk, const void* from, bool inside) {
   const u32 to = matrix + row * 128 + (chunk ^ row % 8) * 16;
