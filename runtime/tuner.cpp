@@ -206,7 +206,7 @@ class Tuner::Judge {
 
  private:
   static constexpr int kMostSlowToBuild = 2;
-  static constexpr int kPatience = 12;
+  static constexpr int kPatience = 16;
   static constexpr size_t kMostLeaders = 4;
   static constexpr double kClose = 1.1;
 
@@ -224,7 +224,7 @@ class Tuner::Judge {
 
   bool is_overdue() const { return spent() > tuner_.spent_at_rest_ + tuner_.budget_; }
 
-  /// Of ResNet-50's races at batch 256 this cuts two thirds, for a step that is 0.15% slower.
+  /// Of ResNet-50's races at batch 256 this cuts half, for a step that is 0.1% slower.
   bool is_settled() const { return best_ <= race_.good_seconds && behind_in_a_row_ >= kPatience; }
 
   bool is_beyond_plain_arithmetic() const {

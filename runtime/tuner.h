@@ -34,7 +34,7 @@ struct Race {
   bool is_ranked = false;
   double tolerance = 0;  ///< relative L2 error; for integers, the share that may differ
   double flops = 0;
-  /// Once the best is within this time, a dozen contenders in a row that do no better end the race.
+  /// Once the best is within this time, 16 contenders in a row that do no better end the race.
   double good_seconds = 0;
 };
 

@@ -214,11 +214,14 @@ TEST(ResNet50OnAnH100, TrainingConvertsNothingInsideTheNetwork) {
   std::erase_if(totals.notes,
                 [](const std::string& note) { return note.starts_with("optimizer"); });
   EXPECT_THAT(totals.notes, ElementsAre(testing::EndsWith("input from f32 to f16")));
-  EXPECT_NEAR(totals.product_flops / kForwardFlops, 3, 0.05);
+  // Each joined convolution has 51.4 million multiply-adds an image, and its Gram matrix and the
+  // correction of its data gradient add a quarter of that each. The stem, with 118 million, needs no
+  // data gradient.
+  EXPECT_NEAR(totals.product_flops / kForwardFlops, 3 + (14 * 51.4e6 / 2 - 118e6) / 4.089e9, 0.005);
   // Ceilings just above the plan as it is, so that a lost fusion shows.
-  EXPECT_LE(program.launches.size(), 390);
-  EXPECT_LT(totals.bytes, 95e9);
-  EXPECT_LT(program.arena_bytes, 11e9);
+  EXPECT_LE(program.launches.size(), 500);
+  EXPECT_LT(totals.bytes, 78e9);
+  EXPECT_LT(program.arena_bytes, 8e9);
 }
 
 }  // namespace

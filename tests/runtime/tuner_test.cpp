@@ -115,17 +115,17 @@ TEST_F(Tuning, AVerySlowContenderRunsOnceAndEndsARankedRace) {
   EXPECT_EQ(kernels["next"]->runs, 0);
 }
 
-TEST_F(Tuning, ARaceWithAGoodLeaderEndsAfterADozenThatAreNoBetter) {
-  for (int i = 0; i < 20; ++i) race.contenders.push_back(contender(std::to_string(i), 2e-4));
+TEST_F(Tuning, ARaceWithAGoodLeaderEndsAfterSixteenThatAreNoBetter) {
+  for (int i = 0; i < 24; ++i) race.contenders.push_back(contender(std::to_string(i), 2e-4));
   kernels["3"]->seconds = 1.5e-4;
-  kernels["19"]->seconds = 1e-4;
+  kernels["23"]->seconds = 1e-4;
   race.good_seconds = 1.6e-4;
   const Choice early = Tuner(device, 100).run(race);
   EXPECT_EQ(early.winner, "3");
-  EXPECT_GT(early.candidates.at(15).seconds, 0);
-  EXPECT_EQ(early.candidates.at(16).seconds, 0);
+  EXPECT_GT(early.candidates.at(19).seconds, 0);
+  EXPECT_EQ(early.candidates.at(20).seconds, 0);
   race.good_seconds = 1.4e-4;
-  EXPECT_EQ(Tuner(device, 100).run(race).winner, "19");
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "23");
 }
 
 TEST_F(Tuning, PlainArithmeticIsNotTriedOnceItCannotWin) {

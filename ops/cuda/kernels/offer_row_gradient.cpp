@@ -80,11 +80,11 @@ Stage partial_sums(const ConvProblem& p, const Tiling& t, int64_t teams) {
                    {1, p.y.transposed(channels_last(4)), {1, 1, t.stretch, 32}}}};
 }
 
-Stage total(const View& w, int64_t teams) {
+Stage total(const Call& call, int64_t teams) {
+  const View& w = call.outputs[0];
   const View ordered = w.transposed({2, 3, 1, 0});
   Code code;
-  code.line("using Index = int;");
-  code.line("using Count = u32;");
+  code.declare_index_types(call, w.count());
   code.line("const int i = blockIdx.x * 256 + threadIdx.x;");
   code.line("if (i >= {}) return;", w.count());
   code.line("float sum = 0;");
@@ -118,7 +118,7 @@ void offer_row_gradient(const Call& call, const DeviceInfo& device,
   const int64_t teams = std::min(device.multiprocessors / tiling.team_size,
                                  p->y.shape[0] * p->y.shape[2] * tiling.stretches);
   kernels.push_back({.name = "wgmma-rows",
-                     .stages = {partial_sums(*p, tiling, teams), total(p->w, teams)},
+                     .stages = {partial_sums(*p, tiling, teams), total(call, teams)},
                      .workspace_bytes = 4 * teams * p->w.count(),
                      .tensor_cores = true,
                      .portable = false});
