@@ -1,9 +1,8 @@
 """Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
-netlap runs PyTorch's own ONNX export of each network, with an empty cache. The processes of both sides
-compile side by side, and take turns on the GPU for all that they time.
-Every profile, and PyTorch's figures, are saved in the folder as they come. The tables show all that
-the folder holds.
+netlap runs PyTorch's own ONNX export of each network, with an empty cache. The processes of both
+sides compile side by side, and take turns on the GPU for all that they time. Every profile, and
+PyTorch's figures, are saved in the folder as they come. The tables show all that the folder holds.
 """
 
 import argparse
@@ -137,7 +136,11 @@ def print_tables(folder: Path) -> None:
             | {"netlap MiB": str(record["peak_bytes"] >> 20)}
             | {name: str(row["peak_mib"]) for name, row in rivals.items()}
             | {"Tuning s": f"{record['tuning_seconds']:.0f}"}
-            | ({"Cached s": f"{record['cached_seconds']:.1f}"} if "cached_seconds" in record else {})
+            | (
+                {"Cached s": f"{record['cached_seconds']:.1f}"}
+                if "cached_seconds" in record
+                else {}
+            )
         )
     print_table(times)
     print_table(costs)

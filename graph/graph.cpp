@@ -107,9 +107,9 @@ std::string to_string(const Graph& graph) {
   std::string text;
   for (int i = 0; i < graph.size(); ++i) {
     const Node& node = graph.nodes[i];
-    text +=
-        fmt::format("%{} = {}{}{} : {}\n", i, on_one_line(to_string(node.op)), node.inputs.empty() ? "" : " ",
-                    join(node.inputs, ", ", show_value), join(node.types, ", ", show_type));
+    text += fmt::format("%{} = {}{}{} : {}\n", i, on_one_line(to_string(node.op)),
+                        node.inputs.empty() ? "" : " ", join(node.inputs, ", ", show_value),
+                        join(node.types, ", ", show_type));
   }
   for (const auto& [name, value] : graph.outputs) {
     text += fmt::format("output \"{}\" = {}\n", on_one_line(name), name_of(value));

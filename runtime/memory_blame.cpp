@@ -14,7 +14,8 @@ std::string blame_for_memory(const Program& program) {
   };
   const auto largest = std::ranges::max_element(program.launches, {}, written);
   if (largest == program.launches.end() || largest->info.origin.sources().empty()) return "";
-  return fmt::format("; {} writes the most, {}", largest->info.origin.label(), format_bytes(written(*largest)));
+  return fmt::format("; {} writes the most, {}", largest->info.origin.label(),
+                     format_bytes(written(*largest)));
 }
 
 }  // namespace netlap

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/convert.h"
 #include "runtime/text.h"
 #include "runtime/view.h"
 
@@ -32,9 +33,8 @@ Tensor::Tensor(TensorType type)
 
 Tensor Tensor::full(TensorType type, double value) {
   Tensor tensor(std::move(type));
-  dispatch(tensor.dtype(), [&]<class T>(T) {
-    std::ranges::fill(tensor.values<T>(), static_cast<T>(static_cast<Widened<T>>(value)));
-  });
+  dispatch(tensor.dtype(),
+           [&]<class T>(T) { std::ranges::fill(tensor.values<T>(), converted<T>(value)); });
   return tensor;
 }
 
@@ -43,9 +43,7 @@ Tensor Tensor::cast(DType dtype) const {
   Tensor result({dtype, type_.shape});
   dispatch(type_.dtype, [&]<class From>(From) {
     dispatch(dtype, [&]<class To>(To) {
-      std::ranges::transform(values<From>(), result.values<To>().begin(), [](From value) {
-        return static_cast<To>(static_cast<Widened<To>>(static_cast<Widened<From>>(value)));
-      });
+      std::ranges::transform(values<From>(), result.values<To>().begin(), converted<To, From>);
     });
   });
   return result;

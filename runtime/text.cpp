@@ -1,4 +1,5 @@
 #include "runtime/text.h"
+
 #include "runtime/digits.h"
 
 namespace netlap {

@@ -16,17 +16,20 @@ step_unit() {
   local shards=6 shard jobs=() status=0
   for ((shard = 0; shard < shards; ++shard)); do
     GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      "$programs/netlap_tests" --gtest_brief=1 --gtest_filter='*/gpu:Gpu*' &
+      "$programs/netlap_tests" --gtest_brief=1 --gtest_filter='*/gpu:Gpu*:-LongRuns*' &
     jobs+=($!)
   done
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
 }
 
-# Tuning is left out: under the sanitizer it would take many minutes.
+# These watch the card's free memory, so they run alone.
+step_long() { "$programs/netlap_tests" --gtest_filter='LongRuns*/gpu'; }
+
+# Tuning and long runs are left out: under the sanitizer they would take many minutes.
 step_sanitizer() {
   compute-sanitizer --error-exitcode 1 "$programs/netlap_tests" --gtest_brief=1 \
-    --gtest_filter='*/gpu:Gpu*:-*Tuned*' &&
+    --gtest_filter='*/gpu:-*Tuned*:LongRuns*' &&
     compute-sanitizer --error-exitcode 1 "$NETLAP" run resnet50 --device cuda --precision fp16 --tune off
 }
 
@@ -39,7 +42,7 @@ step_python() {
 step_bench() { python3 bench/gpu_peer.py --out "$out/bench"; }
 
 status=0
-for step in ${*:-unit sanitizer python bench}; do
+for step in ${*:-unit long sanitizer python bench}; do
   start=$SECONDS
   "step_$step" >"$out/$step.log" 2>&1 && result=passed || { result=FAILED status=1; }
   echo "$step: $result in $((SECONDS - start)) s; see $out/$step.log"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tools/short_shapes.h"
 #include "runtime/digits.h"
+#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {
@@ -56,7 +56,8 @@ void add_remarks(Table& table, const OpRecord& op, const std::string& engine) {
   }
   if (!op.note.empty()) table.add_remark(op.note);
   if (op.overlap > 1.1) {
-    table.add_remark(fmt::format("ran for {}, beside other ops", format_seconds(op.running_seconds())));
+    table.add_remark(
+        fmt::format("ran for {}, beside other ops", format_seconds(op.running_seconds())));
   }
 }
 
@@ -83,7 +84,6 @@ std::string op_table(const ProfileRecord& record, const std::vector<const OpReco
   }
   return table.render();
 }
-
 
 std::string rate_cell(double amount, double seconds) {
   return amount > 0 && seconds > 0 ? three_digits(amount / seconds, 3) : "";

@@ -61,8 +61,7 @@ class ProfileView {
             fact("Step", format_seconds(r.step.median),
                  fmt::format("min {}, p95 {}, over {}", format_seconds(r.step.min),
                              format_seconds(r.step.p95), counted(r.step.samples.size(), "timing")));
-    text +=
-        fact("Samples/s", rate_cell(static_cast<double>(r.batch), r.step.median), flop_rate());
+    text += fact("Samples/s", rate_cell(static_cast<double>(r.batch), r.step.median), flop_rate());
     text += fact(
         "Peak memory", format_bytes(r.peak_bytes()),
         fmt::format("activations {}, {} {}", format_bytes(r.arena_bytes),

@@ -10,5 +10,4 @@ namespace netlap {
 /// as text for the terminal.
 std::string render_profile(const ProfileRecord& record, bool all_ops);
 
-
 }  // namespace netlap

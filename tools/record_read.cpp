@@ -163,8 +163,9 @@ Finding finding_of(const Json& json, size_t ops) {
 }  // namespace
 
 void expect_schema(const Json& json) {
-if (const int64_t schema = json["schema"].integer(); schema != kSchema) {
-fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema); }
+  if (const int64_t schema = json["schema"].integer(); schema != kSchema) {
+    fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema);
+  }
 }
 
 bool is_saved_profile(const std::string& operand) { return extension_of(operand) == ".json"; }
@@ -179,7 +180,7 @@ ProfileRecord record_from_json(const Json& json) {
       .precision = json["precision"].text(),
       .training = flag_in(json, "training"),
       .batch = json["batch"].integer(),
-.options = list_in(json, "options", option_of),
+      .options = list_in(json, "options", option_of),
       .inputs = list_in(json, "inputs", port_of),
       .outputs = list_in(json, "outputs", port_of),
       .step = step_of(json["step_ms"]),

@@ -7,9 +7,9 @@
 #include "tools/command.h"
 #include "tools/help.h"
 #include "tools/parse_arguments.h"
+#include "tools/shared_options.h"
 #include "tools/terminal.h"
 #include "tools/train_flags.h"
-#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "models/audio/audio_file.h"
 #include "runtime/file.h"
-#include "tools/terminal.h"
-#include "tools/saved_choices.h"
 #include "runtime/thread_pool.h"
+#include "tools/saved_choices.h"
+#include "tools/terminal.h"
 
 namespace netlap {
 namespace {
@@ -78,7 +78,6 @@ Pin parse_pin(const std::string& text) {
   }
   return {text.substr(0, at), text.substr(at + 1)};
 }
-
 
 Precision read_precision(const Arguments& arguments) {
   return parse_precision(arguments.text("precision", "own"));
@@ -201,7 +200,6 @@ CompileOptions read_compile_options(const Arguments& arguments) {
   if (arguments.has("choices")) options.choices = load_choices(arguments.text("choices"));
   return options;
 }
-
 
 OptionGroup timing_options() {
   return {"Timing",

@@ -42,7 +42,6 @@ OptionGroup tuning_options();
 /// Reads both groups.
 CompileOptions read_compile_options(const Arguments& arguments);
 
-
 /// --warmup, --duration.
 OptionGroup timing_options();
 TimingOptions read_timing(const Arguments& arguments);

@@ -1,7 +1,8 @@
+#include "tools/short_shapes.h"
+
 #include <algorithm>
 
 #include "runtime/text.h"
-#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {

@@ -28,7 +28,6 @@ std::string own_precision(const std::vector<PortRecord>& inputs) {
   return "fp32";
 }
 
-
 ReadyStep step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>& executable,
                   double tuning_seconds) {
   ReadyStep step{std::move(owner), executable, describe_step(*executable)};
@@ -110,7 +109,8 @@ std::vector<OptionGroup> step_options() {
   OptionGroup training = train_step_options();
   training.options.insert(training.options.begin(),
                           {"train", "", "Take a whole training step, on random targets"});
-  return {model_options(),  input_options(), media_options(), device_options(), precision_options(), timing_options(), tuning_options(), training};
+  return {model_options(),     input_options(),  media_options(),  device_options(),
+          precision_options(), timing_options(), tuning_options(), training};
 }
 
 ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
@@ -156,7 +156,8 @@ void note_arguments(const Arguments& arguments, ProfileRecord& record) {
       record.settings[option.name] = option.name == "pin" ? join(values, " ") : values.back();
     }
   };
-  for (const OptionGroup& group : {model_options(), input_options(), media_options(), device_options()}) {
+  for (const OptionGroup& group :
+       {model_options(), input_options(), media_options(), device_options()}) {
     note(group, false);
   }
   if (arguments.has("train")) record.options.push_back({"train", "true"});

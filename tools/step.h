@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "graph/options.h"
 #include "ops/backend.h"
 #include "tools/command.h"
 #include "tools/record.h"
-#include "graph/options.h"
 
 namespace netlap {
 
@@ -30,7 +30,8 @@ ProfileRecord describe_step(const Executable& executable);
 /// Fills in the model and the options that it was run with.
 void note_arguments(const Arguments& arguments, ProfileRecord& record);
 
-/// For a second plan that only looks inside the model, to which pins and saved choices do not apply.
+/// For a second plan that only looks inside the model, to which pins and saved choices do not
+/// apply.
 CompileOptions without_tuning(CompileOptions options);
 
 /// Fills in the step time and the host transfers.

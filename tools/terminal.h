@@ -8,13 +8,13 @@
 
 namespace netlap {
 
-
 /// $COLUMNS, or else that of the terminal on stdout, or else 120.
 int terminal_width();
 
-
 /// Wraps to that width.
-inline std::string wrapped(std::string_view text, std::string_view lead = "") { return wrapped(text, lead, terminal_width()); }
+inline std::string wrapped(std::string_view text, std::string_view lead = "") {
+  return wrapped(text, lead, terminal_width());
+}
 
 /// Writes results to stdout, made printable but for their newlines. Pass a name that might hold
 /// a newline through `printable` first. Silent while stdout is reserved.

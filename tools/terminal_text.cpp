@@ -1,10 +1,11 @@
+#include "tools/terminal_text.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <span>
 #include <vector>
 
-#include "tools/terminal_text.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -135,7 +136,6 @@ std::string clipped(std::string_view text, int width) {
   return whole.substr(0, bytes_that_fit(all.begin(), all.end(), width - 2)) + "..";
 }
 
-
 std::string wrapped(std::string_view text, std::string_view lead, int width) {
   std::string result = printable(lead);
   const int indent = display_width(result);
@@ -146,7 +146,8 @@ std::string wrapped(std::string_view text, std::string_view lead, int width) {
   for (size_t at = 0; at <= whole.size(); at += word.size() + 1) {
     const std::string_view rest = std::string_view(whole).substr(at);
     word = rest.substr(0, word_length(rest, in_command || word.starts_with("--")));
-    const bool goes_on = word == "`netlap" || (in_command && word.find('`', word.rfind('\'') + 1) == std::string_view::npos);
+    const bool goes_on = word == "`netlap" || (in_command && word.find('`', word.rfind('\'') + 1) ==
+                                                                 std::string_view::npos);
     const int length = display_width(word);
     if (used > 0 && indent + used + 1 + length + (goes_on ? 2 : 0) > width) {
       result += (in_command ? " \\\n" : "\n") + std::string(indent, ' ');

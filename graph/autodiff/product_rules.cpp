@@ -85,8 +85,9 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
   const Value mean_through_y = b.sum(b.mul(b.widen(mixing), m.x_sums), {1});
   const Value from_filters = b.sum(
       b.sub(b.mul(column(at.dy(1)), m.w), b.mul(b.mul(total, kDither), b.widen(scaled))), {0});
-  const Value offset = b.div(
-      b.sub(along_channels(from_filters), b.mul(along_channels(mean_through_y), 1 / gain)), m.count);
+  const Value offset =
+      b.div(b.sub(along_channels(from_filters), b.mul(along_channels(mean_through_y), 1 / gain)),
+            m.count);
   const Value dx =
       b.add(b.mul(b.widen(through_g), kDither), b.add(b.mul(b.widen(through_y), 1 / gain), offset));
   return {dx, b.reshape(dw, b.shape(at.x(1))), along_channels(dscale), along_channels(total)};

@@ -99,8 +99,9 @@ class EngineChoice {
     if (!options_.tune_all) {
       race.flops = call_.flops();
       const DeviceInfo& device = selection_.backend().device().info();
-      race.good_seconds = 5 * std::max(race.flops / device.peak_flops(launch_.info.math),
-                                       static_cast<double>(call_.bytes()) / device.bytes_per_second);
+      race.good_seconds =
+          5 * std::max(race.flops / device.peak_flops(launch_.info.math),
+                       static_cast<double>(call_.bytes()) / device.bytes_per_second);
     }
     const auto trial = [this](const Engine& engine) {
       return [this, engine] { return trial_of(call_, engine, options_); };

@@ -4,11 +4,11 @@
 #include <charconv>
 #include <cmath>
 
+#include "graph/prepare.h"
 #include "models/onnx/tensor_proto.h"
 #include "models/onnx/writer.h"
 #include "runtime/random.h"
 #include "runtime/text.h"
-#include "graph/prepare.h"
 
 namespace netlap {
 namespace {
@@ -89,7 +89,6 @@ class Sizes {
   std::string model_;
   std::map<std::string, Shape> sizes_;
 };
-
 
 /// Scaled so that the output is as large as the input. The first axis is that of the outputs.
 std::string weight(onnx::Writer& writer, const Shape& shape, const NetworkOptions& options) {

@@ -166,7 +166,8 @@ void store(const TensorType& type, pb::TypeProto& proto) {
   for (const int64_t size : type.shape) shape.add_dim()->set_dim_value(size);
 }
 
-void write_document(const Document& document, const std::filesystem::path& path, int64_t most_bytes) {
+void write_document(const Document& document, const std::filesystem::path& path,
+                    int64_t most_bytes) {
   if (!document.refusal.empty()) fail("{}: {}", document.name, document.refusal);
   pb::ModelProto model = document.original ? document.original->model : describe(document);
   pb::GraphProto& graph = *model.mutable_graph();

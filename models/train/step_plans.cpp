@@ -68,7 +68,7 @@ void StepPlans::expect_fit(const Program& program, int64_t free, const BatchType
               free,
               largest > 0 ? fmt::format("the largest batch that fits is {}", largest)
                           : "no smaller batch of this model fits",
- blame_for_memory(program));
+              blame_for_memory(program));
 }
 
 int64_t StepPlans::largest_batch(BatchTypes batch, Purpose purpose, int64_t bytes) {

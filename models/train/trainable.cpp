@@ -105,7 +105,8 @@ void warn_of_lossy_export(const Graph& graph) {
   }
 }
 
-void announce_parameters(const ParameterPack& pack, std::vector<std::string> held, const NamedTensors& initializers) {
+void announce_parameters(const ParameterPack& pack, std::vector<std::string> held,
+                         const NamedTensors& initializers) {
   for (const auto& [name, value] : initializers) {
     if (is_float(value.dtype()) && value.rank() == 0) held.push_back(name);
   }

@@ -18,7 +18,9 @@ std::vector<std::string> hold_parameters(Graph& graph, const std::string& patter
 void warn_of_lossy_export(const Graph& graph);
 
 /// Gives notice of what is trained and what is held: the frozen parameters, and the float
-/// initializers of rank 0, which the importer takes for the numbers of formulas. Throws an InputError if nothing is trained.
-void announce_parameters(const ParameterPack& pack, std::vector<std::string> held, const NamedTensors& initializers);
+/// initializers of rank 0, which the importer takes for the numbers of formulas. Throws an
+/// InputError if nothing is trained.
+void announce_parameters(const ParameterPack& pack, std::vector<std::string> held,
+                         const NamedTensors& initializers);
 
 }  // namespace netlap

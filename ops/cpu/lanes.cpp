@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/cpu/simd.h"
+#include "runtime/convert.h"
 #include "runtime/scalar_math.h"
 
 namespace netlap::cpu {
@@ -69,11 +70,7 @@ template <class To>
 struct Convert {
   template <class From>
   Widened<To> operator()(From value) const {
-    // Narrow integers take a float by way of a wide one, so that they wrap as NumPy's do.
-    constexpr bool kWraps = std::is_floating_point_v<From> && std::is_integral_v<To> &&
-                            sizeof(To) < 8 && !std::is_same_v<To, bool>;
-    if constexpr (kWraps) return static_cast<To>(static_cast<int64_t>(value));
-    return static_cast<To>(static_cast<Widened<To>>(value));
+    return converted<To>(value);
   }
 };
 

@@ -133,8 +133,10 @@ Memory Context::allocate(int64_t bytes) const {
   check(NETLAP_IMPORT(driver, cuMemAlloc)(&address, std::max<int64_t>(bytes, 1)),
         "allocating " + format_bytes(bytes));
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
-  return {reinterpret_cast<std::byte*>(address),
-          [this](std::byte* block) { const Use again(*this); NETLAP_IMPORT(driver, cuMemFree)(device_pointer(block)); }};
+  return {reinterpret_cast<std::byte*>(address), [this](std::byte* block) {
+            const Use again(*this);
+            NETLAP_IMPORT(driver, cuMemFree)(device_pointer(block));
+          }};
 }
 
 Memory Context::allocate_pinned(int64_t bytes) const {
@@ -143,8 +145,10 @@ Memory Context::allocate_pinned(int64_t bytes) const {
   check(NETLAP_IMPORT(driver, cuMemHostAlloc)(&address, std::max<int64_t>(bytes, 1),
                                               CU_MEMHOSTALLOC_DEVICEMAP),
         "pinning " + format_bytes(bytes));
-  return {static_cast<std::byte*>(address),
-          [this](std::byte* block) { const Use again(*this); NETLAP_IMPORT(driver, cuMemFreeHost)(block); }};
+  return {static_cast<std::byte*>(address), [this](std::byte* block) {
+            const Use again(*this);
+            NETLAP_IMPORT(driver, cuMemFreeHost)(block);
+          }};
 }
 
 }  // namespace netlap::cuda

@@ -48,15 +48,15 @@ void expect_cluster_fits(const Stage& stage, CUfunction function) {
 CUtensorMap encode(const TensorMap& map, void* address) {
   const std::vector<cuuint64_t> sizes(map.view.shape.rbegin(), map.view.shape.rend());
   std::vector<cuuint64_t> pitches(map.view.strides.rbegin() + 1, map.view.strides.rend());
-  for (cuuint64_t& pitch : pitches) pitch = std::max<cuuint64_t>(2 * pitch, 16);  // 0 if the size is 1
+  for (cuuint64_t& pitch : pitches)
+    pitch = std::max<cuuint64_t>(2 * pitch, 16);  // 0 if the size is 1
   const std::vector<cuuint32_t> box(map.box.rbegin(), map.box.rend());
   const std::vector<cuuint32_t> steps(box.size(), 1);
   CUtensorMap encoded;
   NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, box.size(), address,
             sizes.data(), pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
             box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return encoded;
 }
 
@@ -67,10 +67,11 @@ class StagedKernel final : public Kernel {
 
   void add(const Stage& stage, std::shared_ptr<OwnEngines::Function> function) {
     if (stage.blocks > INT32_MAX) fail_device("{} needs too many blocks", stage.name);
-    launches_.insert(launches_.end(), stage.repeats, {std::move(function), static_cast<unsigned>(stage.blocks),
-                         static_cast<unsigned>(stage.threads),
-                         static_cast<unsigned>(stage.shared_bytes),
-                         static_cast<unsigned>(stage.cluster), stage.maps});
+    launches_.insert(
+        launches_.end(), stage.repeats,
+        {std::move(function), static_cast<unsigned>(stage.blocks),
+         static_cast<unsigned>(stage.threads), static_cast<unsigned>(stage.shared_bytes),
+         static_cast<unsigned>(stage.cluster), stage.maps});
   }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }

@@ -215,8 +215,8 @@ TEST(ResNet50OnAnH100, TrainingConvertsNothingInsideTheNetwork) {
                 [](const std::string& note) { return note.starts_with("optimizer"); });
   EXPECT_THAT(totals.notes, ElementsAre(testing::EndsWith("input from f32 to f16")));
   // Each joined convolution has 51.4 million multiply-adds an image, and its Gram matrix and the
-  // correction of its data gradient add a quarter of that each. The stem, with 118 million, needs no
-  // data gradient.
+  // correction of its data gradient add a quarter of that each. The stem, with 118 million, needs
+  // no data gradient.
   EXPECT_NEAR(totals.product_flops / kForwardFlops, 3 + (14 * 51.4e6 / 2 - 118e6) / 4.089e9, 0.005);
   // Ceilings just above the plan as it is, so that a lost fusion shows.
   EXPECT_LE(program.launches.size(), 500);

@@ -95,7 +95,8 @@ TEST(Network, SavesWeightsThatDoNotFitTheFileBesideIt) {
   fs::create_directories(folder);
   onnx::write_document(seeded(0).document(), folder / "m.onnx", 1000);
   fs::copy_file(folder / "m.onnx", folder / "old.onnx");
-  const Network trained = Network::load(folder / "m.onnx").with_initializers(seeded(3).initializers());
+  const Network trained =
+      Network::load(folder / "m.onnx").with_initializers(seeded(3).initializers());
   onnx::write_document(trained.document(), folder / "m.onnx", 1000);
   expect_holds(folder / "m.onnx", seeded(3));
   expect_holds(folder / "old.onnx", seeded(0));

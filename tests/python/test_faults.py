@@ -82,6 +82,28 @@ def test_more_memory_than_there_is_exits_with_3(netlap, device):
     assert 'Gemm "/gemm/Gemm"' in " ".join(done.stderr.split())
 
 
+@pytest.mark.gpu
+def test_without_a_usable_cupti_ops_are_timed_by_events(netlap, tmp_path):
+    command = ["cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcupti.so.13"]
+    subprocess.run(command, check=True)
+    environment = os.environ | {"NETLAP_LIBRARY_PATH": str(tmp_path)}
+    words = [
+        "profile",
+        "small-cnn",
+        "--device",
+        "cuda",
+        "--tune",
+        "off",
+        "--warmup",
+        "0",
+        "--duration",
+        "0",
+    ]
+    done = netlap(*words, env=environment)
+    assert "timed by events" in done.stdout
+    assert "libcupti.so.13 is too old" in done.stderr
+
+
 # Just enough of NVIDIA's libraries for netlap to ask their versions.
 SOUND_LIBRARIES = {
     "libcuda.so.1": {

@@ -265,6 +265,14 @@ def test_resnet50(netlap, tmp_path, device, precision):
     expect_within_three_times_pytorch(netlap, tmp_path, model, x, device, precision)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_resnet50_with_convolutions_joined_to_their_norms(netlap, tmp_path, precision):
+    """From about this size, the first two stages take their statistics from Gram matrices."""
+    x = torch.randn(128, 3, 160, 160)
+    expect_within_three_times_pytorch(netlap, tmp_path, resnet50(), x, "cuda", precision)
+
+
 def test_resnet50_as_it_is_in_fp64(netlap, tmp_path):
     """No ReLU input lies within FP64 rounding of zero, so this needs no smoothing."""
     model = resnet50().double()

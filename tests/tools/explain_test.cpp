@@ -8,9 +8,9 @@
 #include "tools/explain/cliffs.h"
 #include "tools/explain/range.h"
 #include "tools/explain/statistics.h"
+#include "tools/explain/suggestion.h"
 #include "tools/report/plot.h"
 #include "tools/report/report.h"
-#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {
@@ -151,14 +151,20 @@ TEST(Report, SuggestedOptionsAreSafeToPaste) {
 }
 
 TEST(Report, SuggestedCommandsRepeatTheStep) {
-  const ProfileRecord record{
-      .model = "my net.onnx",
-      .batch = 2,
-      .options = {{"batch", "2"}, {"dim", "a=1"}, {"dim", "b=2"}, {"train", "true"}, {"layout", "nchw"}, {"pin", "c=d"}}};
-  EXPECT_EQ(suggested_comparison(record, "layout", "nchw,nhwc"),
-            "`netlap compare 'my net.onnx' --batch 2 --dim a=1 --dim b=2 --train --layout nchw,nhwc`");
+  const ProfileRecord record{.model = "my net.onnx",
+                             .batch = 2,
+                             .options = {{"batch", "2"},
+                                         {"dim", "a=1"},
+                                         {"dim", "b=2"},
+                                         {"train", "true"},
+                                         {"layout", "nchw"},
+                                         {"pin", "c=d"}}};
+  EXPECT_EQ(
+      suggested_comparison(record, "layout", "nchw,nhwc"),
+      "`netlap compare 'my net.onnx' --batch 2 --dim a=1 --dim b=2 --train --layout nchw,nhwc`");
   EXPECT_EQ(suggested_sweep(record),
-            "`netlap sweep 'my net.onnx' --dim a=1 --dim b=2 --train --layout nchw --over batch=2:64:x2`");
+            "`netlap sweep 'my net.onnx' --dim a=1 --dim b=2 --train --layout nchw --over "
+            "batch=2:64:x2`");
   EXPECT_THAT(suggested_command(record, "inspect", {}), Not(HasSubstr("--train")));
 }
 

@@ -30,7 +30,8 @@ TEST(Terminal, ShortensAndWrapsByColumns) {
 }
 
 TEST(Terminal, WrapsWhatIsToBePastedAsAShellReadsIt) {
-  EXPECT_EQ(wrapped("Give --pin 'a=b c' to it's 'x y'", "", 15), "Give --pin\n'a=b c' to it's\n'x y'\n");
+  EXPECT_EQ(wrapped("Give --pin 'a=b c' to it's 'x y'", "", 15),
+            "Give --pin\n'a=b c' to it's\n'x y'\n");
   EXPECT_EQ(wrapped("See `netlap run 'a` b' --top 5` for more", "", 20),
             "See `netlap run \\\n'a` b' --top 5` for\nmore\n");
 }
@@ -59,7 +60,7 @@ ProfileRecord gpu_record() {
                        .precision = "fp16",
                        .batch = 8,
                        .settings = {{"tune", "off"}},
-.options = {{"batch", "8"}, {"tune", "off"}},
+                       .options = {{"batch", "8"}, {"tune", "off"}},
                        .inputs = {{"x", x.type()}},
                        .step = StepTime::of({12.5e-3, 12.4e-3, 13e-3}),
                        .transfers = {1024, 1e-4, 2048, 2e-4},

@@ -17,7 +17,6 @@
 namespace netlap {
 namespace {
 
-
 Comparison load_profiles(const Arguments& arguments) {
   if (arguments.operands.size() < 2 || !std::ranges::all_of(arguments.operands, is_saved_profile)) {
     fail("a saved profile can only be compared with another: netlap compare A.json B.json");

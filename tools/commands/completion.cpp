@@ -26,7 +26,6 @@ std::string operand_words(const Command& command) {
   return words_of({.value = command.operands});
 }
 
-
 std::string shell_case(const Command& command) {
   std::string values;
   std::string names;

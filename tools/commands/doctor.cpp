@@ -4,6 +4,7 @@
 #include "graph/compiler.h"
 #include "graph/prepare.h"
 #include "ops/open_backend.h"
+#include "runtime/digits.h"
 #include "runtime/notice.h"
 #include "runtime/random.h"
 #include "runtime/thread_pool.h"
@@ -12,7 +13,6 @@
 #include "tools/record.h"
 #include "tools/report/report.h"
 #include "tools/shared_options.h"
-#include "runtime/digits.h"
 
 namespace netlap {
 namespace {
@@ -29,7 +29,8 @@ struct Rate {
 
   bool is_low() const { return measured < kLeastOfDataSheet * data_sheet; }
   std::string text(double value) const {
-    return (value >= 1e12 ? three_digits(value / 1e12) + " T" : three_digits(value / 1e9) + " G") + unit;
+    return (value >= 1e12 ? three_digits(value / 1e12) + " T" : three_digits(value / 1e9) + " G") +
+           unit;
   }
 };
 

@@ -8,9 +8,9 @@
 #include "tools/explain/candidates.h"
 #include "tools/explain/symptoms.h"
 #include "tools/report/profile_report.h"
+#include "tools/saved_choices.h"
 #include "tools/shared_options.h"
 #include "tools/step.h"
-#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {
@@ -153,7 +153,7 @@ Command engines_command() {
       {"Engines",
        {{"node", "NAME", "The node or module whose candidates to list"},
         {"warmup", "S", "Seconds of warm-up before each trace (default: 0)"},
-{"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
+        {"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
   groups.push_back({"Results", {json_option()}});
   return {.name = "engines",
           .summary = "Show which engine each node runs on, and all that were tried",

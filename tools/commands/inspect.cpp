@@ -3,11 +3,11 @@
 #include "graph/compiler.h"
 #include "graph/prepare.h"
 #include "ops/open_backend.h"
-#include "tools/short_shapes.h"
-#include "tools/shared_options.h"
-#include "tools/table.h"
-#include "tools/saved_choices.h"
 #include "tools/explain/layers.h"
+#include "tools/saved_choices.h"
+#include "tools/shared_options.h"
+#include "tools/short_shapes.h"
+#include "tools/table.h"
 
 namespace netlap {
 namespace {
@@ -69,8 +69,8 @@ OpRecord planned_op(const Launch& launch) {
 Json planned_op_json(const OpRecord& op) {
   const Json whole = to_json(op, {});
   Json json = Json::object();
-  for (const char* key :
-       {"name", "layer", "op", "detail", "nodes", "flops", "bytes", "note", "engine", "inputs", "outputs"}) {
+  for (const char* key : {"name", "layer", "op", "detail", "nodes", "flops", "bytes", "note",
+                          "engine", "inputs", "outputs"}) {
     json.add(key, whole[key]);
   }
   return json;
@@ -83,29 +83,37 @@ bool asks_for_engines(const Arguments& arguments) {
   });
 }
 
-void report_plan(const Program& program, const DeviceInfo& device, const Arguments& arguments, Json& json) {
+void report_plan(const Program& program, const DeviceInfo& device, const Arguments& arguments,
+                 Json& json) {
   const bool all = arguments.has("all");
   const bool has_engines = asks_for_engines(arguments);
   constexpr size_t kOpsShown = 60;
   std::vector<OpRecord> ops;
   for (const Launch& launch : program.launches) ops.push_back(planned_op(launch));
-  Table table({{"Layer", Align::Left, 16}, {"Op", Align::Left, 9}, {"Shapes", Align::Left, 40}, {"Engine", Align::Left, 16, 1}});
+  Table table({{"Layer", Align::Left, 16},
+               {"Op", Align::Left, 9},
+               {"Shapes", Align::Left, 40},
+               {"Engine", Align::Left, 16, 1}});
   double flops = 0;
   for (size_t i = 0; i < ops.size(); ++i) {
     flops += ops[i].flops;
     if (!all && i >= kOpsShown) continue;
-    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i]), engine_label(ops[i].engine, ops[i].region_choice)});
+    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i]),
+               engine_label(ops[i].engine, ops[i].region_choice)});
     if (!ops[i].note.empty()) table.add_remark(ops[i].note);
   }
-  print_text('\n' + wrapped("Plan for " + device.name + (has_engines ? "" : ", before tuning")) + table.render());
+  print_text('\n' + wrapped("Plan for " + device.name + (has_engines ? "" : ", before tuning")) +
+             table.render());
   if (!all && ops.size() > kOpsShown) {
     print_line("and {} more (--all lists every one)", ops.size() - kOpsShown);
   }
   print_text("\n");
   print_line("Ops: {}, copies among them: {}; {:.4g} GFLOP a step", ops.size(),
              std::ranges::count(ops, "Copy", &OpRecord::op), flops / 1e9);
-  print_text(
-      wrapped(fmt::format("Peak memory: {} (activations {}, weights {}), {} workspaces", format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes), format_bytes(program.resident_bytes()), has_engines ? "with" : "without")));
+  print_text(wrapped(
+      fmt::format("Peak memory: {} (activations {}, weights {}), {} workspaces",
+                  format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes),
+                  format_bytes(program.resident_bytes()), has_engines ? "with" : "without")));
   json.add("device", device.name);
   json.add("peak_bytes", program.peak_bytes());
   json.add("arena_bytes", program.arena_bytes);
@@ -154,9 +162,10 @@ Status inspect(const Arguments& arguments) {
     Graph graph = prepare(graph_of(network, sources, types), options);
     if (arguments.has("graph")) print_text('\n' + to_string(graph));
     Compiler compiler(open_backend(read_device(arguments)), options);
- const Program program = asks_for_engines(arguments) ? compiler.compile(std::move(graph)) : compiler.outline(std::move(graph));
- save_choices(arguments, program);
- report_plan(program, compiler.backend().device().info(), arguments, json);
+    const Program program = asks_for_engines(arguments) ? compiler.compile(std::move(graph))
+                                                        : compiler.outline(std::move(graph));
+    save_choices(arguments, program);
+    report_plan(program, compiler.backend().device().info(), arguments, json);
   } catch (const UnknownSize& error) {
     print_text("\nNo plan: " + printable(error.what()) + '\n');
   } catch (const InputError& error) {
@@ -173,8 +182,9 @@ Status inspect(const Arguments& arguments) {
 Command inspect_command() {
   OptionGroup tuning = tuning_options();
   tuning.title = "Tuning (without these, the plan is shown before tuning)";
-  std::ranges::find(tuning.options, "tune", &Option::name)->help = "Choose rewrites and engines, by timing them or as the libraries suggest";
-    return {
+  std::ranges::find(tuning.options, "tune", &Option::name)->help =
+      "Choose rewrites and engines, by timing them or as the libraries suggest";
+  return {
       .name = "inspect",
       .summary = "Show a model's inputs, operators, plan, layouts and peak memory",
       .operands = "MODEL",
@@ -190,7 +200,11 @@ Command inspect_command() {
                    {"extract", "NODE", "Save one node or module as a model of its own"},
                    {"output", "FILE", "The .onnx file for --extract", Option::Kind::Output, 'o'}}},
                  model_options(),
-                 input_options(), media_options(), device_options(), precision_options(), tuning},
+                 input_options(),
+                 media_options(),
+                 device_options(),
+                 precision_options(),
+                 tuning},
       .run = inspect};
 }
 

@@ -4,11 +4,11 @@
 #include "tools/explain/findings.h"
 #include "tools/profile_view.h"
 #include "tools/report/profile_report.h"
+#include "tools/saved_choices.h"
 #include "tools/shared_options.h"
 #include "tools/step.h"
 #include "tools/terminal.h"
 #include "tools/trace.h"
-#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {
@@ -43,11 +43,13 @@ ProfileRecord recall(const Arguments& arguments) {
 }
 
 Status profile(const Arguments& arguments) {
-  const ProfileRecord record = is_saved_profile(arguments.operands[0]) ? recall(arguments) : measure(arguments);
+  const ProfileRecord record =
+      is_saved_profile(arguments.operands[0]) ? recall(arguments) : measure(arguments);
   print_text(render_profile(record, arguments.has("all")));
   write_json(arguments, to_json(record));
   write_reports(arguments, record);
-  if (arguments.has("trace")) write_output(arguments, "trace", json_text(chrome_trace(record), false));
+  if (arguments.has("trace"))
+    write_output(arguments, "trace", json_text(chrome_trace(record), false));
   return Status::Done;
 }
 

@@ -1,8 +1,8 @@
 #include "ops/open_backend.h"
 #include "tools/replay/framework_findings.h"
 #include "tools/replay/summary.h"
-#include "tools/shared_options.h"
 #include "tools/saved_choices.h"
+#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {

@@ -10,9 +10,9 @@
 #include "runtime/notice.h"
 #include "tools/output_summary.h"
 #include "tools/record.h"
+#include "tools/saved_choices.h"
 #include "tools/shared_options.h"
 #include "tools/table.h"
-#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

@@ -8,10 +8,10 @@
 #include "models/train/fit.h"
 #include "runtime/notice.h"
 #include "tools/record.h"
+#include "tools/saved_choices.h"
 #include "tools/shared_options.h"
 #include "tools/terminal.h"
 #include "tools/train_flags.h"
-#include "tools/saved_choices.h"
 
 namespace netlap {
 namespace {

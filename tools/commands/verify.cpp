@@ -5,9 +5,9 @@
 #include "models/onnx/test_data.h"
 #include "ops/open_backend.h"
 #include "tools/command.h"
+#include "tools/record.h"
 #include "tools/shared_options.h"
 #include "tools/terminal.h"
-#include "tools/record.h"
 
 namespace netlap {
 namespace {
@@ -90,7 +90,8 @@ Status verify(const Arguments& arguments) {
                              {"message", outcome.message},
                              {"largest_error", outcome.largest_error}}));
   }
-  Json result = Json::object({{"schema", kSchema}, {"device", checker.backend->device().info().name}});
+  Json result =
+      Json::object({{"schema", kSchema}, {"device", checker.backend->device().info().name}});
   std::vector<std::string> totals;
   for (size_t i = 0; i < counts.size(); ++i) {
     result.add(kVerdicts[i], counts[i]);

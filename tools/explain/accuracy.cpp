@@ -10,8 +10,8 @@
 #include "graph/prepare.h"
 #include "ops/views.h"
 #include "runtime/executable.h"
-#include "runtime/text.h"
 #include "runtime/pattern.h"
+#include "runtime/text.h"
 #include "tools/step.h"
 
 namespace netlap {
@@ -83,7 +83,6 @@ std::vector<Probe> describe(const Graph& graph, const std::set<int>& probed) {
   }
   return probes;
 }
-
 
 /// Why FP16 cannot hold a layer's values; empty if it can.
 std::string range_problem(const Probe& probe) {
@@ -164,7 +163,7 @@ std::vector<Probe> probe_layers(Graph graph, const std::vector<Tensor>& inputs,
     b.output(fmt::format("sample {}", node), sample_of(b, {node}));
     b.output(fmt::format("largest {}", node), largest_of(b, {node}));
   }
-  
+
   Residents residents(backend->device());
   Compiler compiler(std::move(backend), without_tuning(options));
   const std::vector<Tensor> results =

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "tools/explain/layers.h"
+#include "tools/explain/suggestion.h"
 #include "tools/explain/symptoms.h"
 #include "tools/short_shapes.h"
-#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {

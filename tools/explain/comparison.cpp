@@ -6,9 +6,9 @@
 #include <set>
 
 #include "tools/explain/layers.h"
+#include "tools/explain/suggestion.h"
 #include "tools/explain/symptoms.h"
 #include "tools/report/profile_report.h"
-#include "tools/explain/suggestion.h"
 
 namespace netlap {
 namespace {

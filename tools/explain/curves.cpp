@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/digits.h"
 #include "tools/explain/layers.h"
 #include "tools/report/profile_report.h"
-#include "runtime/digits.h"
 
 namespace netlap {
 namespace {

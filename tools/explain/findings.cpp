@@ -5,8 +5,8 @@
 
 #include "ops/recurrent.h"
 #include "runtime/text.h"
-#include "tools/explain/symptoms.h"
 #include "tools/explain/suggestion.h"
+#include "tools/explain/symptoms.h"
 
 namespace netlap {
 namespace {
@@ -78,9 +78,13 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
   Finding found = finding(
       "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
       strided_operand(op)
-          ? fmt::format("Fold the slice into the layer that reads it (as a stride, a dilation or less "
- "padding); {} times the other ways.", suggested_comparison(record, "contiguity", "auto,copy,strided"))
- : fmt::format("Keep one axis order through this part of the model; {} times the other layouts.", suggested_comparison(record, "layout", "auto,nchw,nhwc")),
+          ? fmt::format(
+                "Fold the slice into the layer that reads it (as a stride, a dilation or less "
+                "padding); {} times the other ways.",
+                suggested_comparison(record, "contiguity", "auto,copy,strided"))
+          : fmt::format(
+                "Keep one axis order through this part of the model; {} times the other layouts.",
+                suggested_comparison(record, "layout", "auto,nchw,nhwc")),
       op.seconds);
   found.measured = true;
   return found;
@@ -143,8 +147,9 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
       setting(record, "tune") == "off"
           ? "Use --tune on, which times the other engines and rewrites."
           : fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
- suggested_command(record, "engines", {{"node", op.name}}),
- suggested_command(record, "inspect", {{"extract", op.name}, {"output", "layer.onnx"}})),
+                        suggested_command(record, "engines", {{"node", op.name}}),
+                        suggested_command(record, "inspect",
+                                          {{"extract", op.name}, {"output", "layer.onnx"}})),
       excess(op, record.device));
 }
 
@@ -194,7 +199,8 @@ std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vect
       format_seconds(found.seconds / static_cast<double>(found.rows.size())));
   found.remedy = fmt::format(
       "Put more samples in a step if latency allows. If the batch is not fixed, {} shows how many "
- "come nearly free.", suggested_sweep(record));
+      "come nearly free.",
+      suggested_sweep(record));
   found.saving_seconds = found.seconds - (work > 0 ? 2 * work : found.seconds / 2);
   return found;
 }

@@ -45,8 +45,8 @@ std::string suggested_command(const ProfileRecord& record, const std::string& co
   all.insert(all.end(), options.begin(), options.end());
 
   const std::string model = record.model.empty() ? "MODEL" : record.model;
-  std::string text =
-      fmt::format("`netlap {} {}", command, shell_word(model.starts_with('-') ? "./" + model : model));
+  std::string text = fmt::format("`netlap {} {}", command,
+                                 shell_word(model.starts_with('-') ? "./" + model : model));
   const std::vector<Option> taken = options_taken_by(command);
   for (const auto& [name, value] : all) {
     const auto option = std::ranges::find(taken, name, &Option::name);
@@ -58,13 +58,16 @@ std::string suggested_command(const ProfileRecord& record, const std::string& co
 
 // Pins and saved choices are left out of these two, since they hold for one plan only.
 
-std::string suggested_comparison(const ProfileRecord& record, const std::string& option, const std::string& values) {
+std::string suggested_comparison(const ProfileRecord& record, const std::string& option,
+                                 const std::string& values) {
   return suggested_command(record, "compare", {{"pin"}, {"choices"}, {option, values}});
 }
 
 std::string suggested_sweep(const ProfileRecord& record) {
   const std::string range = fmt::format("batch={}:{}:x2", record.batch, 32 * record.batch);
-  return suggested_command(record, "sweep", {{"pin"}, {"choices"}, {"batch"}, {"shape"}, {"input"}, {"inputs"}, {"over", range}});
+  return suggested_command(
+      record, "sweep",
+      {{"pin"}, {"choices"}, {"batch"}, {"shape"}, {"input"}, {"inputs"}, {"over", range}});
 }
 
 }  // namespace netlap

@@ -18,7 +18,8 @@ std::string suggested_command(const ProfileRecord& record, const std::string& co
                               const std::vector<GivenOption>& options);
 
 /// A `compare` of that step over a list of values of one option.
-std::string suggested_comparison(const ProfileRecord& record, const std::string& option, const std::string& values);
+std::string suggested_comparison(const ProfileRecord& record, const std::string& option,
+                                 const std::string& values);
 /// A `sweep` of that step over larger batches.
 std::string suggested_sweep(const ProfileRecord& record);
 

@@ -97,7 +97,9 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
     if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 holds it in FP32"}};
     return {{"true FP32 cannot use them",
-             fmt::format("Allow --precision tf32 or fp16; {} shows what each gains and what it costs in accuracy.", suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
+             fmt::format("Allow --precision tf32 or fp16; {} shows what each gains and what it "
+                         "costs in accuracy.",
+                         suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
   }
   if (lost_to_a_plainer_engine(op.engine_choice)) return {{"the engines on them were slower"}};
   if (const auto sizes = misalignment(op)) {
@@ -110,7 +112,8 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
     return {{"the library's first choice does not use them", "Use --tune on."}};
   }
   return {{"no engine on them takes these shapes",
-           fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that do.", suggested_command(record, "engines", {{"node", op.name}}))}};
+           fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that do.",
+                       suggested_command(record, "engines", {{"node", op.name}}))}};
 }
 
 std::string setting(const ProfileRecord& record, const std::string& option) {
@@ -132,6 +135,5 @@ const Measurement* fastest(const Choice& choice) {
   }
   return best;
 }
-
 
 }  // namespace netlap

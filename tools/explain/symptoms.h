@@ -38,5 +38,4 @@ const Measurement* timed_winner(const Choice& choice);
 /// The fastest usable candidate, if any was timed.
 const Measurement* fastest(const Choice& choice);
 
-
 }  // namespace netlap

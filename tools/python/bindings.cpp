@@ -122,7 +122,7 @@ struct Inference : Session {
       step.record.options.push_back({"shape", input.name + '=' + join(input.type.shape, "x")});
     }
     step.record.tuning_seconds = model.tuning_seconds();
-    
+
     time_step(step, {warmup, duration});
     time_ops(step);
     step.record.findings = find_problems(step.record);

@@ -5,9 +5,9 @@
 
 #include "graph/leaves.h"
 #include "models/files/safetensors.h"
-#include "runtime/text.h"
-#include "runtime/pattern.h"
 #include "models/onnx/test_data.h"
+#include "runtime/pattern.h"
+#include "runtime/text.h"
 
 namespace netlap::replay {
 namespace {
@@ -20,7 +20,6 @@ bool is_there(const fs::path& path) {
   std::error_code error;
   return fs::exists(path, error);
 }
-
 
 DataSet read_data_set(const fs::path& folder, const Network& network) {
   onnx::TestData data = onnx::read_test_data(network, folder);
@@ -77,7 +76,7 @@ std::string untrained(const Capture& capture) {
   }
   for (const Expected& gradient : capture.gradients) names.erase(gradient.name);
   return names.empty() ? "" : Pattern::exactly({names.begin(), names.end()});
-  }
+}
 
 void read_training(const Json& json, Capture& capture) {
   TrainOptions& training = capture.training.emplace();
@@ -165,14 +164,13 @@ double FrameworkRun::kernel_seconds() const {
 }
 
 Capture load_capture(const fs::path& folder) {
-  
   if (!is_there(folder / "model.onnx") || !is_there(folder / "test_data_set_0")) {
     fail("{} is not a folder with model.onnx and test_data_set_0", folder.string());
   }
   Capture capture{folder.string(), Network::load(folder / "model.onnx")};
   for (const fs::path& set : onnx::test_data_sets(folder)) {
-capture.data_sets.push_back(read_data_set(set, capture.network));
-}
+    capture.data_sets.push_back(read_data_set(set, capture.network));
+  }
   const fs::path path = folder / "capture.json";
   if (!is_there(path)) return capture;
   const Json manifest = Json::load(path);

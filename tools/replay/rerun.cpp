@@ -103,9 +103,9 @@ Rerun rerun(const Capture& capture, const std::shared_ptr<Backend>& backend,
   if (result.verdict.agrees() || capture.activations.empty()) return result;
 
   progress("looking for the first layer that diverges");
-  
-  Run probed =
-      run(capture, with_probes(capture.network, capture.activations), backend, without_tuning(options), tolerance);
+
+  Run probed = run(capture, with_probes(capture.network, capture.activations), backend,
+                   without_tuning(options), tolerance);
   progress("");
   probed.outputs.erase(probed.outputs.begin(),
                        probed.outputs.end() - std::ssize(capture.activations));

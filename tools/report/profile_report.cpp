@@ -5,10 +5,10 @@
 #include <map>
 #include <set>
 
-#include "tools/short_shapes.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"
+#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {
@@ -142,7 +142,8 @@ Sheet op_sheet(const ProfileRecord& record) {
     sheet.rows.push_back(
         {Cell::count(std::ssize(sheet.rows)), op.layer, op.op, std::string(name_of(op.phase)),
          Cell::seconds(op.seconds), Cell::share(op.seconds / total),
-         roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.running_seconds()) : Cell(),
+         roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.running_seconds())
+                                    : Cell(),
          Cell(op.flops > 0 ? fmt::format("{:.2f}", op.flops / 1e9) : "", op.flops / 1e9),
          Cell::bytes(op.bytes), op.tensor_cores ? "yes" : "no", short_shapes(op), op.engine,
          join(op.kernels, ", "), op.note});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "runtime/digits.h"
 
 namespace netlap {
@@ -61,8 +62,10 @@ std::string markdown_text(std::string_view text) {
   std::string escaped;
   for (const char c : printable(text)) {
     // GitHub would make links of "://" and "www.".
-    const bool starts_link = (c == '/' && escaped.ends_with(':')) || (c == '.' && escaped.ends_with("www"));
-    if (starts_link || std::string_view("\\`*_[]<>|#&~$@").find(c) != std::string_view::npos) escaped += '\\';
+    const bool starts_link =
+        (c == '/' && escaped.ends_with(':')) || (c == '.' && escaped.ends_with("www"));
+    if (starts_link || std::string_view("\\`*_[]<>|#&~$@").find(c) != std::string_view::npos)
+      escaped += '\\';
     escaped += c;
   }
   return escaped;

@@ -46,16 +46,16 @@ void offer_gelu_product(const Call& call, const DeviceInfo& device,
   code.line("Block<{}, Sizes{{{}, {}, {}, {}, {}, {}}}>(maps.of, {}).run();", name_of(gemm->dtype),
             gemm->c.rows, gemm->c.columns, gemm->a.columns, gemm->b.row_major, kCluster, blocks,
             gemm->epilogue.bias ? "in2" : "nullptr");
-  const Stage stage{
-      .name = "gelu_product_wgmma",
-      .body = code.text(),
-      .blocks = blocks,
-      .threads = 384,
-      .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "gelu_product.cuh"},
-      .shared_bytes = kSharedBytes,
-      .cluster = kCluster,
-      .blocks_per_multiprocessor = 1,
-      .maps = {TensorMap::of(0, gemm->a), TensorMap::of(1, gemm->b), TensorMap::of(call.inputs.size(), gemm->c, 16)}};
+  const Stage stage{.name = "gelu_product_wgmma",
+                    .body = code.text(),
+                    .blocks = blocks,
+                    .threads = 384,
+                    .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "gelu_product.cuh"},
+                    .shared_bytes = kSharedBytes,
+                    .cluster = kCluster,
+                    .blocks_per_multiprocessor = 1,
+                    .maps = {TensorMap::of(0, gemm->a), TensorMap::of(1, gemm->b),
+                             TensorMap::of(call.inputs.size(), gemm->c, 16)}};
   kernels.push_back(
       {.name = "wgmma-gelu", .stages = {stage}, .tensor_cores = true, .portable = false});
 }

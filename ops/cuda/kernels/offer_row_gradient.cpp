@@ -17,8 +17,7 @@ bool has_planes(const View& image) {
     return view.shape[axis] == 1 || (view.strides[axis] > 0 && view.strides[axis] % 8 == 0);
   };
   return view.strides[3] == 1 && view.shape[3] % 32 == 0 && view.alignment() >= 16 &&
-                    has_pitch(0) && has_pitch(1) && has_pitch(2) &&
-                    view.count() / view.shape[3] < 1 << 30;
+         has_pitch(0) && has_pitch(1) && has_pitch(2) && view.count() / view.shape[3] < 1 << 30;
 }
 
 struct Tiling {
@@ -38,7 +37,8 @@ struct Tiling {
         span(round_up(stretch + (p.w.shape[3] - 1) * p.window.dilations[1], 8)) {
     while (p.w.shape[1] % (32 * input_planes) != 0) --input_planes;
     slices = 2 * input_planes * p.w.shape[3];
-    team_size = p.w.shape[2] * p.w.shape[1] / (32 * input_planes) * p.w.shape[0] / (32 * output_planes);
+    team_size =
+        p.w.shape[2] * p.w.shape[1] / (32 * input_planes) * p.w.shape[0] / (32 * output_planes);
   }
 
   int64_t stage_bytes() const { return 64 * (input_planes * span + output_planes * stretch); }
@@ -91,9 +91,10 @@ Stage total(const Call& call, int64_t teams) {
   code.line("EACH({}) sum += ((const float*)workspace)[j * {} + i];", teams, w.count());
   code.declare_coordinates("i", {"row", "tap", "input", "output"}, ordered.shape);
   const Shape& s = ordered.strides;
-  code.line("out0[row * {}LL + tap * {}LL + input * {}LL + output * {}LL] = {}(sum);", s[0], s[1], s[2],
-            s[3], name_of(w.dtype));
-  return {.name = "netlap_row_gradient_total", .body = code.text(), .blocks = ceil_div(w.count(), 256)};
+  code.line("out0[row * {}LL + tap * {}LL + input * {}LL + output * {}LL] = {}(sum);", s[0], s[1],
+            s[2], s[3], name_of(w.dtype));
+  return {
+      .name = "netlap_row_gradient_total", .body = code.text(), .blocks = ceil_div(w.count(), 256)};
 }
 
 }  // namespace

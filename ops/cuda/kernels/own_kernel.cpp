@@ -5,7 +5,8 @@
 namespace netlap::cuda {
 
 TensorMap TensorMap::of(size_t operand, const Matrices& matrix, int64_t box_rows) {
-  View view{.dtype = DType::F16, .shape = {matrix.rows, matrix.columns}, .strides = {matrix.leading, 1}};
+  View view{
+      .dtype = DType::F16, .shape = {matrix.rows, matrix.columns}, .strides = {matrix.leading, 1}};
   if (!matrix.row_major) std::swap(view.shape[0], view.shape[1]);
   return {operand, view, {box_rows, 64}};
 }

@@ -17,12 +17,13 @@ using cluster::shared_address;
 /// The order of the maps.
 enum { kNone = -1, kA0, kA1, kB0, kB1, kB2, kResidual, kMiddle, kLast };
 
-#define NETLAP_PAIR_OF(T) \
-  inline u32 pair_of(T, float low, float high, bool relu) { \
-    u32 pair;                                                                                 \
-    if (relu) asm volatile("cvt.rn.relu." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
-    if (!relu) asm volatile("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));                \
-    return pair;                                                                              \
+#define NETLAP_PAIR_OF(T)                                                                          \
+  inline u32 pair_of(T, float low, float high, bool relu) {                                        \
+    u32 pair;                                                                                      \
+    if (relu)                                                                                      \
+      asm volatile("cvt.rn.relu." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));     \
+    if (!relu) asm volatile("cvt.rn." #T "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low)); \
+    return pair;                                                                                   \
   }
 NETLAP_PAIR_OF(f16)
 NETLAP_PAIR_OF(bf16)
@@ -220,8 +221,8 @@ class Block {
       end_products();
       pin(sums);
       narrow<S::kMiddleRelu>(sums, middle);
-      // Into the slot even if it goes no further. Were wgmma its only reader, ptxas 13.0 would give it
-      // the registers of `a`, which the next round still needs.
+      // Into the slot even if it goes no further. Were wgmma its only reader, ptxas 13.0 would give
+      // it the registers of `a`, which the next round still needs.
       finish(item, &middle, S::kKeepsMiddle ? kMiddle : kNone, box);
       if constexpr (S::kLastWidth > 0) {
         EACH(S::kLastWidth) pin(last[j]);

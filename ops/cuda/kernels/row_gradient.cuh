@@ -58,7 +58,9 @@ class Block {
 
   static int team() { return blockIdx.x / kTeamSize; }
   static int filter_row() { return blockIdx.x % S::kFilterRows; }
-  static int first_input() { return blockIdx.x / S::kFilterRows % kInputGroups * 32 * S::kInputPlanes; }
+  static int first_input() {
+    return blockIdx.x / S::kFilterRows % kInputGroups * 32 * S::kInputPlanes;
+  }
   static int first_output() {
     return blockIdx.x / (S::kFilterRows * kInputGroups) % kOutputGroups * 32 * S::kOutputPlanes;
   }
@@ -66,7 +68,9 @@ class Block {
 
   /// The teams move through the images together, so the cache serves all but the first read.
   static int stretch_of(int step) { return step * S::kTeams + team(); }
-  static bool has_stretch(int step) { return stretch_of(step) < S::kImages * S::kRows * S::kStretches; }
+  static bool has_stretch(int step) {
+    return stretch_of(step) < S::kImages * S::kRows * S::kStretches;
+  }
 
   /// Of this lane's row of the four matrices that make up the slice's first 16 pixels.
   static u32 offset_of(int slice) {
@@ -117,12 +121,14 @@ class Block {
       const u64 dy = descriptor_of(shared_address(stage.dy) + pixel * 64);
       begin_products();
       EACH(S::kTiles) multiply_held<1>(T(), sums[j], x[j], dy);
-      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
+                       : "memory");
     }
     end_products();
     EACH(S::kTiles) pin(sums[j]);
     // The last warp to leave the stage fills it again.
-    if (threadIdx.x % 32 == 0 && atomicInc(&shared_.left[step % S::kStages], kWarps - 1) == kWarps - 1) {
+    if (threadIdx.x % 32 == 0 &&
+        atomicInc(&shared_.left[step % S::kStages], kWarps - 1) == kWarps - 1) {
       fetch(step + S::kStages);
     }
     __syncwarp();
@@ -130,11 +136,13 @@ class Block {
 
   static void store_slice(float* parts, int slice, const float (&sums)[16 * S::kOutputPlanes]) {
     const int lane = threadIdx.x % 32;
-    const i64 tap = (team() * S::kFilterRows + filter_row()) * S::kTaps + slice / (2 * S::kInputPlanes);
+    const i64 tap =
+        (team() * S::kFilterRows + filter_row()) * S::kTaps + slice / (2 * S::kInputPlanes);
     const int input = first_input() + slice % (2 * S::kInputPlanes) * 16 + lane / 4;
     float* to = parts + (tap * S::kInputs + input) * S::kOutputs + first_output() + lane % 4 * 2;
     EACH(8 * S::kOutputPlanes) {
-      store(to + j % 2 * 8 * S::kOutputs + j / 2 * 8, Vector<float, 2>{sums[2 * j], sums[2 * j + 1]});
+      store(to + j % 2 * 8 * S::kOutputs + j / 2 * 8,
+            Vector<float, 2>{sums[2 * j], sums[2 * j + 1]});
     }
   }
 
