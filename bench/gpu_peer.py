@@ -33,8 +33,8 @@ Row = dict[str, Any]
 
 
 def output_of(command: list[str], **environment: str) -> str | None:
-    """Tries twice, since the processes beside it may have taken the GPU's memory for a moment."""
-    for _ in range(2):
+    """Tries again if memory was short, since another process may have taken it for a moment."""
+    for _ in range(4):
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
         if done.returncode == 0:
             return done.stdout
@@ -62,11 +62,12 @@ def profile_command(workload: str, precision: str, scratch: Path) -> list[str]:
 
 def time_netlap(workload: str, arguments: argparse.Namespace, scratch: Path) -> bool:
     export = [sys.executable, str(HERE / "export.py"), workload, str(scratch / f"{workload}.onnx")]
-    if output_of(export) is None:
+    if not Path(export[-1]).exists() and output_of(export) is None:
         return False
     succeeded = True
     for precision in arguments.precisions:
         command = profile_command(workload, precision, scratch)
+        command.append(f"--tune-budget={arguments.tune_budget}")
         text = output_of(command, NETLAP_CACHE_DIR=str(scratch / workload))
         succeeded &= text is not None
         if text is not None:
@@ -76,11 +77,10 @@ def time_netlap(workload: str, arguments: argparse.Namespace, scratch: Path) -> 
     return succeeded
 
 
-def time_cached_start(workload: str, arguments: argparse.Namespace, scratch: Path) -> None:
+def time_cached_start(workload: str, folder: Path, scratch: Path) -> None:
     """The wall time of a second start, which times only ten steps. Needs the machine to itself."""
-    name = f"{workload}-netlap-{arguments.precisions[0]}"
-    path = arguments.out / f"{name.replace(':', '-')}.json"
-    command = profile_command(workload, arguments.precisions[0], scratch)
+    path = folder / f"{workload.replace(':', '-')}-netlap-fp16.json"
+    command = profile_command(workload, "fp16", scratch)
     start = time.monotonic()
     if path.exists() and output_of(
         [*command, "--warmup=0", "--duration=0"], NETLAP_CACHE_DIR=str(scratch / workload)
@@ -156,13 +156,16 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="NETWORK:infer|train:BATCH")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
+    parser.add_argument("--tune-budget", type=float, default=100, help="netlap's, in seconds")
+    parser.add_argument("--work", type=Path, help="keeps the exports and netlap's caches")
     parser.add_argument("--variants", type=listed, default="fp16-graph,fp16-compile")
     parser.add_argument("--mode", default="default", help="torch.compile's")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
+        scratch = arguments.work or Path(name)
+        scratch.mkdir(exist_ok=True)
         Path(os.environ.setdefault("NETLAP_LOCK", str(scratch / "lock"))).touch()
         os.environ["OMP_NUM_THREADS"] = "2"
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
@@ -171,8 +174,8 @@ def main() -> int:
         with ThreadPoolExecutor(2 * len(arguments.workloads)) as pool:
             jobs = [pool.submit(time_netlap, workload, arguments, scratch) for workload in ours]
             jobs += [pool.submit(time_pytorch, workload, arguments) for workload in theirs]
-        for workload in ours:
-            time_cached_start(workload, arguments, scratch)
+        for workload in ours if "fp16" in arguments.precisions else []:
+            time_cached_start(workload, arguments.out, scratch)
     print_tables(arguments.out)
     return 0 if all(job.result() for job in jobs) else 1
 

@@ -79,7 +79,8 @@ def test_a_kill_in_mid_write_leaves_the_old_result_or_the_new(tmp_path):
 def test_more_memory_than_there_is_exits_with_3(netlap, device):
     done = netlap("run", "gemm:m=4000000,n=4000000,k=1", "--device", device, status=3)
     assert "TiB" in done.stderr
-    assert 'Gemm "/gemm/Gemm"' in " ".join(done.stderr.split())
+    named = 'Gemm "/gemm/Gemm"' if device == "cpu" else "while tuning MatMul gemm"
+    assert named in " ".join(done.stderr.split())
 
 
 @pytest.mark.gpu
@@ -87,18 +88,7 @@ def test_without_a_usable_cupti_ops_are_timed_by_events(netlap, tmp_path):
     command = ["cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / "libcupti.so.13"]
     subprocess.run(command, check=True)
     environment = os.environ | {"NETLAP_LIBRARY_PATH": str(tmp_path)}
-    words = [
-        "profile",
-        "small-cnn",
-        "--device",
-        "cuda",
-        "--tune",
-        "off",
-        "--warmup",
-        "0",
-        "--duration",
-        "0",
-    ]
+    words = ["profile", "small-cnn", "--device=cuda", "--tune=off", "--warmup=0", "--duration=0"]
     done = netlap(*words, env=environment)
     assert "timed by events" in done.stdout
     assert "libcupti.so.13 is too old" in done.stderr

@@ -10,6 +10,12 @@ from onnx_cases import unpassed, verify_on, write_case
 
 # The case disagrees with the specification; docs/operators.md says how.
 DISAGREEING = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # which corrected these
+    DISAGREEING |= {
+        "test_maxunpool_export_with_output_shape",
+        "test_resize_downsample_scales_cubic_align_corners",
+        "test_resize_downsample_scales_linear_align_corners",
+    }
 
 T = onnx.TensorProto
 ORDINARY = {T.BOOL, T.FLOAT16, T.BFLOAT16, T.FLOAT, T.DOUBLE}
