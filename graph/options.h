@@ -45,7 +45,7 @@ struct CompileOptions {
 
   /// If false, each call gets its library's first choice and no region is rewritten.
   bool tune = true;
-  /// Times every engine of a call, even after one that runs near the card's limits.
+  /// Goes on timing a call's engines after one that runs near the card's limits.
   bool tune_all = false;
   double tune_budget_seconds = 100;
   int64_t workspace_limit = int64_t{1} << 30;

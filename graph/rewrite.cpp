@@ -57,18 +57,4 @@ bool rewrite(Graph& graph, const Rule& rule) {
   return changed;
 }
 
-Values inline_graph(Builder& b, const Graph& graph, const Values& inputs) {
-  ValueMap<Value> moved;
-  for (size_t i = 0; i < inputs.size(); ++i) moved[graph.inputs[i]] = inputs[i];
-  for (int i = 0; i < graph.size(); ++i) {
-    const Node& node = graph.nodes[i];
-    if (node.as<Input>()) continue;
-    const Values results = b.emit_all(node.op, moved.at(node.inputs));
-    for (int j = 0; j < std::ssize(results); ++j) moved[{i, j}] = results[j];
-  }
-  Values outputs;
-  for (const Output& output : graph.outputs) outputs.push_back(moved.at(output.value));
-  return outputs;
-}
-
 }  // namespace netlap

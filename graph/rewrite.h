@@ -36,8 +36,4 @@ using Rule = std::function<std::optional<Values>(Rewriter&, const Node&)>;
 /// Builds the graph anew, offering each node in turn to `rule`. True if it replaced any.
 bool rewrite(Graph& graph, const Rule& rule);
 
-/// Adds the nodes of `graph` to `b` with `inputs` in place of its own, and returns its outputs.
-/// They take the builder's current origin.
-Values inline_graph(Builder& b, const Graph& graph, const Values& inputs);
-
 }  // namespace netlap

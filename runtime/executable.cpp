@@ -21,6 +21,16 @@ Arena allocate_arena(const Program& program, Device& device) {
   return {device.allocate(program.arena_bytes), program.arena_bytes};
 }
 
+/// A broadcast takes no memory, so a few bytes of a model could ask for weeks of work.
+void expect_bounded_work(const Launch& launch) {
+  constexpr int64_t kMostElements = int64_t{1} << 38;
+  for (const Operand& input : launch.inputs) {
+    if (input.view.count() <= kMostElements) continue;
+    fail("{}: it reads {}, but the limit is 2^38 elements", launch.info.origin.label(),
+         to_string(input.view.type()));
+  }
+}
+
 /// A fused kernel cannot tell which of its ops met the fault, so all are named.
 std::string suspects(const Origin& origin) {
   constexpr size_t kMostNamed = 8;
@@ -47,6 +57,7 @@ Executable::Executable(Program program, Residents& residents, Arena arena)
   faults_ = device_->allocate_pinned(std::ssize(program_.launches) * int64_t{sizeof(Fault)});
   std::ranges::fill(faults(), Fault::None);
   for (const Launch& launch : program_.launches) {
+    expect_bounded_work(launch);
     KernelArgs args{.fault = &faults()[launches_.size()]};
     for (const Operand& operand : launch.inputs) args.inputs.push_back(address(operand));
     for (const Operand& operand : launch.outputs) args.outputs.push_back(address(operand));

@@ -9,6 +9,7 @@
 #include <random>
 #include <system_error>
 
+#include "runtime/planned_outputs.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -43,9 +44,11 @@ bool write_all(int fd, std::string_view content) {
   return true;
 }
 
+/// A device, a pipe, or a file that the shell has opened, perhaps to append to it.
 bool is_special(const fs::path& path) {
   std::error_code ignored;
-  return fs::is_other(path, ignored);
+  return fs::is_other(path, ignored) || path == "/dev/stdout" || path == "/dev/stderr" ||
+         path.parent_path() == "/dev/fd";
 }
 
 /// A link is followed, so that the file it points to is replaced, or made, and not the link.
@@ -126,6 +129,7 @@ class Draft {
 }  // namespace
 
 std::string read_file(const fs::path& path) {
+  PlannedOutputs::expect_spared(path);
   const Descriptor file(path, O_RDONLY);
   struct stat status{};
   if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_on("read", path, errno);
@@ -145,7 +149,7 @@ std::string read_file(const fs::path& path) {
 
 void write_file(const fs::path& path, std::string_view content) {
   if (is_special(path)) {
-    const Descriptor file(path, O_WRONLY);
+    const Descriptor file(path, O_WRONLY | O_APPEND);
     if (file.get() < 0 || !write_all(file.get(), content)) fail_on("write", path, errno);
     return;
   }

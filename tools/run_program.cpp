@@ -4,6 +4,7 @@
 
 #include "runtime/file.h"
 #include "runtime/notice.h"
+#include "runtime/planned_outputs.h"
 #include "tools/command.h"
 #include "tools/help.h"
 #include "tools/parse_arguments.h"
@@ -39,46 +40,25 @@ void check_option(const Option& option, const Arguments& arguments) {
   if (option.kind == Option::Kind::Output && value != "-") check_writable(value);
 }
 
-/// The paths that the output option `writer` must leave alone. A trained model may replace the
-/// model, and saved choices those that were read.
-std::vector<std::string> paths_to_keep(const Command& command, const Arguments& arguments,
-                                       const std::string& writer) {
-  std::vector<std::string> paths;
-  if (command.name != "train" || writer != "output") paths = arguments.operands;
-  for (const OptionGroup& group : command.groups) {
-    for (const Option& option : group.options) {
-      const bool is_path = option.value.ends_with("FILE") || option.value == "PATH";
-      if (!is_path || option.kind == Option::Kind::Output) continue;
-      if (option.name == "choices" && writer == "save-choices") continue;
-      for (const std::string& text : arguments.texts(option.name)) {
-        paths.push_back(text);
-        if (option.name == "input") paths.push_back(text.substr(text.find('=') + 1));
-      }
-    }
-  }
-  return paths;
-}
-
-void check_replaces_no_input(const Command& command, const Arguments& arguments,
-                             const std::string& writer) {
-  const std::string written = arguments.text(writer);
+/// A trained model may replace the model, and saved choices those that were read.
+bool may_replace_its_input(const Command& command, const Arguments& arguments,
+                           const std::string& writer) {
+  std::string read;
+  if (command.name == "train" && writer == "output") read = arguments.operands.front();
+  if (writer == "save-choices") read = arguments.text("choices");
   std::error_code ignored;
-  if (written == "-" || !std::filesystem::is_regular_file(written, ignored)) return;
-  for (const std::string& path : paths_to_keep(command, arguments, writer)) {
-    if (std::filesystem::equivalent(path, written, ignored)) {
-      fail("--{} would replace {}, which this command reads", writer, path);
-    }
-  }
+  return std::filesystem::equivalent(read, arguments.text(writer), ignored);
 }
 
-void check_options(const Command& command, const Arguments& arguments) {
+/// Returns the existing files that must not be read, since they will be replaced.
+std::map<std::filesystem::path, std::string> check_options(const Command& command,
+                                                           const Arguments& arguments) {
   std::map<std::filesystem::path, std::string> writers;
   for (const OptionGroup& group : groups_of(command)) {
     for (const Option& option : group.options) {
       if (!arguments.has(option.name)) continue;
       check_option(option, arguments);
       if (option.kind != Option::Kind::Output) continue;
-      check_replaces_no_input(command, arguments, option.name);
       const std::filesystem::path path = arguments.text(option.name);
       const auto [first, is_new] = writers.emplace(path.lexically_normal(), option.name);
       if (!is_new && path != "/dev/null") {
@@ -87,10 +67,20 @@ void check_options(const Command& command, const Arguments& arguments) {
     }
   }
   reserve_stdout(writers.contains("-"));
+  std::erase_if(writers, [&](const auto& entry) {
+    std::error_code ignored;
+    return entry.first == "-" || !std::filesystem::is_regular_file(entry.first, ignored) ||
+           may_replace_its_input(command, arguments, entry.second);
+  });
+  return writers;
 }
 
-/// These would otherwise time inference while the user believes it to be training.
-void note_idle_training_options(const Command& command, const Arguments& arguments) {
+/// The user would otherwise believe that inference is training, or FP32 mixed precision.
+void note_idle_options(const Command& command, const Arguments& arguments) {
+  const bool has_own_precision = command.name == "compare" || command.name == "replay";
+  if (arguments.has("keep-fp32") && !arguments.has("precision") && !has_own_precision) {
+    notice("--keep-fp32 has no effect without --precision");
+  }
   if (command.name == "train" || arguments.has("train")) return;
   for (const Option& option : train_step_options().options) {
     if (arguments.has(option.name)) notice("--" + option.name + " has no effect without --train");
@@ -117,8 +107,8 @@ Status dispatch_command(const std::vector<std::string>& words) {
   const Arguments arguments = parse_arguments(command, words);
   if (arguments.has("help")) return show(command_help(command));
   check_operands(command, arguments.operands);
-  check_options(command, arguments);
-  note_idle_training_options(command, arguments);
+  const PlannedOutputs outputs(check_options(command, arguments));
+  note_idle_options(command, arguments);
   apply_threads(arguments);
   return command.run(arguments);
 }

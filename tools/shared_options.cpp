@@ -168,7 +168,7 @@ OptionGroup tuning_options() {
   return {
       "Tuning",
       {{"tune", "on|off", "Time the candidates for each op and keep the fastest (default: on)"},
-       {"tune-all", "", "Time every engine, even after one that runs near the card's limits"},
+       {"tune-all", "", "Go on timing engines after one that runs near the card's limits"},
        {"tune-budget", "S",
         fmt::format("Seconds that tuning may take (default: {})",
                     CompileOptions{}.tune_budget_seconds)},

@@ -13,6 +13,7 @@ bool pays(const TensorType& x, const TensorType& w) {
   const auto inputs = static_cast<double>(w.shape[1]);
   const auto outputs = static_cast<double>(w.shape[0]);
   const double positions = static_cast<double>(x.count()) / inputs;
+  if (x.count() / w.shape[1] % 8 != 0) return false;  // `channel_products` needs equal parts
   // Five or six passes over the result go, and four over x come.
   const double saved = 2 * positions * (5 * outputs - 4 * inputs) / 3e12;
   const double launches = 40e-6;

@@ -12,6 +12,7 @@
 
 #include "models/audio/resample.h"
 #include "models/files/file_kind.h"
+#include "runtime/planned_outputs.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -56,6 +57,7 @@ class AudioFile {
   explicit AudioFile(const std::filesystem::path& path)
       : name_(path.string()),
         file_(library().open(path.c_str(), SFM_READ, &info_), library().close) {
+    PlannedOutputs::expect_spared(path);
     if (!file_) reject();
     expect_rate(rate(), "the sample rate of " + name_);
   }

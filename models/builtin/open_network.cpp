@@ -34,8 +34,9 @@ constexpr auto kBuiltIns = std::to_array<BuiltIn>({
     {"small-cnn", [](uint64_t seed, const NamedTensors&) { return small_cnn(seed); }},
 });
 
-/// Without batch norm's counters, which no network reads, and without the prefixes that PyTorch's
-/// wrappers for several GPUs and for compilation put before every name.
+/// Without batch norm's counters and a checkpoint's optimizer state, which no network reads, and
+/// without the prefixes that PyTorch's wrappers for several GPUs and for compilation put before
+/// every name.
 NamedTensors plain_names(const NamedTensors& weights, const NamedTensors& known = {}) {
   NamedTensors plain;
   for (auto [name, value] : weights) {
@@ -43,7 +44,8 @@ NamedTensors plain_names(const NamedTensors& weights, const NamedTensors& known 
     for (const std::string_view prefix : {"_orig_mod.", "module.", "_orig_mod."}) {
       if (!known.contains(name) && rest.starts_with(prefix)) rest.remove_prefix(prefix.size());
     }
-    if (known.contains(name) || !rest.ends_with("num_batches_tracked")) plain.emplace(rest, value);
+    const bool is_state = rest.ends_with("num_batches_tracked") || rest.starts_with("netlap.");
+    if (known.contains(name) || !is_state) plain.emplace(rest, value);
   }
   return plain;
 }

@@ -107,6 +107,7 @@ Network gemm(const std::string& model, const Sizes& sizes, const NetworkOptions&
   const int64_t m = sizes.one("m");
   const int64_t n = sizes.one("n");
   const int64_t k = sizes.one("k");
+  element_count({m, n});  // throws before the weight is made
   onnx::Writer writer(model, kOpset);
   const std::string x = writer.input({"x", dtype, {{{m}, {k}}}});
   const std::string y = writer.node("Gemm", "/gemm/Gemm", {x, weight(writer, {n, k}, options)},

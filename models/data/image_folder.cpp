@@ -5,6 +5,7 @@
 
 #include "models/data/array_dataset.h"
 #include "models/files/image.h"
+#include "runtime/notice.h"
 #include "runtime/scalar_math.h"
 #include "runtime/text.h"
 
@@ -16,16 +17,20 @@ namespace fs = std::filesystem;
 /// Editors, notebooks and archivers leave such things in folders.
 bool is_stray(const fs::path& path) {
   const std::string name = path.filename().string();
-  return name.starts_with('.') || name == "__MACOSX";
+  return name.starts_with('.') || name == "__MACOSX" || name == "Thumbs.db";
 }
 
-std::vector<fs::path> images_under(const fs::path& folder, size_t most = SIZE_MAX) {
+/// Other files go into `others`, if it is given.
+std::vector<fs::path> images_under(const fs::path& folder, size_t most = SIZE_MAX,
+                                   std::vector<fs::path>* others = nullptr) {
   std::vector<fs::path> found;
   for (fs::recursive_directory_iterator at(folder); at != end(at) && found.size() < most; ++at) {
     if (is_stray(at->path())) {
       at.disable_recursion_pending();
     } else if (is_image_file(at->path()) && at->is_regular_file()) {
       found.push_back(at->path());
+    } else if (others != nullptr && !at->is_directory()) {
+      others->push_back(at->path());
     }
   }
   std::ranges::sort(found);
@@ -132,6 +137,14 @@ std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,
     for (fs::path& file : images_under(folder / name)) {
       images->add(std::move(file), known - classes.begin());
     }
+  }
+  std::vector<fs::path> others;
+  images_under(folder, SIZE_MAX, &others);
+  notice(fmt::format("{}: {} images in {} classes, from \"{}\" to \"{}\"", folder.string(),
+                     images->size(), present.size(), present.front(), present.back()));
+  if (!others.empty()) {
+    notice(fmt::format("leaving out {} files that are not JPEG or PNG, such as {}", others.size(),
+                       std::ranges::min(others).string()));
   }
   return images;
 }

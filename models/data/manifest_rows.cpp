@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "models/audio/audio_file.h"
+#include "models/files/file_kind.h"
 #include "models/files/text_file.h"
 #include "runtime/text.h"
 
@@ -43,9 +44,8 @@ Columns parse_heading(std::string_view row) {
   const size_t at = row.find_first_of("\t,;|");
   const char separator = at == std::string_view::npos ? ' ' : row[at];
   const std::vector<std::string> titles = fields_of(row, separator);
-  const auto text = std::ranges::find_if(titles, [](std::string title) {
-    for (char& c : title) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    return std::ranges::find(kTextTitles, title) != kTextTitles.end();
+  const auto text = std::ranges::find_if(titles, [](const std::string& title) {
+    return std::ranges::find(kTextTitles, lower_case(title)) != kTextTitles.end();
   });
   return {separator, titles.size(), static_cast<size_t>(text - titles.begin())};
 }

@@ -35,16 +35,27 @@ Datasets open_idx(const Network& network, const DataSources& sources, const fs::
           others.empty() ? nullptr : open_idx_dataset(others, input)};
 }
 
+/// The subfolder with the first of these names, in any case, that has classes of its own. Without
+/// them "train" may well be a class, and "test" holds images without labels.
+fs::path find_split(const fs::path& folder, const std::vector<std::string_view>& names) {
+  const std::vector<std::string> present = list_classes(folder);
+  for (const std::string_view wanted : names) {
+    for (const std::string& name : present) {
+      if (lower_case(name) == wanted && !list_classes(folder / name).empty()) return folder / name;
+    }
+  }
+  return {};
+}
+
 Datasets open_images(const Network& network, const DataSources& sources) {
   const Signature& input = sole_input(network, "a folder of images");
   fs::path training = sources.training;
   fs::path validation = sources.validation;
-  if (is_folder(training / "train")) {
-    for (const char* name : {"val", "valid", "validation", "test"}) {
-      if (validation.empty() && is_folder(training / name)) validation = training / name;
+  if (const fs::path split = find_split(training, {"train", "training"}); !split.empty()) {
+    if (validation.empty()) {
+      validation = find_split(training, {"val", "valid", "validation", "dev", "test", "testing"});
     }
-    // Alone, "train" may well be a class.
-    if (!validation.empty() || list_classes(training).size() == 1) training /= "train";
+    training = split;
   }
   const std::vector<std::string> classes = list_classes(training);
   const auto open = [&](const fs::path& folder) {

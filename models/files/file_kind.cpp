@@ -7,14 +7,11 @@
 #include "runtime/text.h"
 
 namespace netlap {
-namespace {
 
 std::string lower_case(std::string text) {
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;
 }
-
-}  // namespace
 
 std::string extension_of(const std::filesystem::path& path) {
   return lower_case(path.extension().string());

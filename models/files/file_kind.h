@@ -9,6 +9,9 @@
 
 namespace netlap {
 
+/// Changes ASCII letters only.
+std::string lower_case(std::string text);
+
 /// In lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 

@@ -8,6 +8,7 @@
 #include "models/onnx/protos.h"
 #include "models/onnx/tensor_proto.h"
 #include "runtime/file.h"
+#include "runtime/planned_outputs.h"
 #include "runtime/text.h"
 
 namespace netlap::onnx {
@@ -238,6 +239,7 @@ Document to_document(std::shared_ptr<Original> original, std::string name, const
 
 Document read_document(const std::filesystem::path& path) {
   auto original = std::make_shared<Original>();
+  PlannedOutputs::expect_spared(path);
   std::ifstream file(path, std::ios::binary);
   if (!original->model.ParseFromIstream(&file) || !original->model.has_graph()) {
     std::string start(4096, '\0');

@@ -9,6 +9,7 @@
 #include "models/onnx/limits.h"
 #include "models/onnx/protos.h"
 #include "runtime/file.h"
+#include "runtime/planned_outputs.h"
 #include "runtime/text.h"
 
 namespace netlap::onnx {
@@ -90,6 +91,7 @@ Tensor read_external(const Proto& proto, const TensorType& type, Home& home) {
   if (!home.file) fail("its data is in \"{}\", but there is no folder to look in", extent.location);
   if (extent.length) expect_bytes(type, *extent.length);
   const fs::path path = confine(extent.location, *home.file);
+  PlannedOutputs::expect_spared(path);
   const auto size = static_cast<int64_t>(fs::file_size(path));
   if (type.bytes() > size - extent.offset) {
     fail("{} needs {} bytes from offset {} of \"{}\", which has only {}", to_string(type),

@@ -1,5 +1,7 @@
 #include "models/train/fit.h"
 
+#include <cmath>
+
 #include "models/data/loader.h"
 #include "models/train/checkpoint.h"
 #include "runtime/notice.h"
@@ -112,9 +114,19 @@ class Fitting {
   }
 
   void finish_epoch(EpochReport report) {
-    if (validation_) validate(report);
+    try {
+      if (validation_) validate(report);
+    } catch (const InputError& error) {
+      fail("on the validation data: {}", error.what());
+    }
     timing_ = {};
     progress("");
+    if (trainer_.training().loss.kind == Loss::Kind::Bce && report.loss < 0) {
+      notice("the loss is negative, so some targets lie outside [0, 1]");
+    }
+    if (!std::isfinite(report.validation_loss.value_or(0))) {
+      notice("the validation loss is not finite: its data holds NaN, or the model overflows on it");
+    }
     options_.on_epoch(report);
   }
 

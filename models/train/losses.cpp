@@ -38,6 +38,16 @@ Value logits_behind(const Builder& b, Value y) {
   }
 }
 
+/// What a softmax along `axis` made `y` of, seen through casts; `y` itself if none did.
+Value scores_behind(Builder& b, Value y, int64_t axis) {
+  for (Value at = y;; at = b.producer(at).input(0)) {
+    const auto* softmax = b.producer(at).as<Softmax>();
+    if (softmax && softmax->axis == axis) return b.widen(b.producer(at).input(0));
+    const auto* op = b.producer(at).as<Pointwise>();
+    if (!op || op->fn != Fn::Cast) return y;
+  }
+}
+
 class LossWriter {
  public:
   LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch)
@@ -112,7 +122,7 @@ class LossWriter {
       return class_entropy(b_.cast(b_.reshape(target, labels), DType::I64), *axis);
     }
     if (b_.shape(target) != b_.shape(y_)) reject_target("a class a sample, or probabilities");
-    const Value logs = b_.emit(Softmax{1, true}, {y_});
+    const Value logs = b_.emit(Softmax{1, true}, {scores_behind(b_, y_, 1)});
     return b_.neg(mean(smoothed(b_.sum(b_.mul(dense_target(), logs), {1}), logs, 1)));
   }
 
@@ -126,7 +136,7 @@ class LossWriter {
   Value class_entropy(Value labels, int64_t axis) {
     const DType real = b_.dtype(y_);
     const Value classes = b_.iota(b_.shape(y_), axis);
-    const Value logs = b_.emit(Softmax{axis, true}, {y_});
+    const Value logs = b_.emit(Softmax{axis, true}, {scores_behind(b_, y_, axis)});
     const Value picked = b_.sum(b_.where(b_.equal(classes, labels), logs, 0.0), {axis});
     const Value counts = weighted(b_.cast(b_.less_equal(0.0, labels), real));
 

@@ -77,7 +77,7 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
   }
   pack_->make_leaves(graph);
   if (purpose == Purpose::Training) {
-    join_conv_norms(graph);
+    if (options_.tensor_ops) join_conv_norms(graph);
     keep_for_gradients(graph);
   }
   return graph;

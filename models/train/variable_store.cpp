@@ -82,7 +82,7 @@ NamedTensors VariableStore::state() const {
 
 void VariableStore::expect_like_state(const NamedTensors& given) const {
   constexpr std::string_view kHint =
-      "it is of another model, optimizer or set of frozen parameters";
+      "it is of another model, optimizer, --accumulate or set of frozen parameters";
   const NamedTensors present = state();
   for (const auto& [name, value] : present) {
     const auto found = given.find(name);

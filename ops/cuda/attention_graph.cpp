@@ -84,6 +84,7 @@ bool find_plans(fe::graph::Graph& graph, cudnnHandle_t handle) {
 }  // namespace
 
 struct AttentionGraph::State {
+  Context* context = nullptr;
   cudnnHandle_t handle = nullptr;
   fe::graph::Graph graph;
   std::vector<std::string> plans;
@@ -96,6 +97,7 @@ AttentionGraph::AttentionGraph(const Call& call, Context& context, bool determin
   static const Library runtime("libcudart.so.13", "the CUDA 13 runtime");
   fe::cudnn_dlhandle = Library::cudnn().handle();
   const Context::Use use(context);
+  state_->context = &context;
   state_->handle = context.cudnn();
   fe::graph::Graph& graph = state_->graph;
   graph.set_io_data_type(type_of(call.inputs[0].dtype))
@@ -114,6 +116,7 @@ AttentionGraph::~AttentionGraph() = default;
 const std::vector<std::string>& AttentionGraph::plans() const { return state_->plans; }
 
 int64_t AttentionGraph::build(size_t plan) {
+  const Context::Use use(*state_->context);
   const auto index = static_cast<int64_t>(plan);
   if (!state_->built.contains(plan)) expect(state_->graph.build_plan_at_index(index), "compile");
   state_->built.insert(plan);

@@ -36,7 +36,7 @@ class Context {
   const DeviceInfo& info() const { return info_; }
   CUdevice device() const { return device_; }
   CUstream stream() const { return stream_; }
-  /// Both are bound to the stream, and made on first use.
+  /// Both are bound to the stream, and made on first use. Hold a `Use` while working with them.
   cudnnContext* cudnn();
   cublasLtContext* cublas_lt();
 

@@ -21,6 +21,7 @@ class CudaBackend final : public Backend {
   Device& device() override { return *device_; }
 
   std::vector<Engine> engines(const Call& call) override {
+    const Context::Use use(context_);
     std::vector<Engine> engines = library_engines(call, context_);
     // Ours come right after the library's first choice, so that a race cut short still tries them.
     int64_t place = engines.empty() ? 0 : 1;
@@ -34,6 +35,7 @@ class CudaBackend final : public Backend {
   }
 
   std::optional<Engine> find_engine(const Call& call, const std::string& name) override {
+    const Context::Use use(context_);
     for (Engine& engine : own_.engines(call)) {
       if (engine.name == name) return std::move(engine);
     }

@@ -43,6 +43,7 @@ TEST(ConvNorms, OnlyALargeWideningConvolutionIn16BitsIsJoined) {
   EXPECT_TRUE(Layer{}.is_joined());
   EXPECT_FALSE(Layer{.dtype = F32}.is_joined());
   EXPECT_FALSE((Layer{.x = {2, 64, 56, 56}}.is_joined()));
+  EXPECT_FALSE((Layer{.x = {1, 64, 1, 1'000'003}}.is_joined()));
   EXPECT_FALSE(Layer{.filters = 64}.is_joined());
   EXPECT_FALSE(Layer{.window = Window::plain(2, 1)}.is_joined());
 }

@@ -12,6 +12,7 @@ import pytest
 import safetensors.numpy
 import tiny_models
 import torch
+from conftest import PROGRAM
 from onnx import helper
 
 CPU = ["--device", "cpu"]
@@ -128,7 +129,7 @@ def test_inputs_bind_by_name_or_position(netlap, difference, tmp_path, inputs, o
         ("run difference.onnx --inputs in.npz -o in.npz", "would replace"),
         ("run difference.onnx -i b=a.npy --json a.npy", "would replace"),
         ("inspect difference.onnx --extract subtract -o difference.onnx", "would replace"),
-        ("train difference.onnx --data in.npz -o in.npz", "would replace"),
+        ("train difference.onnx --data in.npz --json in.npz", "would replace"),
         ("train difference.onnx --data in.npz -o new.safetensors", "writes an ONNX model"),
     ],
 )
@@ -138,6 +139,33 @@ def test_a_mistaken_output_path_harms_no_file(netlap, difference, tmp_path, line
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert cause in netlap(*line.split(), *CPU, cwd=tmp_path, status=2).stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_output_spares_the_weights_beside_a_model(netlap, tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {y = Add(x, w)}'
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(2, np.float32), "w"))
+    external = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(model, tmp_path / "m.onnx", **external)
+    done = netlap("run", "m.onnx", "--json", "w.bin", *CPU, cwd=tmp_path, status=2)
+    assert "would replace" in done.stderr
+    assert np.fromfile(tmp_path / "w.bin", np.float32).tolist() == [1, 1]
+
+
+def test_an_output_to_a_redirected_stdout_adds_to_the_file(tmp_path):
+    log = tmp_path / "log.txt"
+    log.write_text("kept\n")
+    with log.open("a") as file:
+        command = [PROGRAM, "run", "gemm:m=1,n=1,k=1", *CPU, "--json", "/dev/stdout"]
+        subprocess.run(command, stdout=file, check=True)
+    assert log.read_text().startswith("kept\n") and '"outputs"' in log.read_text()
+
+
+def test_run_shows_large_integers_exactly(netlap, tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17]> g (int64[1] x) => (int64[1] y) {y = Neg(x)}'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", np.array([2**53 + 1]))
+    assert str(-(2**53) - 1) in netlap("run", "m.onnx", "-i", "x.npy", *CPU, cwd=tmp_path).stdout
 
 
 def test_run_summarises_each_output(netlap, difference, tmp_path):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from conftest import PROGRAM
 
@@ -81,6 +82,14 @@ def test_more_memory_than_there_is_exits_with_3(netlap, device):
     assert "TiB" in done.stderr
     named = 'Gemm "/gemm/Gemm"' if device == "cpu" else "while tuning MatMul gemm"
     assert named in " ".join(done.stderr.split())
+
+
+def test_work_without_end_is_refused(netlap, tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[4] x) => (float[1,1] y)
+        <int64[2] s = {35184372088832, 4}> { e = Expand(x, s) y = ReduceSum(e) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    assert "2^38" in netlap("run", tmp_path / "m.onnx", "--device=cpu", status=2).stderr
+    netlap("run", "gemm:m=4294967296,n=4294967296,k=1", "--device=cpu", status=2)
 
 
 @pytest.mark.gpu

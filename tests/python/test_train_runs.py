@@ -204,6 +204,54 @@ def test_bad_input_is_explained(netlap, mlp, arrays, flags, message):
     assert message in " ".join(done.stderr.split())
 
 
+def test_cross_entropy_sees_through_a_final_softmax(netlap, tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(1))
+    x, target = 3 * torch.randn(6, 4), torch.arange(6) % 3
+    data = save_data(tmp_path / "data.npz", x, target)
+    run = train(netlap, export(model, x, tmp_path / "m.onnx"), data, "--device cpu")
+    assert run.losses == pytest.approx([F.cross_entropy(model[0](x), target).item()], rel=1e-5)
+
+
+def test_a_run_that_goes_wrong_says_how(netlap, tmp_path, mlp):
+    command = ["train", mlp[0], "--data", mlp[1], "--device=cpu", "--steps=1"]
+    out = tmp_path / "out"
+    assert "NaN or infinite" in netlap(*command, "--lr=1e39", "-o", out, status=2).stderr
+    assert "both write" in netlap(*command, "--checkpoint", out, "-o", out, status=2).stderr
+    assert not out.exists()
+    x = np.ones((2, 8), np.float32)
+    bad = save_data(tmp_path / "bad.npz", x, [0, 9])
+    assert "on the validation data" in netlap(*command, "--validation", bad, status=2).stderr
+    save_data(bad, x * np.nan, [0, 1])
+    assert "validation loss is not finite" in netlap(*command, "--validation", bad).stderr
+    save_data(bad, np.random.default_rng(0).random((2, 8), np.float32), np.full((2, 4), 255))
+    assert "outside [0, 1]" in train(netlap, mlp[0], bad, "--loss bce --lr 1 --epochs 3").stderr
+
+
+def test_a_checkpoint_serves_as_weights(netlap, tmp_path, mlp):
+    run = train(netlap, *mlp, "--device cpu --optimizer adam --checkpoint", tmp_path / "run")
+    weights = ["--weights", tmp_path / "run" / "checkpoint.safetensors"]
+    shown = ["--device=cpu", "--batch=2"]
+    assert netlap("run", mlp[0], *weights, *shown).stdout == netlap("run", run.path, *shown).stdout
+
+
+@pytest.mark.parametrize("splits", [("Train", "Val"), ("training", "dev"), ("train", "spare")])
+def test_split_folders_are_not_taken_for_classes(netlap, tmp_path, splits):
+    root = tmp_path / "images"
+    names = [f"{split}/{name}/0.png" for split in splits for name in "abc"]
+    for name in [*names, f"{splits[0]}/a/1.bmp", "test/unlabelled.png"]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(root / name)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 3))
+    path = export(model, torch.zeros(1, 3, 4, 4), tmp_path / "model.onnx")
+    run = train(netlap, path, root, "--device cpu")
+    assert (run.epochs[0]["validation_loss"] is None) == (splits[1] == "spare")
+    said = " ".join(run.stderr.split())
+    assert '3 images in 3 classes, from "a" to "c"' in said and "1.bmp" in said
+    image = root / names[0]
+    assert "would replace" in netlap("train", path, "--data", root, "-o", image, status=2).stderr
+
+
 def idx(array):
     return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 

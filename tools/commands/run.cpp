@@ -17,6 +17,13 @@
 namespace netlap {
 namespace {
 
+std::string listed_values(const Tensor& tensor) {
+  const auto whole = [](auto value) { return std::to_string(value); };
+  if (tensor.dtype() == DType::U64) return join(tensor.to_vector<uint64_t>(), ", ", whole);
+  if (!is_float(tensor.dtype())) return join(tensor.to_vector<int64_t>(), ", ", whole);
+  return join(tensor.to_vector<double>(), ", ", [](double v) { return fmt::format("{:.6g}", v); });
+}
+
 namespace fs = std::filesystem;
 
 bool has_file(const InputSources& sources, bool (*is_kind)(const fs::path&)) {
@@ -84,10 +91,7 @@ Json report_outputs(const Network& network, const std::vector<Tensor>& outputs) 
     if (value.count() > 0 && value.count() <= kMostValuesShown) {
       const Json values = is_float(value.dtype()) ? Json(value.to_vector<double>())
                                                   : Json(value.to_vector<int64_t>());
-      table.add_remark("values: " + join(value.to_vector<double>(), ", ", [&](double v) {
-                         return is_float(value.dtype()) ? fmt::format("{:.6g}", v)
-                                                        : fmt::format("{:.0f}", v);
-                       }));
+      table.add_remark("values: " + listed_values(value));
       entry.add("values", values);
     }
     if (s.non_finite > 0) table.add_remark(fmt::format("{} are NaN or infinite", s.non_finite));

@@ -7,6 +7,7 @@
 #include "models/train/checkpoint.h"
 #include "models/train/fit.h"
 #include "runtime/notice.h"
+#include "tools/output_summary.h"
 #include "tools/record.h"
 #include "tools/saved_choices.h"
 #include "tools/shared_options.h"
@@ -114,7 +115,25 @@ Json epoch_json(const EpochReport& report) {
                        {"data_wait_share", report.data_wait_share}});
 }
 
-void check_model_path(const std::string& path) {
+/// A step checks the loss and the gradients, so only the last update can pass unseen.
+void expect_no_overflow(const Network& before, const Network& after) {
+  const NamedTensors initial = before.initializers();
+  for (const auto& [name, value] : after.initializers()) {
+    const auto old = initial.find(name);
+    if (old == initial.end() ||
+        statistics_of(value).non_finite <= statistics_of(old->second).non_finite) {
+      continue;
+    }
+    fail("the last step made \"{}\" NaN or infinite; lower --lr", name);
+  }
+}
+
+void check_model_path(const Arguments& arguments) {
+  const std::string path = arguments.text("output");
+  const auto as_folder = [](const std::filesystem::path& p) { return (p / "").lexically_normal(); };
+  if (!path.empty() && as_folder(path) == as_folder(arguments.text("checkpoint"))) {
+    fail("--output and --checkpoint both write to {}", path);
+  }
   if (path == "-") fail("-o needs a file's name");
   if (const std::string kind = extension_of(path); kind == ".npz" || kind == ".safetensors") {
     fail("-o writes an ONNX model, not {}; --checkpoint DIR saves the weights as safetensors",
@@ -123,7 +142,7 @@ void check_model_path(const std::string& path) {
 }
 
 Status train(const Arguments& arguments) {
-  check_model_path(arguments.text("output"));
+  check_model_path(arguments);
   const DataSources sources = read_data_sources(arguments);
   const Network network = read_network(arguments);
   network.expect_supported();
@@ -153,7 +172,11 @@ Status train(const Arguments& arguments) {
   }
   catch_interruptions();
   const bool finished = fit(trainer, training, validation, run);
-  if (finished && arguments.has("output")) trainer.network().save(arguments.text("output"));
+  if (finished && arguments.has("output")) {
+    const Network trained = trainer.network();
+    expect_no_overflow(network, trained);
+    trained.save(arguments.text("output"));
+  }
   write_json(arguments, Json::object({{"schema", kSchema},
                                       {"device", trainer.device().info().name},
                                       {"precision", name_of(trainer.options().precision)},

@@ -8,7 +8,6 @@
 #include "graph/builder.h"
 #include "graph/compiler.h"
 #include "graph/prepare.h"
-#include "ops/views.h"
 #include "runtime/executable.h"
 #include "runtime/pattern.h"
 #include "runtime/text.h"

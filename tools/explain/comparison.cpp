@@ -7,7 +7,6 @@
 
 #include "tools/explain/layers.h"
 #include "tools/explain/suggestion.h"
-#include "tools/explain/symptoms.h"
 #include "tools/report/profile_report.h"
 
 namespace netlap {

@@ -1,6 +1,7 @@
 #include "tools/report/markup.h"
 
-#include "tools/terminal.h"
+#include "runtime/text.h"
+#include "tools/terminal_text.h"
 
 namespace netlap {
 

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/text.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"
-#include "tools/terminal.h"
+#include "tools/terminal_text.h"
 
 namespace netlap {
 namespace {

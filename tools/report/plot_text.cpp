@@ -2,9 +2,10 @@
 #include <array>
 #include <cmath>
 
+#include "runtime/text.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
-#include "tools/terminal.h"
+#include "tools/terminal_text.h"
 
 namespace netlap {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <array>
 
-#include "tools/terminal.h"
+#include "runtime/text.h"
+#include "tools/terminal_text.h"
 
 namespace netlap::svg {
 

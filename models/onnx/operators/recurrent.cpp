@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "models/files/file_kind.h"
 #include "models/onnx/operators.h"
 
 namespace netlap::onnx {
@@ -55,7 +56,7 @@ std::vector<Activation> activations_of(const Site& op, const Names& usual, int64
   std::vector<Activation> activations;
   for (size_t i = 0; i < usual.size() * directions; ++i) {
     Activation& f = activations.emplace_back();
-    for (const unsigned char letter : names[i]) f.name += static_cast<char>(std::tolower(letter));
+    f.name = lower_case(names[i]);
     if (f.name == "leakyrelu") f.alpha = next(alphas, 0.01);
     if (f.name == "elu" || f.name == "thresholdedrelu") f.alpha = next(alphas, 1);
     if (f.name == "affine" || f.name == "scaledtanh" || f.name == "hardsigmoid") {
