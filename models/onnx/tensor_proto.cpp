@@ -97,7 +97,8 @@ Tensor read_external(const Proto& proto, const TensorType& type, Home& home) {
     fail("{} needs {} bytes from offset {} of \"{}\", which has only {}", to_string(type),
          type.bytes(), extent.offset, extent.location, size);
   }
-  if ((home.bytes_read[path] += type.bytes()) / kMostReads > size) {
+  home.bytes_read[path] += type.bytes();
+  if (home.bytes_read[path] / kMostReads > size) {
     fail("the tensors overlap so much that they take more than {} times the size of \"{}\"",
          kMostReads, extent.location);
   }
@@ -168,7 +169,8 @@ Tensor to_tensor(const pb::SparseTensorProto& proto, Home& home) {
   const Tensor values = to_tensor(proto.values(), home);
   const Tensor indices = to_tensor(proto.indices(), home);
   const TensorType type{values.dtype(), shape_from(proto.dims())};
-  if ((home.sparse_elements += type.count()) > kMostTableElements) {
+  home.sparse_elements += type.count();
+  if (home.sparse_elements > kMostTableElements) {
     fail("with this {}, the sparse tensors have more than {} elements, which is the limit",
          to_string(type), kMostTableElements);
   }

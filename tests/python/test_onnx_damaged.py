@@ -33,6 +33,14 @@ def external(**entries):
     return with_weight(data_location=onnx.TensorProto.EXTERNAL, external_data=pairs)
 
 
+def overlapping(count):
+    model = external(location="inside.bin")
+    for i in range(count):
+        (copy := model.graph.initializer.add()).CopyFrom(model.graph.initializer[0])
+        copy.name = f"w{i}"
+    return model
+
+
 def endless(condition):
     return text(f"""go = Constant<value=bool {{1}}>()
         y = Loop("", go, x) <body = b (int64 i, bool c, float[] v) => (bool again, float[] w) {{
@@ -85,6 +93,12 @@ BAD_MODELS = {
     "data missing": (external(location="absent.bin"), "absent.bin"),
     "data too short": (external(location="inside.bin", offset=8), "which has only 12"),
     "data offset": (external(location="inside.bin", offset=-4), "count of bytes"),
+    "data read over and over": (overlapping(1000), "overlap so much"),
+    "window of padding": (
+        node("MaxPool", [floats(1, 1, 4)], kernel_shape=[2**30], pads=[2**29, 2**29]),
+        "may have 65536 taps",
+    ),
+    "huge resize": (node("Resize", [X, None, None, [2, 2**40]]), "the new size of axis 1"),
     "endless loop": (endless("again = Identity(c)"), "trips"),
     "endless by value": (endless("m = ReduceMax<keepdims=0>(w)  again = Equal(m, m)"), "trips"),
     "recursion": (text("y = own.F(x)", functions=RECURSIVE), "nested more than"),
