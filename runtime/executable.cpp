@@ -13,9 +13,10 @@ Arena allocate_arena(const Program& program, Device& device) {
   constexpr int64_t kWorthAsking = 64 << 20;
   if (program.arena_bytes > kWorthAsking) {
     if (const int64_t free = device.free_bytes(); program.arena_bytes > free) {
-      fail_device("the plan needs {} for activations and workspaces, but {} has {} free{}",
-                  format_bytes(program.arena_bytes), device.info().name, format_bytes(free),
-                  blame_for_memory(program));
+      fail_device(
+          "out of memory: the plan needs {} for activations and workspaces, but {} has {} free{}",
+          format_bytes(program.arena_bytes), device.info().name, format_bytes(free),
+          blame_for_memory(program));
     }
   }
   return {device.allocate(program.arena_bytes), program.arena_bytes};

@@ -179,6 +179,17 @@ TEST_F(Tuning, WithoutBudgetTheFirstThatWorksWinsAndIsNotStored) {
   EXPECT_FALSE(Tuner(device, 100).recall(race.key));
 }
 
+TEST_F(Tuning, ARaceInWhichAContenderLackedMemoryIsNotStored) {
+  race.contenders = {contender("small", 2e-4), contender("huge", 1e-4)};
+  race.contenders[1].build = [build = race.contenders[1].build] {
+    Program program = build();
+    program.arena_bytes = int64_t{1} << 50;
+    return program;
+  };
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "small");
+  EXPECT_FALSE(Tuner(device, 100).recall(race.key));
+}
+
 TEST_F(Tuning, IfNoneWorksTheLastResortRunsOrTheErrorSaysWhy) {
   race.contenders = {broken()};
   EXPECT_THAT([&] { Tuner(device, 100).run(race); },
