@@ -54,16 +54,14 @@ bool may_replace_its_input(const Command& command, const Arguments& arguments,
 std::map<std::filesystem::path, std::string> check_options(const Command& command,
                                                            const Arguments& arguments) {
   std::map<std::filesystem::path, std::string> writers;
-  for (const OptionGroup& group : groups_of(command)) {
-    for (const Option& option : group.options) {
-      if (!arguments.has(option.name)) continue;
-      check_option(option, arguments);
-      if (option.kind != Option::Kind::Output) continue;
-      const std::filesystem::path path = arguments.text(option.name);
-      const auto [first, is_new] = writers.emplace(path.lexically_normal(), option.name);
-      if (!is_new && path != "/dev/null") {
-        fail("--{} and --{} both write to {}", first->second, option.name, path.string());
-      }
+  for (const Option& option : options_of(command)) {
+    if (!arguments.has(option.name)) continue;
+    check_option(option, arguments);
+    if (option.kind != Option::Kind::Output) continue;
+    const std::filesystem::path path = arguments.text(option.name);
+    const auto [first, is_new] = writers.emplace(path.lexically_normal(), option.name);
+    if (!is_new && path != "/dev/null") {
+      fail("--{} and --{} both write to {}", first->second, option.name, path.string());
     }
   }
   reserve_stdout(writers.contains("-"));

@@ -84,10 +84,9 @@ bool fills(const Operand& operand, const Buffer& buffer) {
 
 }  // namespace
 
-bool pack_signs(Plan& plan) {
+void pack_signs(Plan& plan) {
   std::vector<Buffer>& buffers = plan.program.buffers;
   std::vector<Launch>& launches = plan.program.launches;
-  const size_t before = buffers.size();
   std::map<int, std::pair<size_t, size_t>> writers;  // of a buffer: the launch and its output
   for (size_t i = 0; i < launches.size(); ++i) {
     const bool is_fused = plan.calls[i].op.as<Fused>() != nullptr;
@@ -113,7 +112,6 @@ bool pack_signs(Plan& plan) {
       if (is_fused && fills(output, buffers[output.buffer])) writers[output.buffer] = {i, k};
     }
   }
-  return buffers.size() > before;
 }
 
 }  // namespace netlap

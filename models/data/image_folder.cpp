@@ -37,6 +37,22 @@ std::vector<fs::path> images_under(const fs::path& folder, size_t most = SIZE_MA
   return found;
 }
 
+/// The files that are not images, in all of `folder` but its (sorted) classes.
+std::vector<fs::path> files_outside(const fs::path& folder,
+                                    const std::vector<std::string>& classes) {
+  std::vector<fs::path> others;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (is_stray(entry) || std::ranges::binary_search(classes, entry.path().filename().string()))
+      continue;
+    if (entry.is_directory()) {
+      images_under(entry, SIZE_MAX, &others);
+    } else if (!is_image_file(entry)) {
+      others.push_back(entry);
+    }
+  }
+  return others;
+}
+
 /// The distribution of torchvision's RandomResizedCrop. Draws from numbers 1 and up of the stream.
 std::optional<Box> random_box(const Tensor& image, int64_t stream) {
   const auto height = static_cast<double>(image.shape()[0]);
@@ -129,17 +145,16 @@ std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,
          folder.string());
   }
   auto images = std::make_shared<ImageFolder>(with_image_size(input, size), options);
+  std::vector<fs::path> others = files_outside(folder, present);
   for (const std::string& name : present) {
     const auto known = std::ranges::find(classes, name);
     if (known == classes.end()) {
       fail("{} has a class \"{}\" that the training images do not", folder.string(), name);
     }
-    for (fs::path& file : images_under(folder / name)) {
+    for (fs::path& file : images_under(folder / name, SIZE_MAX, &others)) {
       images->add(std::move(file), known - classes.begin());
     }
   }
-  std::vector<fs::path> others;
-  images_under(folder, SIZE_MAX, &others);
   notice(fmt::format("{}: {} images in {} classes, from \"{}\" to \"{}\"", folder.string(),
                      images->size(), present.size(), present.front(), present.back()));
   if (!others.empty()) {

@@ -2,7 +2,6 @@
 #include "ops/recurrent.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "models/files/file_kind.h"
 #include "models/onnx/operators.h"

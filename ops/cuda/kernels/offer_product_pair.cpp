@@ -33,6 +33,7 @@ struct Pair {
   bool keeps_middle = true;
 
   int64_t depth() const { return first.depth() + (shortcut ? shortcut->depth() : 0); }
+  bool reads_residual() const { return first.gemm.epilogue.residual && !shortcut; }
   int64_t last_width() const { return second ? second->width() : 0; }
 };
 
@@ -83,13 +84,12 @@ std::vector<TensorMap> maps_of(const Pair& pair, const Call& call) {
   const auto weights = [](const Part& part) { return TensorMap::of(part.inputs[1], part.gemm.b); };
   const TensorMap middle = rows(call.inputs.size() + call.outputs.size() - 1, first.gemm.c);
   const TensorMap last = rows(call.inputs.size(), second.gemm.c);
-  const bool has_residual = first.gemm.epilogue.residual && !pair.shortcut;
   return {rows(first.inputs[0], first.gemm.a),
           rows(shortcut.inputs[0], shortcut.gemm.a),
           weights(first),
           weights(shortcut),
           weights(second),
-          has_residual ? rows(first.inputs.back(), first.gemm.c) : last,
+          pair.reads_residual() ? rows(first.inputs.back(), first.gemm.c) : last,
           pair.keeps_middle ? middle : last,
           last};
 }
@@ -112,7 +112,7 @@ Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
                           {"kRowMajorB0", first.gemm.b.row_major},
                           {"kRowMajorB1", pair.shortcut && pair.shortcut->gemm.b.row_major},
                           {"kRowMajorB2", pair.second && pair.second->gemm.b.row_major},
-                          {"kHasResidual", first.gemm.epilogue.residual && !pair.shortcut},
+                          {"kHasResidual", pair.reads_residual()},
                           {"kMiddleRelu", first.has_relu()},
                           {"kLastRelu", pair.second && pair.second->has_relu()},
                           {"kKeepsMiddle", pair.keeps_middle},
