@@ -1,10 +1,15 @@
 #include "models/data/array_dataset.h"
 
+#include <array>
+
+#include "models/files/file_kind.h"
 #include "runtime/notice.h"
 #include "runtime/text.h"
 
 namespace netlap {
 namespace {
+
+constexpr std::array kLossArrays = {kTarget, kSampleWeight, kTargetLength, kInputShare};
 
 TensorType row_type(const Tensor& array) {
   return {array.dtype(), {array.shape().begin() + 1, array.shape().end()}};
@@ -52,9 +57,7 @@ std::shared_ptr<const Dataset> make_array_dataset(NamedTensors arrays,
     fail("{} needs an array \"{}\" for the model's input {}, but holds {}", name, input.name,
          to_string(input), content);
   }
-  for (const char* key : {kTarget, kSampleWeight, kTargetLength, kInputShare}) {
-    used.insert(arrays.extract(key));
-  }
+  for (const char* key : kLossArrays) used.insert(arrays.extract(key));
   if (!arrays.empty()) notice(fmt::format("{}: leaving out {}", name, describe(arrays)));
   if (used.empty()) fail("{} holds no array that the model or the loss reads", name);
   BatchTypes types;
@@ -70,6 +73,24 @@ std::shared_ptr<const Dataset> make_array_dataset(NamedTensors arrays,
   }
   for (const Signature& input : inputs) types[input.name].dtype = input.dtype;
   return std::make_shared<ArrayDataset>(std::move(used), std::move(types));
+}
+
+std::shared_ptr<const Dataset> open_array_dataset(const std::filesystem::path& path,
+                                                  const std::vector<Signature>& inputs) {
+  std::vector<std::string> in_order;
+  in_order.reserve(inputs.size() + 1);
+  for (const Signature& input : inputs) in_order.push_back(input.name);
+  in_order.emplace_back(kTarget);
+  std::vector<std::string> needed(kLossArrays.begin(), kLossArrays.end());
+  for (size_t i = 0; i < in_order.size(); ++i) {
+    needed.insert(needed.end(), {in_order[i], unnamed_array(i)});
+  }
+  NamedTensors arrays = read_tensors(path, needed);
+  for (size_t i = 0; i < in_order.size(); ++i) {
+    if (arrays.contains(in_order[i]) || !arrays.contains(unnamed_array(i))) continue;
+    arrays.emplace(in_order[i], arrays.extract(unnamed_array(i)).mapped());
+  }
+  return make_array_dataset(std::move(arrays), inputs, path.string());
 }
 
 }  // namespace netlap

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,11 @@ namespace netlap {
 std::shared_ptr<const Dataset> make_array_dataset(NamedTensors arrays,
                                                   const std::vector<Signature>& inputs,
                                                   const std::string& name);
+
+/// The same from an .npz or .safetensors file. Arrays saved without names are the inputs in order,
+/// and then the target.
+std::shared_ptr<const Dataset> open_array_dataset(const std::filesystem::path& path,
+                                                  const std::vector<Signature>& inputs);
 
 /// Element `index` along axis 0. Shares the elements.
 Tensor row_of(const Tensor& array, int64_t index);

@@ -85,6 +85,8 @@ class AudioManifest : public Dataset {
     return tensors;
   }
 
+  std::string name_of(int64_t index) const override { return clips_[index].file.string(); }
+
  private:
   template <class T>
   static Tensor padded(std::vector<T> values, int64_t length) {

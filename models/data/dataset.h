@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "models/train/batch.h"
 
@@ -23,6 +24,9 @@ class Dataset {
   /// Its tensors have the elements that `sample_types` says, in any dtype. `variation` seeds the
   /// augmentation; without it there is none. May be called from several threads at once.
   virtual NamedTensors sample(int64_t index, std::optional<uint64_t> variation) const = 0;
+
+  /// By which the user can find it: its file, or its number.
+  virtual std::string name_of(int64_t index) const { return "sample " + std::to_string(index); }
 };
 
 struct Datasets {

@@ -115,6 +115,8 @@ class ImageFolder : public Dataset {
             {kTarget, Tensor::of<int64_t>({}, {label})}};
   }
 
+  std::string name_of(int64_t index) const override { return files_[index].first.string(); }
+
  private:
   Signature input_;
   ImageOptions options_;

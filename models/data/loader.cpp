@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "models/data/array_dataset.h"
 #include "runtime/scalar_math.h"
+#include "runtime/text.h"
 
 namespace netlap {
 
@@ -22,6 +24,16 @@ const Batch& Loader::next() {
   slot_full_.wait(lock, [&] { return slot.rows_left == 0; });
   if (slot.error) std::rethrow_exception(slot.error);
   return slot.batch;
+}
+
+std::string Loader::describe_last() const {
+  constexpr size_t kMostNamed = 4;
+  const std::span<const int64_t> samples = slots_[(next_ - 1) % std::ssize(slots_)].recipe.samples;
+  std::string names = join(samples.first(std::min(samples.size(), kMostNamed)), ", ",
+                           [&](int64_t index) { return order_.data().name_of(index); });
+  if (samples.size() > kMostNamed)
+    names += fmt::format(" and {} more", samples.size() - kMostNamed);
+  return names;
 }
 
 void Loader::request(int64_t position) {

@@ -27,6 +27,9 @@ class Loader {
   /// Waits for the next batch, which is valid until the next call. Throws what reading it threw.
   const Batch& next();
 
+  /// Names the samples of the batch that `next` returned last, for a message.
+  std::string describe_last() const;
+
  private:
   struct Slot {
     BatchRecipe recipe;

@@ -1,10 +1,13 @@
 #include "models/data/open_datasets.h"
 
+#include <utility>
+
 #include "models/data/array_dataset.h"
 #include "models/data/audio_manifest.h"
 #include "models/data/idx_dataset.h"
 #include "models/data/image_folder.h"
 #include "models/files/file_kind.h"
+#include "runtime/notice.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -47,6 +50,17 @@ fs::path find_split(const fs::path& folder, const std::vector<std::string_view>&
   return {};
 }
 
+/// A classifier that was exported with its old head trains without complaint.
+void note_unused_classes(const Network& network, size_t classes) {
+  if (network.outputs().empty()) return;
+  const Signature& scores = network.outputs()[0];
+  if (!scores.shape || scores.shape->size() != 2) return;
+  const int64_t scored = scores.shape->back().size.value_or(0);
+  if (std::cmp_less_equal(scored, classes)) return;
+  notice(fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
+                     scores.name, scored, classes));
+}
+
 Datasets open_images(const Network& network, const DataSources& sources) {
   const Signature& input = sole_input(network, "a folder of images");
   fs::path training = sources.training;
@@ -61,7 +75,9 @@ Datasets open_images(const Network& network, const DataSources& sources) {
   const auto open = [&](const fs::path& folder) {
     return open_image_folder(folder, classes, input, sources.image_size, sources.image);
   };
-  return {open(training), validation.empty() ? nullptr : open(validation)};
+  Datasets data{open(training), validation.empty() ? nullptr : open(validation)};
+  note_unused_classes(network, classes.size());
+  return data;
 }
 
 std::shared_ptr<const Dataset> open_file(const Network& network, const DataSources& sources,
@@ -69,7 +85,7 @@ std::shared_ptr<const Dataset> open_file(const Network& network, const DataSourc
   if (path.empty()) return nullptr;
   const std::string extension = extension_of(path);
   if (extension == ".npz" || extension == ".safetensors") {
-    return make_array_dataset(read_tensors(path), network.inputs(), path.string());
+    return open_array_dataset(path, network.inputs());
   }
   if (sources.vocabulary) {
     return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio);

@@ -4,6 +4,7 @@
 
 #include "models/files/npy.h"
 #include "models/files/safetensors.h"
+#include "runtime/file.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -50,9 +51,11 @@ void expect_tensor_archive(const std::filesystem::path& path) {
   }
 }
 
-NamedTensors read_tensors(const std::filesystem::path& path) {
+NamedTensors read_tensors(const std::filesystem::path& path,
+                          const std::vector<std::string>& needed) {
   expect_tensor_archive(path);
-  return extension_of(path) == ".npz" ? read_npz(path) : read_safetensors(path).tensors;
+  if (extension_of(path) == ".npz") return parse_npz(read_file(path), path.string(), needed);
+  return read_safetensors(path).tensors;
 }
 
 void write_tensors(const std::filesystem::path& path, const NamedTensors& tensors) {
@@ -63,5 +66,7 @@ void write_tensors(const std::filesystem::path& path, const NamedTensors& tensor
     write_safetensors(path, {tensors});
   }
 }
+
+std::string unnamed_array(size_t position) { return fmt::format("arr_{}", position); }
 
 }  // namespace netlap

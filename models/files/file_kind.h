@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/error.h"
 #include "runtime/tensor.h"
@@ -35,8 +36,12 @@ std::string_view bytes_of(const Tensor& tensor);
 
 /// Throws unless the extension is .npz or .safetensors.
 void expect_tensor_archive(const std::filesystem::path& path);
-/// An .npz or .safetensors file, told apart by its extension.
-NamedTensors read_tensors(const std::filesystem::path& path);
+/// An .npz or .safetensors file, told apart by its extension. See parse_npz for `needed`.
+NamedTensors read_tensors(const std::filesystem::path& path,
+                          const std::vector<std::string>& needed = {});
 void write_tensors(const std::filesystem::path& path, const NamedTensors& tensors);
+
+/// What numpy.savez calls the array that it is given at `position`, without a name.
+std::string unnamed_array(size_t position);
 
 }  // namespace netlap

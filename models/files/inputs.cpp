@@ -109,8 +109,7 @@ class GivenInputs {
     NamedTensors arrays = read_tensors(path);
     if (find_input(network_, "target") == nullptr) arrays.erase("target");  // a training set's
     for (size_t i = 0; i < network_.inputs().size(); ++i) {
-      // What numpy.savez calls the arrays that it was given no names for.
-      const auto unnamed = arrays.find(fmt::format("arr_{}", i));
+      const auto unnamed = arrays.find(unnamed_array(i));
       if (unnamed == arrays.end() || find_input(network_, unnamed->first) != nullptr) continue;
       bind(network_.inputs()[i], unnamed->second, path);
       arrays.erase(unnamed);

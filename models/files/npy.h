@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/tensor.h"
 
@@ -14,9 +15,10 @@ Tensor read_npy(const std::filesystem::path& path);
 /// NumPy has no bf16, so that is widened to f32.
 std::string serialize_npy(const Tensor& tensor);
 
-/// A zip archive of .npy files, compressed or not.
-NamedTensors parse_npz(std::string_view bytes, const std::string& name);
-NamedTensors read_npz(const std::filesystem::path& path);
+/// A zip archive of .npy files, compressed or not. If `needed` lists any names, an array of another
+/// name that cannot be read, such as one of strings, is left out with a notice.
+NamedTensors parse_npz(std::string_view bytes, const std::string& name,
+                       const std::vector<std::string>& needed = {});
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors);
 
 }  // namespace netlap

@@ -1,12 +1,14 @@
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 
 #include "models/files/file_kind.h"
 #include "models/files/npy.h"
 #include "runtime/file.h"
+#include "runtime/notice.h"
 #include "runtime/text.h"
 
 namespace netlap {
@@ -77,7 +79,7 @@ Tensor unpack_entry(unzFile archive, const unz_file_info64& info, const std::str
   return parse_npy({reinterpret_cast<const char*>(bytes.get()), size}, '"' + name + '"');
 }
 
-NamedTensors unpack(std::string_view bytes) {
+NamedTensors unpack(std::string_view bytes, const std::vector<std::string>& needed) {
   if (bytes.starts_with("\x93NUMPY")) fail("it is a single array; name it .npy");
   MemoryFile file{bytes};
   zlib_filefunc64_def functions = file.functions();
@@ -99,11 +101,15 @@ NamedTensors unpack(std::string_view bytes) {
     std::string name = buffer.substr(0, info.size_filename);
     if (!name.ends_with(".npy") || name.starts_with("__MACOSX/")) continue;
     name.resize(name.size() - 4);
-    if (!tensors.emplace(name, unpack_entry(archive.get(), info, name)).second) {
-      fail("it holds \"{}\" twice", name);
+    if (tensors.contains(name)) fail("it holds \"{}\" twice", name);
+    try {
+      tensors.emplace(name, unpack_entry(archive.get(), info, name));
+    } catch (const InputError& error) {
+      if (needed.empty() || std::ranges::find(needed, name) != needed.end()) throw;
+      notice(fmt::format("leaving out an array that is not needed: {}", error.what()));
     }
   }
-  if (tensors.empty()) fail("it holds no .npy files");
+  if (tensors.empty()) fail("it holds no .npy files of numbers");
   return tensors;
 }
 
@@ -122,13 +128,10 @@ bool pack_entry(zipFile archive, const std::string& name, std::string_view bytes
 
 }  // namespace
 
-NamedTensors parse_npz(std::string_view bytes, const std::string& name) {
+NamedTensors parse_npz(std::string_view bytes, const std::string& name,
+                       const std::vector<std::string>& needed) {
   reject_placeholder(bytes, name);
-  return reading(name, [&] { return unpack(bytes); });
-}
-
-NamedTensors read_npz(const std::filesystem::path& path) {
-  return parse_npz(read_file(path), path.string());
+  return reading(name, [&] { return unpack(bytes, needed); });
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {

@@ -11,6 +11,10 @@
 namespace netlap {
 namespace {
 
+std::string with_samples(const InputError& error, const Loader& loader) {
+  return fmt::format("{}; the batch holds {}", error.what(), loader.describe_last());
+}
+
 class Fitting {
  public:
   Fitting(Trainer& trainer, const BatchOrder& training, const std::optional<BatchOrder>& validation,
@@ -79,14 +83,14 @@ class Fitting {
     const Stopwatch waiting;
     const Batch& batch = loader.next();
     timing_.waiting += waiting.seconds();
-    trainer_.plan(batch_types(batch.tensors));
-    const Stopwatch computing;
     try {
+      trainer_.plan(batch_types(batch.tensors));
+      const Stopwatch computing;
       last_ = trainer_.step(batch.tensors);
+      timing_.computing += computing.seconds();
     } catch (const InputError& error) {
-      fail("step {}: {}", steps() + 1, error.what());
+      fail("step {}: {}", steps() + 1, with_samples(error, loader));
     }
-    timing_.computing += computing.seconds();
     timing_.samples += batch.samples;
     ++progress_.position;
     progress_.samples += batch.samples;
@@ -138,7 +142,12 @@ class Fitting {
     for (int64_t i = 0; i < validation_->batches_an_epoch(); ++i) {
       if (options_.interrupted()) return;
       const Batch& batch = loader.next();
-      const Evaluation part = trainer_.evaluate(batch.tensors);
+      Evaluation part;
+      try {
+        part = trainer_.evaluate(batch.tensors);
+      } catch (const InputError& error) {
+        throw InputError(with_samples(error, loader));
+      }
       total.loss += part.loss * static_cast<double>(batch.samples);
       total.labels += part.labels;
       total.correct += part.correct;

@@ -103,9 +103,11 @@ StepResult Trainer::step(const NamedTensors& batch) {
   state_->last_loss_scale = result.loss_scale;
   if (entry(Reported::Sound) != 0) return result;
   const bool in_loss = !std::isfinite(result.loss);
-  fail("the {} is {}: {}", in_loss ? "loss" : "gradient",
+  const bool may_lack_frames = in_loss && training().loss.kind == Loss::Kind::Ctc;
+  fail("the {} is {}: {}{}", in_loss ? "loss" : "gradient",
        std::isnan(in_loss ? result.loss : result.gradient_norm) ? "NaN" : "infinite",
-       state_->find_cause(batch, in_loss ? Reported::Loss : Reported::GradientNorm));
+       state_->find_cause(batch, in_loss ? Reported::Loss : Reported::GradientNorm),
+       may_lack_frames ? "; check whether a clip has too few frames for its text" : "");
 }
 
 Evaluation Trainer::evaluate(const NamedTensors& batch) {

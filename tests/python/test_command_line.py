@@ -325,6 +325,12 @@ def test_training_options_without_train_are_pointed_out(netlap):
     assert "no effect" not in netlap(*line, "--train").stderr
 
 
+def test_keep_fp32_without_a_precision_is_pointed_out(netlap):
+    line = ["run", CONV, *CPU, "--keep-fp32", "conv"]
+    assert "--keep-fp32 has no effect without --precision" in netlap(*line).stderr
+    assert "no effect" not in netlap(*line, "--precision", "fp16").stderr
+
+
 def test_inspect_lists_every_unsupported_operator_at_once(netlap, tmp_path):
     nodes = [
         helper.make_node("Frob", ["x"], ["a"], domain="acme"),

@@ -204,6 +204,26 @@ def test_bad_input_is_explained(netlap, mlp, arrays, flags, message):
     assert message in " ".join(done.stderr.split())
 
 
+def test_arrays_without_names_or_without_a_use_train_as_clean_ones_do(netlap, mlp):
+    expected = train(netlap, *mlp, "--device cpu").losses
+    x, target = np.load(mlp[1]).values()
+    np.savez(mlp[1], x, target, names=np.array(["cat", "dog"]), notes=np.array({"split": 1}))
+    run = train(netlap, *mlp, "--device cpu")
+    assert run.losses == expected
+    assert '"names"' in run.stderr and '"notes"' in run.stderr
+    np.savez(mlp[1], x=x, target=target.astype(str))
+    refusal = netlap("train", mlp[0], "--data", mlp[1], status=2).stderr
+    assert "expected booleans, integers or floats" in " ".join(refusal.split())
+
+
+def test_a_failed_step_names_its_samples(netlap, mlp):
+    x, target = np.load(mlp[1]).values()
+    x[13] = np.nan
+    command = ["train", mlp[0], "--data", save_data(mlp[1], x, target), "--device=cpu"]
+    said = " ".join(netlap(*command, "--no-shuffle", "--batch=6", status=2).stderr.split())
+    assert "step 3" in said and "sample 12, sample 13, sample 14, sample 15 and 2 more" in said
+
+
 def test_cross_entropy_sees_through_a_final_softmax(netlap, tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 3), nn.Softmax(1))
@@ -250,6 +270,19 @@ def test_split_folders_are_not_taken_for_classes(netlap, tmp_path, splits):
     assert '3 images in 3 classes, from "a" to "c"' in said and "1.bmp" in said
     image = root / names[0]
     assert "would replace" in netlap("train", path, "--data", root, "-o", image, status=2).stderr
+
+
+@pytest.mark.parametrize("scored", [2, 3, 5])
+def test_a_head_for_another_number_of_classes_is_pointed_out(netlap, tmp_path, scored):
+    for name in "abc":
+        (tmp_path / "images" / name).mkdir(parents=True)
+        Image.new("RGB", (4, 4)).save(tmp_path / "images" / name / f"{name}.png")
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, scored))
+    path = export(model, torch.zeros(1, 3, 4, 4), tmp_path / "model.onnx")
+    command = ["train", path, "--data", tmp_path / "images", "--device=cpu", "--batch=1"]
+    said = " ".join(netlap(*command, status=2 if scored < 3 else 0).stderr.split())
+    assert ("only the first 3" in said) == (scored > 3)
+    assert ("c.png" in said) == (scored < 3)
 
 
 def idx(array):
@@ -367,3 +400,19 @@ def test_ctc_on_a_manifest_learns_as_pytorch_does(netlap, device, tmp_path):
     assert run.losses[:15] == pytest.approx(losses[:15], rel=1e-3)
     assert sum(run.losses[-3:]) == pytest.approx(sum(losses[-3:]), rel=0.1)
     assert run.epochs[-1]["loss"] < run.epochs[0]["loss"] / 10
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed")
+@pytest.mark.parametrize(("samples", "cause"), [(100, "/filters/Conv"), (200, "too few frames")])
+def test_a_clip_that_is_too_short_is_named(netlap, tmp_path, samples, cause):
+    x = speak("abc", tmp_path / "long.wav")
+    with wave.open(str(tmp_path / "short.wav"), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(np.arange(samples, dtype=np.int16).tobytes())
+    (tmp_path / "clips.tsv").write_text("long.wav\tabc\nshort.wav\tabc\n")
+    (tmp_path / "vocab.json").write_text(json.dumps(["<pad>", "a", "b", "c"]))
+    path = export(Listener(), x[None], tmp_path / "model.onnx", dynamic=(0, 1))
+    flags = ["--device=cpu", "--loss=ctc", "--vocab", tmp_path / "vocab.json"]
+    done = netlap("train", path, "--data", tmp_path / "clips.tsv", *flags, status=2)
+    said = " ".join(done.stderr.split())
+    assert cause in said and "short.wav" in said and "long.wav" not in said
