@@ -91,6 +91,9 @@ RECIPES = {
 def test_losses_and_optimizers_with_a_short_last_batch(netlap, device, tmp_path, flags):
     torch.manual_seed(0)
     model = small_network()
+    if "output:" in flags:
+        # Outputs of both signs cancel in their mean, which then has too few digits to compare.
+        nn.init.constant_(model[-1].bias, -1)
     x = torch.randn(21, 3, 8, 8)
     target = torch.rand(21, 5) if "--loss" in flags else torch.randint(5, (21,))
     if "--loss" not in flags:
