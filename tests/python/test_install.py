@@ -37,21 +37,28 @@ def home(tmp_path_factory):
     return folder
 
 
-def test_the_example_builds_against_the_installed_package(home):
+@pytest.fixture(scope="module")
+def prefix(home):
+    """The installed package, moved from where it was installed."""
     run("cmake", "--install", BUILD, "--prefix", home / "staged")
-    prefix = (home / "staged").rename(home / "prefix")
+    return (home / "staged").rename(home / "prefix")
+
+
+def test_the_installed_program_runs(home, prefix):
     assert "y" in run(prefix / "bin" / "netlap", "run", "model.onnx", "--device", "cpu", cwd=home)
-    run(
-        "cmake",
-        ROOT / "examples" / "cpp",
-        "-B",
-        "tour",
-        "-GNinja",
-        f"-Dnetlap_ROOT={prefix}",
-        cwd=home,
-    )
-    run("cmake", "--build", "tour", cwd=home)
-    lines = run(home / "tour" / "tour", "model.onnx", "trained.onnx", cwd=home).splitlines()
+
+
+def test_every_released_header_is_installed(prefix):
+    headers = (ROOT / "tests" / "release_1" / "headers.txt").read_text().split()
+    source = "".join(f"#include <{header}>\n" for header in headers)
+    run("c++", "-std=c++20", "-fsyntax-only", f"-I{prefix}/include", "-xc++", "-", input=source)
+
+
+@pytest.mark.parametrize("project", ["examples/cpp", "tests/release_1"])
+def test_a_program_builds_against_the_installed_package(home, prefix, project, tmp_path):
+    run("cmake", ROOT / project, "-B", tmp_path, "-GNinja", f"-Dnetlap_ROOT={prefix}")
+    run("cmake", "--build", tmp_path)
+    lines = run(tmp_path / "tour", "model.onnx", "trained.onnx", cwd=home).splitlines()
     assert lines[0].startswith("scores: f32[1,5]") and lines[1].startswith("step: ")
     losses = [float(line.removeprefix("loss: ")) for line in lines[2:]]
     assert len(losses) == 5 and losses[-1] < losses[0]

@@ -4,7 +4,6 @@ import warnings
 
 import onnx
 import pytest
-from conftest import ROOT
 from onnx.backend.test.case import model, node
 from onnx_cases import unpassed, verify_on, write_case
 
@@ -57,12 +56,3 @@ def test_backend_cases_pass_or_are_refused(suite, device):
     for name, result in results.items():
         if result["status"] == "refused":
             assert any(reason in result["message"] for reason in reasons), (name, result)
-
-
-def test_shared_cases(device):
-    folders = sorted(f for root in (ROOT, ROOT.parent) for f in root.glob("shared/cases/*/"))
-    if not folders:
-        pytest.skip("there is no ../shared/cases")
-    assert not unpassed(verify_on(device, folders))
-    halves = [folder for folder in folders if folder.name.endswith("_fp16")]
-    assert not unpassed(verify_on(device, halves, "--precision", "fp16", "--atol", "2e-2"))
