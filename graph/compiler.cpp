@@ -8,8 +8,8 @@
 #include "graph/tune/chain_launches.h"
 #include "graph/tune/choose_candidates.h"
 #include "graph/tune/choose_engines.h"
-#include "runtime/notice.h"
-#include "runtime/plan_memory.h"
+#include "runtime/base/notice.h"
+#include "runtime/execute/plan_memory.h"
 
 namespace netlap {
 namespace {

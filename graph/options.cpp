@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

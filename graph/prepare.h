@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
 
 namespace netlap {

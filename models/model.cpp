@@ -5,10 +5,10 @@
 #include <list>
 
 #include "graph/compiler.h"
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "graph/prepare.h"
-#include "ops/open_backend.h"
-#include "runtime/error.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/error.h"
 
 namespace netlap {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "graph/options.h"
 #include "models/network.h"
-#include "runtime/profile.h"
+#include "runtime/measure/profile.h"
 
 namespace netlap {
 

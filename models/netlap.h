@@ -6,6 +6,6 @@
 #include "models/files/inputs.h"          // bind_inputs: from files, or made up
 #include "models/model.h"                 // Model: run, profile
 #include "models/train/trainer.h"         // Trainer: step
-#include "runtime/error.h"                // InputError, DeviceError
-#include "runtime/notice.h"               // set_listener
-#include "runtime/thread_pool.h"          // set_thread_count
+#include "runtime/base/error.h"           // InputError, DeviceError
+#include "runtime/base/notice.h"          // set_listener
+#include "runtime/base/thread_pool.h"     // set_thread_count

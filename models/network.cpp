@@ -6,7 +6,7 @@
 #include "models/onnx/importer.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -1,5 +1,5 @@
 #include "models/network.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 

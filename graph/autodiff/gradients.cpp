@@ -4,7 +4,7 @@
 #include <array>
 
 #include "graph/autodiff/rules.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

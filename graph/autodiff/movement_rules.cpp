@@ -1,7 +1,7 @@
 // The gradients of views and of the ops that move elements without combining them.
 #include "graph/autodiff/rules.h"
-#include "ops/movement.h"
-#include "ops/views.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

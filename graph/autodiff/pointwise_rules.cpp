@@ -2,7 +2,7 @@
 #include <numbers>
 
 #include "graph/autodiff/rules.h"
-#include "ops/norm.h"
+#include "ops/primitives/norm.h"
 
 namespace netlap {
 namespace {

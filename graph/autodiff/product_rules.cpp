@@ -4,11 +4,11 @@
 #include <numbers>
 
 #include "graph/autodiff/rules.h"
-#include "graph/conv_norm.h"
-#include "ops/conv.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/views.h"
+#include "graph/passes/conv_norm.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "graph/autodiff/rules.h"
-#include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap {
 namespace {

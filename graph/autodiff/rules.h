@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 namespace netlap {
 

@@ -1,10 +1,10 @@
 // The ops whose gradients need more of the forward pass than its ordinary results.
 #include "graph/autodiff/gradients.h"
 #include "graph/autodiff/rules.h"
-#include "graph/rewrite.h"
-#include "ops/attention.h"
-#include "ops/pool.h"
-#include "ops/recurrent.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/attention.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/recurrent.h"
 
 namespace netlap {
 namespace {

@@ -1,8 +1,8 @@
 // The gradients of attention, recurrent layers and the CTC loss.
 #include "graph/autodiff/rules.h"
-#include "ops/attention.h"
-#include "ops/ctc.h"
-#include "ops/recurrent.h"
+#include "ops/primitives/attention.h"
+#include "ops/primitives/ctc.h"
+#include "ops/primitives/recurrent.h"
 
 namespace netlap {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/candidates/candidate.h"
-#include "ops/views.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

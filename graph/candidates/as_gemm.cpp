@@ -1,8 +1,8 @@
 // A convolution whose windows do not overlap is a matrix product of patches and filters.
 #include "graph/candidates/candidate.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/views.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

@@ -1,7 +1,7 @@
 #include "graph/candidates/candidate.h"
 
-#include "ops/call.h"
-#include "ops/matmul.h"
+#include "ops/launch/call.h"
+#include "ops/primitives/matmul.h"
 
 namespace netlap {
 namespace {

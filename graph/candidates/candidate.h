@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/builder.h"
-#include "ops/conv.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/conv.h"
 
 namespace netlap {
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "graph/candidates/candidate.h"
-#include "ops/views.h"
-#include "runtime/text.h"
+#include "ops/primitives/views.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -1,6 +1,6 @@
 // Zeros that bring a size up to what the tensor cores load at once.
 #include "graph/candidates/relayout.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

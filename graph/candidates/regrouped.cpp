@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "graph/candidates/relayout.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

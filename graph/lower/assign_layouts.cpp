@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "graph/leaves.h"
-#include "ops/conv.h"
+#include "graph/ir/leaves.h"
 #include "ops/cpu/evaluate.h"
-#include "ops/fused.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "runtime/text.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/fused.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

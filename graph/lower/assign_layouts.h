@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
-#include "runtime/program.h"
+#include "runtime/execute/program.h"
 
 namespace netlap {
 

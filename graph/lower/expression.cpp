@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/views.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
-#include "ops/fused.h"
-#include "runtime/program.h"
+#include "graph/ir/graph.h"
+#include "ops/primitives/fused.h"
+#include "runtime/execute/program.h"
 
 namespace netlap {
 

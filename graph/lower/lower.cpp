@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "graph/lower/merge_kernels.h"
 #include "graph/lower/update_in_place.h"
 #include "graph/passes/apply_precision.h"
-#include "ops/movement.h"
-#include "runtime/text.h"
+#include "ops/primitives/movement.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
-#include "ops/call.h"
-#include "runtime/program.h"
+#include "ops/launch/call.h"
+#include "runtime/execute/program.h"
 
 namespace netlap {
 

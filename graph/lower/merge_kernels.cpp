@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "ops/movement.h"
-#include "ops/reduce.h"
-#include "ops/views.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/reduce.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

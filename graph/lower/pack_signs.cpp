@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ops/loop_nest.h"
+#include "ops/launch/loop_nest.h"
 
 namespace netlap {
 namespace {

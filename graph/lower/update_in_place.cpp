@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/fused.h"
-#include "ops/movement.h"
+#include "ops/primitives/fused.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap {
 namespace {

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "graph/candidates/candidate.h"
-#include "graph/leaves.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "runtime/text.h"
+#include "graph/ir/leaves.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/norm.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

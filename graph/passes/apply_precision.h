@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
-#include "runtime/pattern.h"
+#include "runtime/base/pattern.h"
 
 namespace netlap {
 

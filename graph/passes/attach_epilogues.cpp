@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/leaves.h"
-#include "graph/rewrite.h"
-#include "ops/conv.h"
-#include "ops/matmul.h"
+#include "graph/ir/leaves.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
 
 namespace netlap {
 namespace {

@@ -1,9 +1,9 @@
 #include "graph/passes/decompose.h"
 
-#include "graph/conv_norm.h"
-#include "graph/rewrite.h"
-#include "ops/conv.h"
-#include "ops/norm.h"
+#include "graph/ir/rewrite.h"
+#include "graph/passes/conv_norm.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/norm.h"
 
 namespace netlap {
 namespace {

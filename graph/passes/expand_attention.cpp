@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "graph/rewrite.h"
-#include "ops/attention.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/attention.h"
 
 namespace netlap {
 namespace {

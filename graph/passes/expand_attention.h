@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "graph/graph.h"
-#include "ops/call.h"
+#include "graph/ir/graph.h"
+#include "ops/launch/call.h"
 
 namespace netlap {
 

@@ -1,8 +1,8 @@
 #include "graph/passes/join_conv_norms.h"
 
-#include "graph/rewrite.h"
-#include "ops/conv.h"
-#include "ops/norm.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/norm.h"
 
 namespace netlap {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/rewrite.h"
+#include "graph/ir/rewrite.h"
 
 namespace netlap {
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "graph/rewrite.h"
-#include "ops/matmul.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/matmul.h"
 
 namespace netlap {
 namespace {

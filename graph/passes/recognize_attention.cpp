@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "graph/passes/match.h"
-#include "ops/attention.h"
-#include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/views.h"
+#include "ops/primitives/attention.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {

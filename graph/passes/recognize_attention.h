@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace netlap {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "graph/passes/match.h"
-#include "ops/norm.h"
-#include "ops/reduce.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap {
 namespace {

@@ -1,8 +1,8 @@
 #include "graph/passes/swap_product_operands.h"
 
-#include "graph/rewrite.h"
-#include "ops/matmul.h"
-#include "ops/views.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 

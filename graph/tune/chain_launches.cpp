@@ -4,9 +4,9 @@
 
 #include "graph/tune/choose_engines.h"
 #include "graph/tune/trial.h"
-#include "ops/chained.h"
-#include "ops/fused.h"
-#include "runtime/text.h"
+#include "ops/primitives/chained.h"
+#include "ops/primitives/fused.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

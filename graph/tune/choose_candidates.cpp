@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "graph/candidates/candidate.h"
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
+#include "graph/ir/rewrite.h"
 #include "graph/passes/apply_precision.h"
-#include "graph/rewrite.h"
 #include "graph/tune/choose_engines.h"
-#include "ops/matmul.h"
-#include "ops/views.h"
-#include "runtime/text.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/views.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "graph/tune/trial.h"
-#include "ops/recurrent.h"
-#include "runtime/plan_memory.h"
-#include "runtime/text.h"
+#include "ops/primitives/recurrent.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/plan_memory.h"
 
 namespace netlap {
 namespace {

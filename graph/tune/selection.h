@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "graph/options.h"
-#include "ops/backend.h"
-#include "runtime/origin.h"
-#include "runtime/plan_memory.h"
-#include "runtime/tuner.h"
+#include "graph/tune/tuner.h"
+#include "ops/launch/backend.h"
+#include "runtime/execute/origin.h"
+#include "runtime/execute/plan_memory.h"
 
 namespace netlap {
 

@@ -1,7 +1,7 @@
 #include "graph/tune/trial.h"
 
-#include "runtime/plan_memory.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/plan_memory.h"
 
 namespace netlap {
 

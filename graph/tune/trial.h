@@ -1,8 +1,8 @@
 #pragma once
 
 #include "graph/options.h"
-#include "ops/backend.h"
-#include "runtime/program.h"
+#include "ops/launch/backend.h"
+#include "runtime/execute/program.h"
 
 namespace netlap {
 

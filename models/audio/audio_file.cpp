@@ -12,8 +12,8 @@
 
 #include "models/audio/resample.h"
 #include "models/files/file_kind.h"
-#include "runtime/planned_outputs.h"
-#include "runtime/text.h"
+#include "runtime/base/planned_outputs.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -7,8 +7,8 @@
 #include "models/audio/audio_file.h"
 #include "models/audio/log_mel.h"
 #include "models/files/json.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

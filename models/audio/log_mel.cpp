@@ -8,8 +8,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "runtime/text.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/text.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap {
 namespace {

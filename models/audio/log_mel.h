@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

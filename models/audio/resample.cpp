@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/shape.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/thread_pool.h"
+#include "runtime/tensor/shape.h"
 
 namespace netlap {
 namespace {

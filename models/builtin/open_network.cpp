@@ -8,7 +8,7 @@
 #include "models/builtin/single_layer.h"
 #include "models/builtin/small_cnn.h"
 #include "models/files/file_kind.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "models/onnx/writer.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap {
 namespace {

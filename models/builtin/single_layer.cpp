@@ -7,8 +7,8 @@
 #include "graph/prepare.h"
 #include "models/onnx/tensor_proto.h"
 #include "models/onnx/writer.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "models/files/file_kind.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

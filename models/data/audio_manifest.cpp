@@ -4,9 +4,9 @@
 
 #include "models/audio/audio_file.h"
 #include "models/data/manifest_rows.h"
-#include "runtime/file.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "runtime/scalar_math.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {

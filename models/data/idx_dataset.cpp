@@ -10,8 +10,8 @@
 
 #include "models/data/array_dataset.h"
 #include "models/files/file_kind.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "models/data/array_dataset.h"
 #include "models/files/image.h"
-#include "runtime/notice.h"
-#include "runtime/scalar_math.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {

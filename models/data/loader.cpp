@@ -5,8 +5,8 @@
 #include <span>
 
 #include "models/data/array_dataset.h"
-#include "runtime/scalar_math.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "models/data/batch_order.h"
-#include "runtime/device.h"
+#include "runtime/execute/device.h"
 
 namespace netlap {
 

@@ -8,7 +8,7 @@
 #include "models/audio/audio_file.h"
 #include "models/files/file_kind.h"
 #include "models/files/text_file.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -7,8 +7,8 @@
 #include "models/data/idx_dataset.h"
 #include "models/data/image_folder.h"
 #include "models/files/file_kind.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

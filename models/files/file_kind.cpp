@@ -4,8 +4,8 @@
 
 #include "models/files/npy.h"
 #include "models/files/safetensors.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 

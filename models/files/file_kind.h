@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/error.h"
-#include "runtime/tensor.h"
+#include "runtime/base/error.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

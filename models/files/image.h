@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

@@ -13,8 +13,8 @@
 
 #include "models/files/file_kind.h"
 #include "models/files/image.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

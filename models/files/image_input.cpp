@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "models/files/image.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -8,9 +8,9 @@
 #include "models/files/input_sizes.h"
 #include "models/files/npy.h"
 #include "models/onnx/tensor_proto.h"
-#include "runtime/notice.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap {
 namespace {

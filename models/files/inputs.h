@@ -10,7 +10,7 @@
 #include "models/audio/audio_input.h"
 #include "models/files/image_input.h"
 #include "models/network.h"
-#include "runtime/error.h"
+#include "runtime/base/error.h"
 
 namespace netlap {
 

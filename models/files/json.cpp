@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "models/files/text_file.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "models/files/file_kind.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
-#include "runtime/view.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/view.h"
 
 namespace netlap {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

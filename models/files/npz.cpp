@@ -7,9 +7,9 @@
 
 #include "models/files/file_kind.h"
 #include "models/files/npy.h"
-#include "runtime/file.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

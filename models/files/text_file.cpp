@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "models/files/file_kind.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

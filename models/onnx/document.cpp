@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

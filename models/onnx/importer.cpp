@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/onnx/limits.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/shapes.h"
-#include "runtime/scalar_math.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap::onnx {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "models/onnx/document.h"
 #include "models/onnx/site.h"
 #include "models/onnx/tracer.h"

@@ -1,7 +1,7 @@
 #include "models/onnx/interpolation.h"
 
 #include "models/onnx/shapes.h"
-#include "ops/movement.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap::onnx {
 

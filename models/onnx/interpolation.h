@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 namespace netlap::onnx {
 

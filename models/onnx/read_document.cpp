@@ -7,9 +7,9 @@
 #include "models/onnx/module_path.h"
 #include "models/onnx/protos.h"
 #include "models/onnx/tensor_proto.h"
-#include "runtime/file.h"
-#include "runtime/planned_outputs.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/planned_outputs.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

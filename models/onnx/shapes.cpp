@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "models/onnx/limits.h"
-#include "ops/reduce.h"
-#include "runtime/text.h"
+#include "ops/primitives/reduce.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 // The arithmetic on axes and shapes that operators share. A bad argument throws an InputError.
 namespace netlap::onnx {

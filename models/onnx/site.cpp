@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/onnx/importer.h"
 #include "models/onnx/shapes.h"
 #include "models/onnx/tensor_proto.h"

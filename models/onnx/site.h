@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "models/onnx/document.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 

@@ -5,7 +5,7 @@
 
 #include "models/onnx/model_file.h"
 #include "models/onnx/protos.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "models/onnx/limits.h"
 #include "models/onnx/protos.h"
-#include "runtime/file.h"
-#include "runtime/planned_outputs.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/planned_outputs.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap::onnx {
 

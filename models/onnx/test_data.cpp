@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "models/onnx/tensor_proto.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

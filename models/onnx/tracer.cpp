@@ -3,11 +3,11 @@
 #include <set>
 
 #include "graph/compiler.h"
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/network.h"
-#include "ops/open_backend.h"
-#include "runtime/executable.h"
-#include "runtime/text.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/executable.h"
 
 namespace netlap::onnx {
 namespace {

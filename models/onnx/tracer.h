@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 
 namespace netlap::onnx {
 

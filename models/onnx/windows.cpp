@@ -4,7 +4,7 @@
 
 #include "models/onnx/limits.h"
 #include "models/onnx/shapes.h"
-#include "ops/conv.h"
+#include "ops/primitives/conv.h"
 
 namespace netlap::onnx {
 

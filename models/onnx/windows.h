@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/onnx/site.h"
-#include "ops/window.h"
+#include "ops/primitives/window.h"
 
 namespace netlap::onnx {
 

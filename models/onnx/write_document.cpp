@@ -3,9 +3,9 @@
 #include "models/onnx/model_file.h"
 #include "models/onnx/protos.h"
 #include "models/onnx/tensor_proto.h"
-#include "runtime/file.h"
-#include "runtime/hash.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "models/onnx/module_path.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::onnx {
 

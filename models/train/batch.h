@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

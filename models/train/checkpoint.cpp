@@ -3,9 +3,9 @@
 #include <charconv>
 
 #include "models/files/safetensors.h"
-#include "runtime/file.h"
-#include "runtime/hash.h"
-#include "runtime/text.h"
+#include "runtime/base/file.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "models/data/batch_order.h"
-#include "runtime/tensor.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/builder.h"
-#include "graph/leaves.h"
-#include "runtime/text.h"
+#include "graph/ir/builder.h"
+#include "graph/ir/leaves.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
-#include "runtime/tensor.h"
+#include "graph/ir/graph.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

@@ -4,9 +4,9 @@
 
 #include "models/data/loader.h"
 #include "models/train/checkpoint.h"
-#include "runtime/notice.h"
-#include "runtime/stopwatch.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

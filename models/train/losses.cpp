@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/ctc.h"
-#include "ops/norm.h"
-#include "ops/views.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "ops/primitives/ctc.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/views.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "models/train/batch.h"
 #include "models/train/train_options.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "graph/leaves.h"
-#include "graph/rewrite.h"
-#include "ops/conv.h"
-#include "runtime/text.h"
+#include "graph/ir/leaves.h"
+#include "graph/ir/rewrite.h"
+#include "ops/primitives/conv.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/builder.h"
-#include "runtime/residents.h"
+#include "graph/ir/builder.h"
+#include "runtime/execute/residents.h"
 
 namespace netlap {
 

@@ -8,7 +8,7 @@
 #include "models/train/losses.h"
 #include "models/train/trainable.h"
 #include "models/train/update.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/memory_blame.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/memory_blame.h"
 
 namespace netlap {
 namespace {

@@ -6,7 +6,7 @@
 #include "graph/compiler.h"
 #include "models/train/step_graph.h"
 #include "models/train/variable_store.h"
-#include "runtime/executable.h"
+#include "runtime/execute/executable.h"
 
 namespace netlap {
 

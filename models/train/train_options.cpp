@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -5,11 +5,11 @@
 #include <map>
 #include <set>
 
-#include "graph/leaves.h"
-#include "graph/rewrite.h"
-#include "runtime/notice.h"
-#include "runtime/pattern.h"
-#include "runtime/text.h"
+#include "graph/ir/leaves.h"
+#include "graph/ir/rewrite.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/pattern.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -7,8 +7,8 @@
 #include "models/train/losses.h"
 #include "models/train/step_plans.h"
 #include "models/train/update.h"
-#include "ops/open_backend.h"
-#include "runtime/text.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -8,7 +8,7 @@
 #include "models/network.h"
 #include "models/train/batch.h"
 #include "models/train/train_options.h"
-#include "runtime/executable.h"
+#include "runtime/execute/executable.h"
 
 namespace netlap {
 

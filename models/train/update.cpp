@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/network.h"
 
 namespace netlap {

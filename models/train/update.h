@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "models/train/parameter_pack.h"
 #include "models/train/train_options.h"
 

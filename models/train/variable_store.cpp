@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/train/update.h"
-#include "runtime/scalar_math.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "models/train/step_graph.h"
-#include "runtime/residents.h"
+#include "runtime/execute/residents.h"
 
 namespace netlap {
 

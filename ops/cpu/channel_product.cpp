@@ -2,7 +2,7 @@
 #include <array>
 
 #include "ops/cpu/product.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

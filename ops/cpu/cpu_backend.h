@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/backend.h"
-#include "runtime/host_device.h"
+#include "ops/launch/backend.h"
+#include "runtime/execute/host_device.h"
 
 namespace netlap::cpu {
 

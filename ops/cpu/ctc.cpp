@@ -1,5 +1,5 @@
 // The CTC loss by the forward-backward algorithm, in log space and FP64.
-#include "ops/ctc.h"
+#include "ops/primitives/ctc.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,9 +1,9 @@
 #include "ops/cpu/evaluate.h"
 
 #include "ops/cpu/cpu_backend.h"
-#include "ops/fused.h"
-#include "ops/movement.h"
-#include "runtime/text.h"
+#include "ops/primitives/fused.h"
+#include "ops/primitives/movement.h"
+#include "runtime/base/text.h"
 
 namespace netlap::cpu {
 namespace {

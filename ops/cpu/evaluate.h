@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "ops/op.h"
-#include "runtime/tensor.h"
+#include "ops/primitives/op.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap::cpu {
 

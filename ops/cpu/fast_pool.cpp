@@ -7,8 +7,8 @@
 #include "ops/cpu/matrix.h"
 #include "ops/cpu/offers.h"
 #include "ops/cpu/widening.h"
-#include "ops/pool.h"
-#include "runtime/thread_pool.h"
+#include "ops/primitives/pool.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

@@ -5,8 +5,8 @@
 #include "ops/cpu/offers.h"
 #include "ops/cpu/product_plan.h"
 #include "ops/cpu/widening.h"
-#include "runtime/hash.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/offers.h"
-#include "ops/loop_nest.h"
-#include "runtime/thread_pool.h"
+#include "ops/launch/loop_nest.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "ops/cpu/offers.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
-#include "runtime/scalar_math.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/reduce.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "ops/cpu/simd.h"
-#include "runtime/convert.h"
-#include "runtime/scalar_math.h"
+#include "runtime/tensor/convert.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap::cpu {
 namespace {

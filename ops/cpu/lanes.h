@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ops/fused.h"
+#include "ops/primitives/fused.h"
 
 namespace netlap::cpu {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/backend.h"
+#include "ops/launch/backend.h"
 
 namespace netlap::cpu {
 

@@ -1,7 +1,7 @@
 // Pooling and its gradient straight from their definitions, for any type and strides.
 #include "ops/cpu/offers.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap::cpu {
 namespace {

@@ -1,9 +1,9 @@
 // Convolutions and matrix products straight from their definitions, for any type and strides.
-#include "ops/conv.h"
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/offers.h"
-#include "ops/matmul.h"
-#include "runtime/scalar_math.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
+#include "runtime/tensor/scalar_math.h"
 
 namespace netlap::cpu {
 namespace {

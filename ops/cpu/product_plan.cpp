@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "ops/conv.h"
-#include "ops/matmul.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
 
 namespace netlap::cpu {
 namespace {

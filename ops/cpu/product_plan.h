@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "ops/call.h"
 #include "ops/cpu/product.h"
-#include "ops/epilogue.h"
+#include "ops/launch/call.h"
+#include "ops/primitives/epilogue.h"
 
 namespace netlap::cpu {
 

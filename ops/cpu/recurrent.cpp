@@ -1,12 +1,12 @@
 // Recurrent layers and their gradients. Each direction of each sequence is a task of its own.
-#include "ops/recurrent.h"
+#include "ops/primitives/recurrent.h"
 
 #include <algorithm>
 #include <array>
 
 #include "ops/cpu/offers.h"
-#include "ops/recurrent_cell.h"
-#include "runtime/thread_pool.h"
+#include "ops/primitives/recurrent_cell.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "ops/cpu/lanes.h"
 #include "ops/cpu/matrix.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {

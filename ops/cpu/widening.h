@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "ops/call.h"
-#include "runtime/kernel.h"
+#include "ops/launch/call.h"
+#include "runtime/execute/kernel.h"
 
 namespace netlap::cpu {
 

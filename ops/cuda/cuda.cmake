@@ -2,10 +2,14 @@
 # NVIDIA's headers, but links none of its libraries: they are opened when a GPU is asked for.
 set(here ${CMAKE_CURRENT_LIST_DIR})
 
-# Writes `output` from its template, with @declarations@ and @calls@ for the function that each file
-# offer_*.cpp in `folder` defines under its own name.
-function(netlap_list_offers folder parameters arguments output)
-  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/offer_*.cpp)
+# Fills in `template` with @declarations@ and @calls@ for the function that each file offer_*.cpp
+# under `folder` defines under its own name. They are called in the order of their names.
+function(netlap_list_offers folder parameters arguments template)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${folder}/offer_*.cpp)
+  list(TRANSFORM files REPLACE ".*/" "")
+  list(SORT files)
+  cmake_path(GET template STEM name)
+  set(output ${name}.cpp)
   set(declarations "")
   set(calls "")
   foreach(file ${files})
@@ -13,25 +17,25 @@ function(netlap_list_offers folder parameters arguments output)
     string(APPEND declarations "void ${name}(${parameters});\n")
     string(APPEND calls "  ${name}(${arguments});\n")
   endforeach()
-  configure_file(${folder}/${output}.in ${output} @ONLY)
+  configure_file(${template} ${output} @ONLY)
   target_sources(netlap_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output})
 endfunction()
 
-file(GLOB texts CONFIGURE_DEPENDS ${here}/kernels/*.cuh)
+file(GLOB_RECURSE texts CONFIGURE_DEPENDS ${here}/*.cuh)
 set(files "")
-foreach(path ${texts} ${PROJECT_SOURCE_DIR}/runtime/scalar_math.h
-             ${PROJECT_SOURCE_DIR}/ops/recurrent_cell.h)
+foreach(path ${texts} ${PROJECT_SOURCE_DIR}/runtime/tensor/scalar_math.h
+             ${PROJECT_SOURCE_DIR}/ops/primitives/recurrent_cell.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   get_filename_component(name ${path} NAME)
   file(READ ${path} text)
   string(APPEND files "  if (name == \"${name}\") return R\"embedded(${text})embedded\";\n")
 endforeach()
-configure_file(${here}/kernels/embedded_files.cpp.in embedded_files.cpp @ONLY)
+configure_file(${here}/codegen/embedded_files.cpp.in embedded_files.cpp @ONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS ${here}/kernels/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${here}/codegen/*.cpp ${here}/kernels/*.cpp)
 target_sources(netlap_ops PRIVATE ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 netlap_list_offers(${here}/kernels "const Call&, const DeviceInfo&, std::vector<OwnKernel>&"
-                   "call, device, kernels" own_kernels.cpp)
+                   "call, device, kernels" ${here}/codegen/own_kernels.cpp.in)
 
 if(NOT NETLAP_CUDA)
   message(STATUS "netlap: building for the CPU alone, since NETLAP_CUDA is off")
@@ -79,22 +83,22 @@ message(STATUS "netlap: building the GPU backend against ${includes}")
 list(TRANSFORM includes REPLACE "/include.*$" "" OUTPUT_VARIABLE prefixes)
 list(REMOVE_DUPLICATES prefixes)
 list(JOIN prefixes ":" prefixes)
-set_property(SOURCE ${here}/library.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE ${here}/driver/library.cpp PROPERTY COMPILE_DEFINITIONS
              NETLAP_CUDA_PREFIXES="${prefixes}")
-set_property(SOURCE open_backend.cpp PROPERTY COMPILE_DEFINITIONS NETLAP_WITH_CUDA)
+set_property(SOURCE launch/open_backend.cpp PROPERTY COMPILE_DEFINITIONS NETLAP_WITH_CUDA)
 
 add_library(netlap_cuda_headers INTERFACE IMPORTED GLOBAL)
 target_include_directories(netlap_cuda_headers INTERFACE ${includes})
 find_path(NETLAP_CUDNN_FRONTEND cudnn_frontend.h HINTS ${NETLAP_DEPS}/wheels ${roots}
           PATH_SUFFIXES include REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS ${here}/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${here}/*.cpp ${here}/driver/*.cpp ${here}/libraries/*.cpp)
 target_sources(netlap_ops PRIVATE ${sources})
 list(TRANSFORM includes PREPEND "-isystem" OUTPUT_VARIABLE flags)
 set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${flags}
              -isystem${NETLAP_CUDNN_FRONTEND})
 # cudnn-frontend only builds descriptors, and takes minutes to optimise.
-set_property(SOURCE ${here}/attention_graph.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE ${here}/libraries/attention_graph.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
 target_link_libraries(netlap_ops PRIVATE ${CMAKE_DL_LIBS})
-netlap_list_offers(${here} "const Call&, Context&, std::vector<Engine>&" "call, context, engines"
-                   library_engines.cpp)
+netlap_list_offers(${here}/libraries "const Call&, Context&, std::vector<Engine>&"
+                   "call, context, engines" ${here}/libraries/library_engines.cpp.in)

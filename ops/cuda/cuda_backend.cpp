@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "ops/cuda/context.h"
-#include "ops/cuda/cuda_device.h"
-#include "ops/cuda/cudnn_conv.h"
 #include "ops/cuda/diagnose.h"
+#include "ops/cuda/driver/context.h"
+#include "ops/cuda/driver/cuda_device.h"
 #include "ops/cuda/host_engine.h"
-#include "ops/cuda/library_engines.h"
+#include "ops/cuda/libraries/cudnn_conv.h"
+#include "ops/cuda/libraries/library_engines.h"
 #include "ops/cuda/own_engines.h"
 
 namespace netlap::cuda {

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "ops/cuda/context.h"
-#include "ops/cuda/cudnn.h"
-#include "runtime/text.h"
+#include "ops/cuda/driver/context.h"
+#include "ops/cuda/libraries/cudnn.h"
+#include "runtime/base/text.h"
 
 namespace netlap::cuda {
 namespace {

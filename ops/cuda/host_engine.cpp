@@ -1,7 +1,7 @@
 #include "ops/cuda/host_engine.h"
 
 #include "ops/cpu/cpu_backend.h"
-#include "ops/cuda/context.h"
+#include "ops/cuda/driver/context.h"
 
 namespace netlap::cuda {
 namespace {

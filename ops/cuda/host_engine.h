@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/backend.h"
+#include "ops/launch/backend.h"
 
 namespace netlap::cuda {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/cuda/context.h"
-#include "ops/cuda/kernels/own_kernel.h"
-#include "ops/cuda/nvrtc.h"
-#include "runtime/hash.h"
-#include "runtime/notice.h"
-#include "runtime/text.h"
-#include "runtime/thread_pool.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/driver/context.h"
+#include "ops/cuda/driver/nvrtc.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cuda {
 

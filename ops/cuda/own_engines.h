@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/backend.h"
+#include "ops/launch/backend.h"
 
 namespace netlap::cuda {
 

@@ -6,13 +6,13 @@
 
 #include "models/builtin/open_network.h"
 #include "models/model.h"
-#include "ops/cuda/context.h"
-#include "ops/cuda/nvrtc.h"
-#include "ops/open_backend.h"
-#include "runtime/error.h"
-#include "runtime/random.h"
+#include "ops/cuda/driver/context.h"
+#include "ops/cuda/driver/nvrtc.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/error.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
-#include "tools/command.h"
+#include "tools/cli/command.h"
 
 namespace netlap::cuda {
 namespace {

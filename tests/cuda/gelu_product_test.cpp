@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "graph/lower/lower.h"
 #include "graph/prepare.h"
-#include "ops/chained.h"
-#include "ops/cuda/kernels/own_kernel.h"
-#include "ops/cuda/nvrtc.h"
-#include "runtime/random.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/driver/nvrtc.h"
+#include "ops/primitives/chained.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap::cuda {

@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "graph/lower/lower.h"
-#include "ops/cuda/kernels/own_kernel.h"
-#include "ops/cuda/nvrtc.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/driver/nvrtc.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/reduce.h"
 #include "tests/support/emulated_gpu.h"
 
 namespace netlap::cuda {

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "graph/lower/lower.h"
 #include "graph/passes/decompose.h"
-#include "ops/cuda/kernels/own_kernel.h"
+#include "ops/cuda/codegen/own_kernel.h"
 #include "tests/support/cases.h"
 #include "tests/support/emulated_gpu.h"
 

@@ -1,9 +1,9 @@
 // The persistent recurrence cannot be emulated, so without a GPU it can only be compiled.
 #include <gmock/gmock.h>
 
-#include "ops/cuda/kernels/own_kernel.h"
-#include "ops/cuda/nvrtc.h"
-#include "ops/recurrent.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/driver/nvrtc.h"
+#include "ops/primitives/recurrent.h"
 
 namespace netlap::cuda {
 namespace {

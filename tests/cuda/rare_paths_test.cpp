@@ -1,14 +1,14 @@
 // What no ordinary network needs of a GPU.
 #include <gtest/gtest.h>
 
-#include "graph/builder.h"
 #include "graph/compiler.h"
+#include "graph/ir/builder.h"
 #include "graph/lower/lower.h"
 #include "graph/tune/trial.h"
-#include "ops/cuda/context.h"
+#include "ops/cuda/driver/context.h"
 #include "ops/cuda/host_engine.h"
-#include "runtime/executable.h"
-#include "runtime/random.h"
+#include "runtime/execute/executable.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap::cuda {

@@ -5,13 +5,15 @@ BUILD ?= build
 OUT := $(BUILD)/fuzz
 
 guided := $(wildcard \
-  runtime/hazards.cpp runtime/plan_memory.cpp runtime/shape.cpp \
-  runtime/view.cpp ops/*.cpp graph/*.cpp graph/lower/*.cpp graph/passes/*.cpp \
+  runtime/execute/hazards.cpp runtime/execute/plan_memory.cpp runtime/tensor/shape.cpp \
+  runtime/tensor/view.cpp ops/primitives/*.cpp ops/launch/call.cpp ops/launch/loop_nest.cpp \
+  graph/*.cpp graph/ir/*.cpp graph/lower/*.cpp graph/passes/*.cpp \
   models/network.cpp models/onnx/*.cpp models/onnx/operators/*.cpp models/files/*.cpp \
   models/audio/audio_input.cpp models/audio/vocabulary.cpp models/builtin/single_layer.cpp \
   models/data/idx_dataset.cpp models/data/manifest_rows.cpp models/train/checkpoint.cpp \
-  $(patsubst %,tools/%.cpp,arguments explain/range op_table profile_view record* replay/capture \
-    shared_options short_shapes table terminal_text trace train_flags) \
+  $(patsubst %,tools/%.cpp,cli/arguments cli/shared_options cli/train_flags explain/range \
+    profile/op_table profile/profile_view profile/record* profile/short_shapes profile/trace \
+    replay/capture report/table report/terminal_text) \
   tests/fuzz/*_target*.cpp)
 # Following the branches of loops over tensor data would only slow the fuzzer down.
 checked := $(filter-out %/simd.cpp %/simd_kernels.cpp %/matrix.cpp,$(wildcard ops/cpu/*.cpp))

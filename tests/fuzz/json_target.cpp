@@ -7,10 +7,10 @@
 #include "models/files/safetensors.h"
 #include "models/train/checkpoint.h"
 #include "tests/fuzz/targets.h"
-#include "tools/profile_view.h"
+#include "tools/cli/shared_options.h"
+#include "tools/profile/profile_view.h"
+#include "tools/profile/trace.h"
 #include "tools/replay/capture.h"
-#include "tools/shared_options.h"
-#include "tools/trace.h"
 
 namespace netlap::fuzz {
 namespace {

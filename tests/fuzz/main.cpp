@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <map>
 
-#include "runtime/error.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/error.h"
+#include "runtime/base/thread_pool.h"
 #include "tests/fuzz/mutate_model.h"
 #include "tests/fuzz/targets.h"
 

@@ -8,7 +8,7 @@
 #include <random>
 
 #include "models/onnx/tensor_proto.h"
-#include "runtime/shape.h"
+#include "runtime/tensor/shape.h"
 
 namespace netlap::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 #include "graph/compiler.h"
 #include "graph/prepare.h"
 #include "models/network.h"
-#include "ops/open_backend.h"
-#include "runtime/executable.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/execute/executable.h"
 #include "tests/fuzz/targets.h"
 
 namespace netlap::fuzz {

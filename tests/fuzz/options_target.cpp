@@ -1,9 +1,9 @@
 #include "models/builtin/single_layer.h"
 #include "tests/fuzz/targets.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/terminal.h"
+#include "tools/cli/train_flags.h"
 #include "tools/explain/range.h"
-#include "tools/shared_options.h"
-#include "tools/terminal.h"
-#include "tools/train_flags.h"
 
 namespace netlap::fuzz {
 

@@ -5,17 +5,17 @@
 #include <functional>
 
 #include "graph/autodiff/gradients.h"
-#include "ops/attention.h"
-#include "ops/conv.h"
-#include "ops/ctc.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/recurrent.h"
-#include "ops/reduce.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "ops/primitives/attention.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/ctc.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/recurrent.h"
+#include "ops/primitives/reduce.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

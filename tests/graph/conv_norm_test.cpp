@@ -3,9 +3,9 @@
 
 #include "graph/autodiff/gradients.h"
 #include "graph/passes/join_conv_norms.h"
-#include "ops/conv.h"
-#include "ops/norm.h"
-#include "runtime/random.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/norm.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "graph/builder.h"
-#include "runtime/error.h"
+#include "graph/ir/builder.h"
+#include "runtime/base/error.h"
 #include "tests/support/cases.h"
 #include "tests/support/devices.h"
 

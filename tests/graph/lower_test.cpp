@@ -1,14 +1,14 @@
 // Where values end up in memory: updates in place, Concat without copies, and ResNet-50's plan.
 #include <gmock/gmock.h>
 
-#include "graph/builder.h"
 #include "graph/compiler.h"
+#include "graph/ir/builder.h"
 #include "graph/prepare.h"
 #include "models/builtin/resnet.h"
 #include "models/train/step_graph.h"
-#include "runtime/executable.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/executable.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 #include "tests/support/emulated_gpu.h"
 

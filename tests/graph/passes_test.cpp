@@ -1,16 +1,16 @@
 // Each pass three ways: the graph it should give, a near miss that it leaves alone, equal numbers.
 #include <gmock/gmock.h>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "graph/passes/apply_precision.h"
 #include "graph/passes/attach_epilogues.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/swap_product_operands.h"
-#include "ops/conv.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

@@ -6,13 +6,13 @@
 #include <random>
 
 #include "graph/autodiff/gradients.h"
-#include "graph/builder.h"
-#include "ops/conv.h"
-#include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/reduce.h"
-#include "runtime/random.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/reduce.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

@@ -2,14 +2,14 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "graph/passes/attach_epilogues.h"
 #include "graph/passes/merge_products.h"
 #include "graph/passes/recognize_attention.h"
 #include "graph/passes/recognize_gelu.h"
 #include "graph/passes/recognize_norms.h"
-#include "ops/norm.h"
-#include "runtime/random.h"
+#include "ops/primitives/norm.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

@@ -10,9 +10,9 @@
 #include "models/model.h"
 #include "models/onnx/writer.h"
 #include "models/train/trainer.h"
-#include "runtime/random.h"
-#include "runtime/stopwatch.h"
-#include "runtime/text.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

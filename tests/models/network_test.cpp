@@ -2,14 +2,14 @@
 
 #include <set>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/model.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/module_path.h"
 #include "models/onnx/writer.h"
-#include "runtime/disk_cache.h"
-#include "runtime/random.h"
-#include "runtime/text.h"
+#include "runtime/base/disk_cache.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap {
 namespace {

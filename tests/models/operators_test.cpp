@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "models/onnx/model_file.h"
-#include "runtime/file.h"
+#include "runtime/base/file.h"
 
 namespace netlap::onnx {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "models/builtin/small_cnn.h"
 #include "models/data/manifest_rows.h"
-#include "runtime/error.h"
-#include "runtime/random.h"
+#include "runtime/base/error.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/builder.h"
+#include "graph/ir/builder.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

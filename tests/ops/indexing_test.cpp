@@ -3,11 +3,11 @@
 #include <cmath>
 #include <random>
 
-#include "graph/builder.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
-#include "runtime/error.h"
-#include "runtime/executable.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/reduce.h"
+#include "runtime/base/error.h"
+#include "runtime/execute/executable.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

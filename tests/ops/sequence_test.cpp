@@ -2,12 +2,12 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/builder.h"
-#include "ops/attention.h"
-#include "ops/ctc.h"
-#include "ops/norm.h"
-#include "ops/recurrent.h"
-#include "runtime/error.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/attention.h"
+#include "ops/primitives/ctc.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/recurrent.h"
+#include "runtime/base/error.h"
 #include "tests/support/devices.h"
 
 namespace netlap {

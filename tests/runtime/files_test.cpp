@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <thread>
 
-#include "runtime/disk_cache.h"
-#include "runtime/error.h"
-#include "runtime/file.h"
-#include "runtime/hash.h"
+#include "runtime/base/disk_cache.h"
+#include "runtime/base/error.h"
+#include "runtime/base/file.h"
+#include "runtime/base/hash.h"
 
 namespace netlap {
 namespace {

@@ -1,11 +1,11 @@
-#include "runtime/plan_memory.h"
+#include "runtime/execute/plan_memory.h"
 
 #include <gmock/gmock.h>
 
 #include <bitset>
 #include <random>
 
-#include "runtime/hazards.h"
+#include "runtime/execute/hazards.h"
 
 namespace netlap {
 namespace {

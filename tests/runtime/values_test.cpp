@@ -5,9 +5,9 @@
 #include <atomic>
 #include <random>
 
-#include "runtime/error.h"
-#include "runtime/profile.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/error.h"
+#include "runtime/base/thread_pool.h"
+#include "runtime/measure/profile.h"
 
 namespace netlap {
 namespace {

@@ -4,11 +4,11 @@
 #include <functional>
 
 #include "graph/candidates/candidate.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "runtime/random.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap::test {
 namespace {

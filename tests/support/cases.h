@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
-#include "ops/conv.h"
+#include "graph/ir/graph.h"
+#include "ops/primitives/conv.h"
 
 namespace netlap::test {
 

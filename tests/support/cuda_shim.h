@@ -20,7 +20,7 @@ struct Emulation {
 #include <math.h>
 #include <string.h>
 
-#include "runtime/half.h"
+#include "runtime/tensor/half.h"
 
 Emulation* emulation = nullptr;
 

@@ -1,15 +1,15 @@
 #include "tests/support/devices.h"
 
 #include "graph/compiler.h"
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
 #include "graph/prepare.h"
 #include "ops/cpu/evaluate.h"
-#include "ops/open_backend.h"
-#include "runtime/error.h"
-#include "runtime/executable.h"
-#include "runtime/random.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/error.h"
+#include "runtime/execute/executable.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/emulated_gpu.h"
 
 namespace netlap::test {

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
-#include "ops/backend.h"
-#include "runtime/program.h"
+#include "ops/launch/backend.h"
+#include "runtime/execute/program.h"
 
 namespace netlap::test {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <random>
 
-#include "ops/conv.h"
 #include "ops/cpu/cpu_backend.h"
-#include "ops/matmul.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
 #include "tests/support/host_kernels.h"
 
 namespace netlap::test {

@@ -9,10 +9,10 @@
 #include <set>
 #include <utility>
 
-#include "runtime/disk_cache.h"
-#include "runtime/file.h"
-#include "runtime/hash.h"
-#include "runtime/text.h"
+#include "runtime/base/disk_cache.h"
+#include "runtime/base/file.h"
+#include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 #include "tests/support/cuda_shim.h"
 
 namespace netlap::test {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/backend.h"
-#include "ops/cuda/kernels/own_kernel.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/launch/backend.h"
 
 namespace netlap::test {
 

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "runtime/error.h"
-#include "runtime/random.h"
+#include "runtime/base/error.h"
+#include "runtime/tensor/random.h"
 #include "tools/explain/cliffs.h"
 #include "tools/explain/range.h"
 #include "tools/explain/statistics.h"

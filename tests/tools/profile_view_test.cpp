@@ -1,12 +1,12 @@
-#include "tools/profile_view.h"
+#include "tools/profile/profile_view.h"
 
 #include <gmock/gmock.h>
 
 #include <cstdlib>
 
-#include "tools/arguments.h"
-#include "tools/table.h"
-#include "tools/trace.h"
+#include "tools/cli/arguments.h"
+#include "tools/profile/trace.h"
+#include "tools/report/table.h"
 
 namespace netlap {
 namespace {

@@ -5,14 +5,14 @@
 
 #include "models/builtin/single_layer.h"
 #include "models/train/update.h"
-#include "ops/open_backend.h"
-#include "runtime/notice.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/notice.h"
+#include "tools/cli/shared_options.h"
 #include "tools/explain/comparison.h"
 #include "tools/explain/findings.h"
 #include "tools/explain/symptoms.h"
 #include "tools/explain/variants.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
+#include "tools/profile/step.h"
 
 namespace netlap {
 namespace {

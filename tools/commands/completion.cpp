@@ -2,9 +2,9 @@
 #include <cctype>
 
 #include "models/builtin/open_network.h"
-#include "tools/command.h"
-#include "tools/help.h"
-#include "tools/terminal.h"
+#include "tools/cli/command.h"
+#include "tools/cli/help.h"
+#include "tools/cli/terminal.h"
 
 namespace netlap {
 namespace {

@@ -1,18 +1,18 @@
 #include <algorithm>
 
-#include "graph/builder.h"
 #include "graph/compiler.h"
+#include "graph/ir/builder.h"
 #include "graph/prepare.h"
-#include "ops/open_backend.h"
-#include "runtime/digits.h"
-#include "runtime/notice.h"
-#include "runtime/random.h"
-#include "runtime/thread_pool.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/digits.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/thread_pool.h"
+#include "runtime/tensor/random.h"
+#include "tools/cli/shared_options.h"
 #include "tools/explain/ceilings.h"
 #include "tools/explain/environment.h"
-#include "tools/record.h"
+#include "tools/profile/record.h"
 #include "tools/report/report.h"
-#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {

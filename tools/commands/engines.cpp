@@ -2,15 +2,15 @@
 #include <set>
 
 #include "models/builtin/single_layer.h"
-#include "ops/open_backend.h"
-#include "runtime/notice.h"
-#include "runtime/stopwatch.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/stopwatch.h"
+#include "tools/cli/shared_options.h"
 #include "tools/explain/candidates.h"
 #include "tools/explain/symptoms.h"
+#include "tools/profile/saved_choices.h"
+#include "tools/profile/step.h"
 #include "tools/report/profile_report.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
 
 namespace netlap {
 namespace {

@@ -2,12 +2,12 @@
 
 #include "graph/compiler.h"
 #include "graph/prepare.h"
-#include "ops/open_backend.h"
+#include "ops/launch/open_backend.h"
+#include "tools/cli/shared_options.h"
 #include "tools/explain/layers.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
-#include "tools/short_shapes.h"
-#include "tools/table.h"
+#include "tools/profile/saved_choices.h"
+#include "tools/profile/short_shapes.h"
+#include "tools/report/table.h"
 
 namespace netlap {
 namespace {

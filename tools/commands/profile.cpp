@@ -1,14 +1,14 @@
 #include <algorithm>
 
-#include "ops/open_backend.h"
+#include "ops/launch/open_backend.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
-#include "tools/profile_view.h"
+#include "tools/profile/profile_view.h"
+#include "tools/profile/saved_choices.h"
+#include "tools/profile/step.h"
+#include "tools/profile/trace.h"
 #include "tools/report/profile_report.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
-#include "tools/terminal.h"
-#include "tools/trace.h"
 
 namespace netlap {
 namespace {

@@ -1,8 +1,8 @@
-#include "ops/open_backend.h"
+#include "ops/launch/open_backend.h"
+#include "tools/cli/shared_options.h"
+#include "tools/profile/saved_choices.h"
 #include "tools/replay/framework_findings.h"
 #include "tools/replay/summary.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {

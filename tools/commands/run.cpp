@@ -7,12 +7,12 @@
 #include "models/files/image.h"
 #include "models/files/labels.h"
 #include "models/model.h"
-#include "runtime/notice.h"
-#include "tools/output_summary.h"
-#include "tools/record.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
-#include "tools/table.h"
+#include "runtime/base/notice.h"
+#include "tools/cli/shared_options.h"
+#include "tools/profile/record.h"
+#include "tools/profile/saved_choices.h"
+#include "tools/report/output_summary.h"
+#include "tools/report/table.h"
 
 namespace netlap {
 namespace {

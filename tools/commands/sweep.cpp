@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <exception>
 
-#include "ops/open_backend.h"
-#include "runtime/notice.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/base/notice.h"
+#include "tools/cli/shared_options.h"
 #include "tools/explain/curves.h"
 #include "tools/explain/layers.h"
 #include "tools/explain/variants.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
+#include "tools/profile/step.h"
 
 namespace netlap {
 namespace {

@@ -6,13 +6,13 @@
 #include "models/files/file_kind.h"
 #include "models/train/checkpoint.h"
 #include "models/train/fit.h"
-#include "runtime/notice.h"
-#include "tools/output_summary.h"
-#include "tools/record.h"
-#include "tools/saved_choices.h"
-#include "tools/shared_options.h"
-#include "tools/terminal.h"
-#include "tools/train_flags.h"
+#include "runtime/base/notice.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/terminal.h"
+#include "tools/cli/train_flags.h"
+#include "tools/profile/record.h"
+#include "tools/profile/saved_choices.h"
+#include "tools/report/output_summary.h"
 
 namespace netlap {
 namespace {

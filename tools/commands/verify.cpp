@@ -3,11 +3,11 @@
 
 #include "models/model.h"
 #include "models/onnx/test_data.h"
-#include "ops/open_backend.h"
-#include "tools/command.h"
-#include "tools/record.h"
-#include "tools/shared_options.h"
-#include "tools/terminal.h"
+#include "ops/launch/open_backend.h"
+#include "tools/cli/command.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/terminal.h"
+#include "tools/profile/record.h"
 
 namespace netlap {
 namespace {

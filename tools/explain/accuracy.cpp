@@ -5,13 +5,13 @@
 #include <map>
 #include <set>
 
-#include "graph/builder.h"
 #include "graph/compiler.h"
+#include "graph/ir/builder.h"
 #include "graph/prepare.h"
-#include "runtime/executable.h"
-#include "runtime/pattern.h"
-#include "runtime/text.h"
-#include "tools/step.h"
+#include "runtime/base/pattern.h"
+#include "runtime/base/text.h"
+#include "runtime/execute/executable.h"
+#include "tools/profile/step.h"
 
 namespace netlap {
 namespace {

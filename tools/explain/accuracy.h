@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "graph/options.h"
-#include "ops/backend.h"
-#include "runtime/tensor.h"
+#include "ops/launch/backend.h"
+#include "runtime/tensor/tensor.h"
 
 namespace netlap {
 

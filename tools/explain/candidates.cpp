@@ -6,7 +6,7 @@
 #include "tools/explain/layers.h"
 #include "tools/explain/suggestion.h"
 #include "tools/explain/symptoms.h"
-#include "tools/short_shapes.h"
+#include "tools/profile/short_shapes.h"
 
 namespace netlap {
 namespace {

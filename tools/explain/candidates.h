@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/record.h"
+#include "tools/profile/record.h"
 #include "tools/report/report.h"
 
 namespace netlap {

@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
-#include "runtime/disk_cache.h"
-#include "runtime/text.h"
-#include "runtime/thread_pool.h"
+#include "runtime/base/disk_cache.h"
+#include "runtime/base/text.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap {
 namespace {

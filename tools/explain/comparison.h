@@ -6,7 +6,7 @@
 
 #include "tools/explain/accuracy.h"
 #include "tools/explain/statistics.h"
-#include "tools/record.h"
+#include "tools/profile/record.h"
 #include "tools/report/report.h"
 
 namespace netlap {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/digits.h"
+#include "runtime/base/digits.h"
 #include "tools/explain/layers.h"
 #include "tools/report/profile_report.h"
 

@@ -5,7 +5,7 @@
 
 #include "tools/explain/cliffs.h"
 #include "tools/explain/range.h"
-#include "tools/record.h"
+#include "tools/profile/record.h"
 #include "tools/report/plot.h"
 #include "tools/report/report.h"
 

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "runtime/disk_cache.h"
-#include "runtime/file.h"
-#include "runtime/text.h"
+#include "runtime/base/disk_cache.h"
+#include "runtime/base/file.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

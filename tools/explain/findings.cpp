@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "ops/recurrent.h"
-#include "runtime/text.h"
+#include "ops/primitives/recurrent.h"
+#include "runtime/base/text.h"
 #include "tools/explain/suggestion.h"
 #include "tools/explain/symptoms.h"
 

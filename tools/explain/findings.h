@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tools/record.h"
+#include "tools/profile/record.h"
 
 namespace netlap {
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 #include "tools/explain/symptoms.h"
 
 namespace netlap {

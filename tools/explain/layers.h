@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/record.h"
+#include "tools/profile/record.h"
 
 namespace netlap {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/text.h"
-#include "tools/arguments.h"
+#include "runtime/base/text.h"
+#include "tools/cli/arguments.h"
 
 namespace netlap {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/notice.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 
 namespace netlap {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "runtime/profile.h"
+#include "runtime/measure/profile.h"
 
 namespace netlap {
 

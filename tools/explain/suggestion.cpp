@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
-#include "runtime/text.h"
-#include "tools/help.h"
-#include "tools/terminal_text.h"
+#include "runtime/base/text.h"
+#include "tools/cli/help.h"
+#include "tools/report/terminal_text.h"
 
 namespace netlap {
 namespace {

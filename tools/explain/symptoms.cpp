@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ops/conv.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "runtime/text.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
+#include "runtime/base/text.h"
 #include "tools/explain/suggestion.h"
 
 namespace netlap {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "tools/record.h"
+#include "tools/profile/record.h"
 
 namespace netlap {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/text.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
+#include "runtime/base/text.h"
+#include "tools/cli/shared_options.h"
+#include "tools/profile/step.h"
 
 namespace netlap {
 namespace {

@@ -3,7 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::python {
 namespace {

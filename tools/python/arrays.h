@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/device.h"
+#include "runtime/execute/device.h"
 
 namespace netlap::python {
 

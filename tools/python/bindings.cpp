@@ -6,14 +6,14 @@
 
 #include "models/model.h"
 #include "models/train/trainer.h"
-#include "ops/open_backend.h"
-#include "runtime/host_device.h"
+#include "ops/launch/open_backend.h"
+#include "runtime/execute/host_device.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/terminal.h"
+#include "tools/cli/train_flags.h"
 #include "tools/explain/findings.h"
+#include "tools/profile/step.h"
 #include "tools/python/arrays.h"
-#include "tools/shared_options.h"
-#include "tools/step.h"
-#include "tools/terminal.h"
-#include "tools/train_flags.h"
 
 namespace netlap::python {
 namespace {

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <set>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/files/safetensors.h"
 #include "models/onnx/test_data.h"
-#include "runtime/pattern.h"
-#include "runtime/text.h"
+#include "runtime/base/pattern.h"
+#include "runtime/base/text.h"
 
 namespace netlap::replay {
 namespace {

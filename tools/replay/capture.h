@@ -10,7 +10,7 @@
 #include "models/files/json.h"
 #include "models/network.h"
 #include "models/train/train_options.h"
-#include "runtime/profile.h"
+#include "runtime/measure/profile.h"
 
 namespace netlap::replay {
 

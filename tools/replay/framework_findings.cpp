@@ -1,6 +1,6 @@
 #include "tools/replay/framework_findings.h"
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::replay {
 namespace {

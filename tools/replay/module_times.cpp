@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 
 namespace netlap::replay {
 namespace {

@@ -4,9 +4,9 @@
 #include "models/onnx/document.h"
 #include "models/onnx/tensor_proto.h"
 #include "models/train/trainer.h"
-#include "runtime/notice.h"
-#include "runtime/stopwatch.h"
-#include "runtime/text.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
 
 namespace netlap::replay {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
+#include "tools/profile/step.h"
 #include "tools/replay/agreement.h"
-#include "tools/step.h"
 
 namespace netlap::replay {
 

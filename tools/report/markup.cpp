@@ -1,7 +1,7 @@
 #include "tools/report/markup.h"
 
-#include "runtime/text.h"
-#include "tools/terminal_text.h"
+#include "runtime/base/text.h"
+#include "tools/report/terminal_text.h"
 
 namespace netlap {
 

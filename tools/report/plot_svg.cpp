@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"
-#include "tools/terminal_text.h"
+#include "tools/report/terminal_text.h"
 
 namespace netlap {
 namespace {

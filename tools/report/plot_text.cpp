@@ -2,10 +2,10 @@
 #include <array>
 #include <cmath>
 
-#include "runtime/text.h"
+#include "runtime/base/text.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
-#include "tools/terminal_text.h"
+#include "tools/report/terminal_text.h"
 
 namespace netlap {
 namespace {

@@ -5,10 +5,10 @@
 #include <map>
 #include <set>
 
+#include "tools/profile/short_shapes.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"
-#include "tools/short_shapes.h"
 
 namespace netlap {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/record.h"
+#include "tools/profile/record.h"
 #include "tools/report/report.h"
 
 namespace netlap {

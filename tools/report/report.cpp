@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "tools/cli/shared_options.h"
 #include "tools/report/page.h"
-#include "tools/shared_options.h"
 
 namespace netlap {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "tools/command.h"
+#include "tools/cli/command.h"
 #include "tools/report/markup.h"
 #include "tools/report/sheet.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/digits.h"
+#include "runtime/base/digits.h"
 
 namespace netlap {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "tools/report/markup.h"
-#include "tools/table.h"
+#include "tools/report/table.h"
 
 namespace netlap {
 

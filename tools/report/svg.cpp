@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "runtime/text.h"
-#include "tools/terminal_text.h"
+#include "runtime/base/text.h"
+#include "tools/report/terminal_text.h"
 
 namespace netlap::svg {
 

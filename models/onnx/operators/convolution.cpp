@@ -2,7 +2,7 @@
 
 #include "models/onnx/operators.h"
 #include "models/onnx/windows.h"
-#include "ops/conv.h"
+#include "ops/primitives/conv.h"
 
 namespace netlap::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "models/onnx/operators.h"
-#include "ops/reduce.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "models/onnx/operators.h"
-#include "ops/movement.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap::onnx {
 namespace {

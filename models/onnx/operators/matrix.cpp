@@ -2,7 +2,7 @@
 #include <map>
 
 #include "models/onnx/operators.h"
-#include "ops/movement.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap::onnx {
 namespace {

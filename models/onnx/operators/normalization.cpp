@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "graph/leaves.h"
+#include "graph/ir/leaves.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/windows.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
 
 namespace netlap::onnx {
 namespace {

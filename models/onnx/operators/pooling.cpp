@@ -2,8 +2,8 @@
 
 #include "models/onnx/operators.h"
 #include "models/onnx/windows.h"
-#include "ops/movement.h"
-#include "ops/pool.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/pool.h"
 
 namespace netlap::onnx {
 namespace {

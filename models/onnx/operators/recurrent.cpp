@@ -1,5 +1,5 @@
 // The usual forms of RNN, GRU and LSTM become one Recurrent. The others are unrolled.
-#include "ops/recurrent.h"
+#include "ops/primitives/recurrent.h"
 
 #include <algorithm>
 

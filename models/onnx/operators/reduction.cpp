@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "models/onnx/operators.h"
-#include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/reduce.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap::onnx {
 namespace {

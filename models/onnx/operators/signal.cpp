@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "models/onnx/operators.h"
-#include "ops/conv.h"
+#include "ops/primitives/conv.h"
 
 namespace netlap::onnx {
 namespace {

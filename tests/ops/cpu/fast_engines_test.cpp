@@ -5,13 +5,13 @@
 #include <cstring>
 #include <limits>
 
-#include "ops/conv.h"
 #include "ops/cpu/cpu_backend.h"
 #include "ops/cpu/simd.h"
-#include "ops/matmul.h"
-#include "ops/pool.h"
-#include "runtime/random.h"
-#include "runtime/thread_pool.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/pool.h"
+#include "runtime/base/thread_pool.h"
+#include "runtime/tensor/random.h"
 
 namespace netlap::cpu {
 namespace {

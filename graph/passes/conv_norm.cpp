@@ -1,0 +1,40 @@
+#include "graph/passes/conv_norm.h"
+
+#include <algorithm>
+
+#include "ops/primitives/matmul.h"
+#include "ops/primitives/norm.h"
+
+namespace netlap {
+namespace {
+
+int64_t positions_in(const TensorType& type) { return type.count() / type.shape[1]; }
+
+}  // namespace
+
+Value channel_products(Builder& b, Value left, Value right) {
+  const Shape result = {b.shape(left)[1], b.shape(right)[1]};
+  const int64_t positions = positions_in(b.type(left));
+  // The result has few tiles, so the positions are dealt out until each multiprocessor has one.
+  // That also keeps the sums short: tensor cores truncate as they add.
+  const int64_t tiles = ceil_div(result[0], 128) * ceil_div(result[1], 128);
+  int64_t parts = std::max<int64_t>(std::min(128 / tiles, positions / 256), 1);
+  while (positions % parts != 0) --parts;
+  const auto dealt = [&](Value x) {
+    return b.reshape(b.transpose(x, channels_last(b.rank(x))),
+                     {parts, positions / parts, b.shape(x)[1]});
+  };
+  const Value each = b.emit(MatMul{.wide = true}, {b.swap_axes(dealt(left), 1, 2), dealt(right)});
+  return b.reshape(b.sum(each, {0}), result);
+}
+
+ConvMoments::ConvMoments(Builder& b, Value x, Value filter)
+    : count(static_cast<double>(positions_in(b.type(x)))),
+      w(b.widen(b.reshape(filter, {b.shape(filter)[0], b.shape(filter)[1]}))),
+      x_sums(b.reshape(b.sum(b.widen(x), ConvNorm().norm(b.rank(x)).axes), {1, b.shape(x)[1]})),
+      w_products(b.matmul(w, channel_products(b, x, x))),
+      mean(b.div(b.sum(b.mul(w, x_sums), {1}), count)),
+      variance(
+          b.max(b.sub(b.div(b.sum(b.mul(w_products, w), {1}), count), b.mul(mean, mean)), 0.0)) {}
+
+}  // namespace netlap

@@ -1,0 +1,153 @@
+#include "ops/cuda/codegen/fused_geometry.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace netlap::cuda {
+namespace {
+
+constexpr int64_t kThreads = 256;
+
+int64_t power_of_two_above(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
+
+/// 16 bytes of the narrowest operand that has neighbours along the innermost loop.
+int64_t width_for(const FusedProblem& problem) {
+  const Loop& inner = problem.loops.back();
+  int64_t width = 1;
+  for (size_t i = 0; i < problem.operands.size(); ++i) {
+    if (inner.strides[i] == 1) width = std::max(width, 16 / size_of(problem.operands[i].dtype));
+  }
+  return std::gcd(std::min<int64_t>(width, 8), inner.size);
+}
+
+/// Whether an operand lies along the second loop from the inside, across the others' grain.
+bool transposes(const FusedProblem& problem) {
+  const Loop& inner = problem.loops.back();
+  const Loop& outer = problem.loops[problem.loops.size() - 2];
+  for (size_t i = 0; i < problem.operands.size(); ++i) {
+    if (std::abs(inner.strides[i]) > 8 && std::abs(outer.strides[i]) == 1) return true;
+  }
+  return false;
+}
+
+/// The number of threads, up to `most`, that leaves the fewest idle on `count` positions.
+int64_t even_share(int64_t count, int64_t most) {
+  int64_t best = std::min(count, most);
+  for (int64_t threads = best; threads > most / 2; --threads) {
+    // Whole 128-byte lines matter more than a few idle threads.
+    if (threads % 8 == 0 && round_up(count, threads) < round_up(count, best)) best = threads;
+  }
+  return best;
+}
+
+void shape_pointwise(Geometry& g, const FusedProblem& problem, int multiprocessors) {
+  if (g.innermost_is_fixed()) {
+    // Four threads along one grain and eight along the other use whole sectors on both sides.
+    g.fixed_threads = even_share(g.fixed_count, transposes(problem) ? 4 : kThreads);
+  }
+  g.team = std::min(kThreads / g.fixed_threads, g.walk_count);
+  const int64_t rows = ceil_div(g.walk_count, g.team);
+  while (g.batch > 1 &&
+         (g.batch > rows || rows / g.batch * g.fixed_blocks() < 4 * multiprocessors)) {
+    g.batch /= 2;
+  }
+  g.trips = g.batch;
+  g.splits = ceil_div(rows, g.batch);
+}
+
+void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors) {
+  const bool is_long = may_split && g.walk_count > 2048;
+  g.fixed_threads = even_share(g.fixed_count, 16);
+  if (g.walk_count <= 32) g.fixed_threads = even_share(g.fixed_count, 128);
+  while (!is_long && g.fixed_threads > 2 && g.fixed_blocks() < multiprocessors &&
+         g.walk_count * g.fixed_threads > kThreads) {
+    g.fixed_threads = ceil_div(g.fixed_threads, 2);
+  }
+  g.team = std::min(kThreads / g.fixed_threads, g.walk_count);
+}
+
+void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors) {
+  const bool is_sparse = g.fixed_count * g.walk_count < 1024 * int64_t{multiprocessors};
+  const int64_t most = !may_split && g.walk_count > 8 * kThreads ? 1024 : kThreads;
+  g.team = std::min(power_of_two_above(ceil_div(g.walk_count, is_sparse ? 1 : 4)), most);
+  g.fixed_threads = std::max<int64_t>((is_sparse ? kThreads / 2 : kThreads) / g.team, 1);
+}
+
+void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocessors) {
+  const bool may_split = problem.may_split;
+  (g.innermost_is_fixed() ? shape_block_for_columns : shape_block_for_rows)(g, may_split,
+                                                                            multiprocessors);
+  const int64_t rows = ceil_div(g.walk_count, g.team);
+  // Splitting costs a second kernel, so it must save each thread many trips.
+  if (may_split && rows > 16) {
+    // Each block ends by combining its threads' results, which only long walks make up for.
+    const int64_t waves = rows * g.fixed_blocks() >= 128 * int64_t{multiprocessors} ? 2 : 1;
+    g.splits = std::clamp<int64_t>(2 * waves * multiprocessors / g.fixed_blocks(), 1, rows / 4);
+  }
+  const int64_t trips = ceil_div(rows, g.splits);
+  // What fits in registers is loaded once, however many passes there are.
+  if (trips <= std::max<int64_t>(g.batch, std::min<int64_t>(2 * g.batch, 8))) g.batch = trips;
+  g.batch = ceil_div(trips, ceil_div(trips, g.batch));
+  g.trips = round_up(trips, g.batch);
+  g.splits = ceil_div(rows, g.trips);
+}
+
+}  // namespace
+
+FusedProblem FusedProblem::of(const Call& call) {
+  FusedProblem problem{*call.op.as<Fused>(), loop_nest(call), {}, call.inputs.size()};
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const View& view = call.inputs[i];
+    problem.operands.push_back({"in" + std::to_string(i), view.dtype, view.alignment()});
+  }
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    const View& view = call.outputs[i];
+    problem.operands.push_back(
+        {"out" + std::to_string(i), view.dtype, view.alignment(),
+         view.shape != problem.fused.shape && !problem.fused.is_packed(call.inputs.size() + i)});
+    // A second pass needs the whole of the first one's result within the block.
+    const int passes = problem.fused.passes_before()[problem.fused.results[i]];
+    problem.may_split &= passes <= (problem.operands.back().is_reduced ? 1 : 0);
+  }
+  return problem;
+}
+
+bool FusedProblem::reduces() const { return std::ranges::any_of(loops, &Loop::reduced); }
+
+bool Geometry::walks(const FusedProblem& problem, size_t operand) const {
+  for (size_t i = 0; i < is_fixed.size(); ++i) {
+    const Loop& loop = problem.loops[i];
+    if (!is_fixed[i] && (loop.strides[operand] != 0 || loop.paddings[operand])) return true;
+  }
+  return false;
+}
+
+int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < problem.inputs; ++i) {
+    if (walks(problem, i) && !problem.fused.is_packed(i))
+      bytes += width * size_of(problem.operands[i].dtype);
+  }
+  return bytes;
+}
+
+Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
+  Geometry g{.width = width_for(problem)};
+  const size_t count = problem.loops.size();
+  for (size_t i = 0; i < count; ++i) {
+    const Loop& loop = problem.loops[i];
+    const bool is_innermost = i + 1 == count;
+    g.is_fixed.push_back(problem.reduces() ? !loop.reduced : is_innermost && count > 1);
+    (g.is_fixed[i] ? g.fixed_count : g.walk_count) *= loop.size / (is_innermost ? g.width : 1);
+  }
+  // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
+  const int64_t bytes = g.bytes_a_trip(problem);
+  g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
+  (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);
+  return g;
+}
+
+}  // namespace netlap::cuda

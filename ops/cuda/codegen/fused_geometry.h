@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/launch/loop_nest.h"
+
+namespace netlap::cuda {
+
+/// A fused kernel as loops over memory.
+struct FusedProblem {
+  struct Operand {
+    std::string pointer;  ///< an expression in kernel code
+    DType dtype = DType::F32;
+    int64_t alignment = 0;    ///< in bytes
+    bool is_reduced = false;  ///< an output with one element for each reduction
+  };
+
+  Fused fused;  ///< `loops` stand for its shape and axes
+  std::vector<Loop> loops;
+  std::vector<Operand> operands;  ///< in the order of `Loop::strides`
+  size_t inputs = 0;
+  bool may_split = true;  ///< whether several blocks may share a reduction
+  /// An input that is not in memory: a TiledProduct named `tiles` makes it, `trips` rows for each
+  /// member of a team at a time.
+  std::optional<size_t> tiled_operand;
+
+  static FusedProblem of(const Call& call);
+
+  bool reduces() const;
+};
+
+/// How the domain is dealt out to threads. Each thread has one position on the *fixed* loops and
+/// walks the others, so operands that vary only with the fixed loops are loaded once. Reductions
+/// walk the reduced loops. Pointwise kernels fix the innermost loop, where the channels are.
+struct Geometry {
+  std::vector<bool> is_fixed;  ///< for each loop
+  int64_t width = 1;        ///< adjacent elements of the innermost loop that a thread takes at once
+  int64_t fixed_count = 1;  ///< positions, in units of `width` where that applies
+  int64_t walk_count = 1;
+  int64_t fixed_threads = 1;  ///< a block is `fixed_threads` teams
+  int64_t team = 1;           ///< threads that share a fixed position, and so a reduction
+  int64_t splits = 1;         ///< blocks that share a fixed position
+  int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
+  int64_t batch = 1;          ///< trips whose loads are in flight together
+
+  static Geometry choose(const FusedProblem& problem, int multiprocessors);
+
+  /// If so, a team's threads lie `fixed_threads` apart; else they are adjacent.
+  bool innermost_is_fixed() const { return is_fixed.back(); }
+  int64_t fixed_blocks() const { return ceil_div(fixed_count, fixed_threads); }
+  bool walks(const FusedProblem& problem, size_t operand) const;
+  /// What a thread loads on each trip.
+  int64_t bytes_a_trip(const FusedProblem& problem) const;
+};
+
+}  // namespace netlap::cuda

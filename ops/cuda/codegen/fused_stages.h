@@ -1,0 +1,13 @@
+#pragma once
+
+#include "ops/cuda/codegen/fused_geometry.h"
+#include "ops/cuda/codegen/own_kernel.h"
+
+namespace netlap::cuda {
+
+/// The kernel for a fused problem in this geometry, and a second one if blocks share reductions.
+/// `opening` is put before the first one's body.
+OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geometry& geometry,
+                       const DeviceInfo& device, const std::string& opening = "");
+
+}  // namespace netlap::cuda

@@ -1,0 +1,390 @@
+#include "ops/cuda/codegen/fused_writer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/primitives/reduce.h"
+
+namespace netlap::cuda {
+namespace {
+
+int64_t kept_count(const Geometry& g) {
+  return g.fixed_count * (g.innermost_is_fixed() ? g.width : 1);
+}
+
+// In the text, step s has the value `v<s>`, an array with one element or one for each lane `j`.
+// A load is first read as `raw<s>`, unconverted, so that a batch of them takes few registers.
+class Writer {
+ public:
+  Writer(Code& code, const FusedProblem& problem, const Geometry& geometry)
+      : code_(code),
+        p_(problem),
+        g_(geometry),
+        steps_(problem.fused.steps),
+        before_(problem.fused.passes_before()),
+        names_(numbered("c", std::ssize(problem.loops))),
+        defined_(steps_.size()) {
+    for (const Step& step : steps_) classify(step);
+  }
+
+  void write() {
+    place_thread();
+    const bool is_split = p_.reduces() && g_.splits > 1;
+    const int last = last_pass();
+    // What the results need besides the reductions is asked for now, to arrive during the walk.
+    if (!is_split) define(loads_among(p_.fused.needed_for(reduced_roots())), false);
+    if (!loops()) {
+      std::vector<int> roots;
+      for (int pass = 0; pass <= last; ++pass)
+        std::ranges::copy(roots_of(pass, last), std::back_inserter(roots));
+      code_.line("const int trip = 0;");
+      load_batch(p_.fused.needed_for(roots));
+    }
+    for (int pass = 0; pass <= last; ++pass) write_pass(pass, last);
+    is_split ? store_partials() : store_reduced();
+  }
+
+ private:
+  const Loop& inner() const { return p_.loops.back(); }
+  static std::string_view wide(const Step& step) { return name_of(widened(step.dtype)); }
+  std::string lane(int step) const {
+    return fmt::format("v{}[{}]", step, lanes_[step] > 1 ? "j" : "0");
+  }
+
+  bool loops() const { return g_.trips > g_.batch || p_.tiled_operand; }
+
+  std::vector<bool> loads_among(std::vector<bool> needed) const {
+    for (size_t s = 0; s < needed.size(); ++s)
+      needed[s] = needed[s] && steps_[s].kind == Step::Kind::Load;
+    return needed;
+  }
+
+  std::vector<int> reduced_roots() const {
+    std::vector<int> roots;
+    for (const size_t output : outputs(true)) roots.push_back(result_of(output));
+    return roots;
+  }
+
+  void classify(const Step& step) {
+    bool walks = false;
+    bool has_lanes = step.kind == Step::Kind::Reduce && g_.innermost_is_fixed();
+    if (step.kind == Step::Kind::Load) {
+      walks = g_.walks(p_, step.operand);
+      has_lanes = inner().strides[step.operand] != 0 || inner().paddings[step.operand];
+    }
+    for (const int arg : step.args) {
+      if (step.kind != Step::Kind::Apply || arg < 0) break;
+      walks |= walks_[arg];
+      has_lanes |= lanes_[arg] > 1;
+    }
+    walks_.push_back(walks);
+    lanes_.push_back(has_lanes ? g_.width : 1);
+  }
+
+  std::vector<int> reductions_of(int pass) const {
+    std::vector<int> found;
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (steps_[s].kind == Step::Kind::Reduce && before_[s] == pass + 1) found.push_back(s);
+    }
+    return found;
+  }
+
+  std::vector<size_t> outputs(bool reduced) const {
+    std::vector<size_t> found;
+    for (size_t i = p_.inputs; i < p_.operands.size(); ++i) {
+      if (p_.operands[i].is_reduced == reduced) found.push_back(i);
+    }
+    return found;
+  }
+
+  int result_of(size_t output) const { return p_.fused.results[output - p_.inputs]; }
+
+  int last_pass() const {
+    int last = std::max(std::ranges::max(before_) - 1, 0);
+    for (const size_t output : outputs(false)) last = std::max(last, before_[result_of(output)]);
+    return last;
+  }
+
+  /// Full-size outputs wait for the last pass, since one may overwrite an input.
+  std::vector<int> roots_of(int pass, int last) const {
+    std::vector<int> roots;
+    for (const int step : reductions_of(pass)) roots.push_back(steps_[step].args[0]);
+    for (const size_t output : outputs(false)) {
+      if (pass == last) roots.push_back(result_of(output));
+    }
+    return roots;
+  }
+
+  /// Surplus threads take the last position, so that they can load and meet barriers, but not
+  /// store.
+  void declare_position(bool fixed, const std::string& flat, bool is_exact) {
+    const char* name = fixed ? "fixed" : "walked";
+    const int64_t count = fixed ? g_.fixed_count : g_.walk_count;
+    code_.line("const bool {}_inside = {};", name,
+               is_exact ? "true" : fmt::format("{} < {}", flat, count));
+    code_.line("const Index {0} = {0}_inside ? {1} : {2};", name, flat, count - 1);
+    std::vector<std::string> names;
+    Shape sizes;
+    for (size_t i = 0; i < p_.loops.size(); ++i) {
+      if (g_.is_fixed[i] != fixed) continue;
+      const bool is_innermost = i + 1 == p_.loops.size();
+      names.push_back(is_innermost ? "vector" : names_[i]);
+      sizes.push_back(p_.loops[i].size / (is_innermost ? g_.width : 1));
+    }
+    code_.declare_coordinates(name, names, sizes);
+    if (g_.innermost_is_fixed() == fixed) {
+      code_.line("const Index {} = vector * {};", names_.back(), g_.width);
+    }
+  }
+
+  void place_thread() {
+    const bool strided = g_.innermost_is_fixed();
+    code_.line("const int member = threadIdx.x {} {};", strided ? '/' : '%',
+               strided ? g_.fixed_threads : g_.team);
+    code_.line("const int team = threadIdx.x {} {};", strided ? '%' : '/',
+               strided ? g_.fixed_threads : g_.team);
+    code_.line("const Index split = blockIdx.x / {};", g_.fixed_blocks());
+    declare_position(
+        true,
+        fmt::format("Index(blockIdx.x % {}) * {} + team", g_.fixed_blocks(), g_.fixed_threads),
+        g_.fixed_count % g_.fixed_threads == 0);
+    if (strided && p_.reduces() && !p_.tiled_operand) {
+      int64_t size = 1;
+      for (const Step& step : steps_) {
+        if (step.kind == Step::Kind::Reduce) size = std::max(size, size_of(widened(step.dtype)));
+      }
+      code_.line("__shared__ u64 shared[{}];",
+                 ceil_div(g_.fixed_threads * g_.team * g_.width * size, 8));
+    }
+  }
+
+  /// Opens the loop over a batch. A split reduction goes from the end of its data to the start:
+  /// the end is what the kernel before left in the cache, and the start what the next one wants.
+  void open_batch() {
+    code_.open("UNROLL for (int u = 0; u < {}; ++u)", g_.batch);
+    if (p_.tiled_operand) {
+      code_.line("const int row = (trip + u) * {} + member;", g_.team);
+      declare_position(false, "Index(tiles.first_row()) + row",
+                       g_.walk_count % (g_.trips * g_.team) == 0);
+      return;
+    }
+    const std::string row =
+        p_.reduces() && g_.splits > 1
+            ? fmt::format("Index({} - trip - u) * {} + split", g_.trips - 1, g_.splits)
+            : fmt::format("split * {} + trip + u", g_.trips);
+    declare_position(false, fmt::format("({}) * {} + member", row, g_.team),
+                     g_.trips * g_.splits * g_.team == g_.walk_count);
+  }
+
+  int64_t aligned_lanes(size_t operand) const {
+    if (inner().strides[operand] != 1) return 0;
+    const FusedProblem::Operand& memory = p_.operands[operand];
+    int64_t aligned = std::gcd(g_.width, memory.alignment / size_of(memory.dtype));
+    for (size_t i = 0; i + 1 < p_.loops.size(); ++i) {
+      aligned = std::gcd(aligned, p_.loops[i].strides[operand]);
+    }
+    return aligned;
+  }
+
+  struct Access {
+    std::string address;
+    std::string condition;  ///< empty if the operand has no padding
+  };
+
+  Access access(size_t operand, bool by_lane) const {
+    std::vector<std::string> positions = names_;
+    if (by_lane) positions.back() = fmt::format("({} + j)", names_.back());
+    const bool is_packed = p_.fused.is_packed(operand);
+    std::vector<std::string> conditions;
+    Shape strides;
+    for (size_t i = 0; i < p_.loops.size(); ++i) {
+      strides.push_back(p_.loops[i].strides[operand]);
+      const std::optional<Padding>& padding = p_.loops[i].paddings[operand];
+      if (!padding) continue;
+      const std::string past = fmt::format("Count({} - {})", positions[i], padding->start);
+      conditions.push_back(fmt::format("{} <= {}U", past, (padding->size - 1) * padding->step));
+      if (padding->step > 1)
+        conditions.push_back(fmt::format("{} % {}U == 0", past, padding->step));
+      positions[i] = fmt::format("Index({} / {}U)", past, padding->step);
+    }
+    return {fmt::format("{} + {}({}){}", p_.operands[operand].pointer, is_packed ? "Count" : "",
+                        offset_text(positions, strides), is_packed ? " / 8" : ""),
+            join(conditions, " && ")};
+  }
+
+  void read(int s, const std::string& target) {
+    const int operand = steps_[s].operand;
+    if (p_.tiled_operand == operand) {
+      code_.line("{0} = load<{1}>(tiles.at(row, team * {1}));", target, g_.width);
+      return;
+    }
+    if (p_.fused.is_packed(operand)) {
+      code_.line("{}.bits = *({});", target, access(operand, false).address);
+      return;
+    }
+    const std::optional<Padding>& padding = inner().paddings[operand];
+    const bool is_ragged = padding && (padding->step > 1 || padding->start % g_.width != 0 ||
+                                       padding->size % g_.width != 0);
+    const int64_t aligned = is_ragged ? 0 : aligned_lanes(operand);
+    const auto [address, condition] = access(operand, aligned == 0);
+    const std::string guard = condition.empty() ? "" : fmt::format("if ({}) ", condition);
+    if (!condition.empty()) code_.line("{} = {{}};", target);
+    if (aligned > 0) {
+      code_.line("{}{} = load<{}, {}>({});", guard, target, lanes_[s], aligned, address);
+    } else {
+      code_.line("EACH({}) {}{}[j] = *({});", lanes_[s], guard, target, address);
+    }
+  }
+
+  std::string raw_type(int s) const {
+    if (p_.fused.is_packed(steps_[s].operand)) return "Bits";
+    return fmt::format("Vector<{}, {}>", name_of(steps_[s].dtype), lanes_[s]);
+  }
+
+  void load_batch(const std::vector<bool>& needed) {
+    std::vector<int> loads;
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (!needed[s] || !walks_[s] || steps_[s].kind != Step::Kind::Load) continue;
+      code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
+      loads.push_back(s);
+    }
+    open_batch();
+    for (const int s : loads) read(s, fmt::format("raw{}[u]", s));
+    code_.close();
+  }
+
+  std::string formula(int s) {
+    const Step& step = steps_[s];
+    if (step.kind == Step::Kind::Literal) {
+      return fmt::format("from_bits<{}>({:#x}ULL)", wide(step), step.bits);
+    }
+    if (step.kind == Step::Kind::Load) return fmt::format("raw{}{}[j]", s, walks_[s] ? "[u]" : "");
+    if (step.fn == Fn::Cast)
+      return fmt::format("convert<{}>({})", name_of(step.dtype), lane(step.args[0]));
+    const std::span<const int> args(step.args.data(), info_of(step.fn).arity);
+    return fmt::format("scalar::{}({})", info_of(step.fn).name,
+                       join(args, ", ", [&](int arg) { return lane(arg); }));
+  }
+
+  /// Defines the needed steps that vary along the walk, or those that do not and are still missing.
+  void define(const std::vector<bool>& needed, bool walking) {
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (!needed[s] || walks_[s] != walking || defined_[s]) continue;
+      const Step& step = steps_[s];
+      defined_[s] = !walking;
+      if (step.kind == Step::Kind::Load && !walking) {
+        code_.line("{} raw{};", raw_type(s), s);
+        read(s, fmt::format("raw{}", s));
+      }
+      if (step.kind == Step::Kind::Apply && divides_integers(step.fn, step.dtype)) {
+        code_.line("EACH({}) if ({} == 0) *fault = kDivisionByZero;", lanes_[s],
+                   lane(step.args[1]));
+      }
+      code_.line("{0} v{1}[{2}]; EACH({2}) v{1}[j] = {3};", wide(step), s, lanes_[s], formula(s));
+    }
+  }
+
+  void write_output(size_t operand, int64_t lanes) {
+    const std::string_view type = name_of(p_.operands[operand].dtype);
+    const std::string value = fmt::format("{}({})", type, lane(result_of(operand)));
+    if (p_.fused.is_packed(operand)) {
+      code_.line("{{ u32 bits = 0; EACH(8) bits |= u32({}) << j; *({}) = bits; }}",
+                 lane(result_of(operand)), access(operand, false).address);
+    } else if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
+      code_.line("{{ Vector<{0}, {1}> y; EACH({1}) y[j] = {2}; store<{1}, {3}>({4}, y); }}", type,
+                 lanes, value, aligned, access(operand, false).address);
+    } else {
+      code_.line("EACH({}) *({}) = {};", lanes, access(operand, true).address, value);
+    }
+  }
+
+  void write_pass(int pass, int last) {
+    const std::vector<bool> needed = p_.fused.needed_for(roots_of(pass, last));
+    const std::vector<int> reductions = reductions_of(pass);
+    define(needed, false);
+    for (const int s : reductions) {
+      code_.line("{0} v{1}[{2}]; EACH({2}) v{1}[j] = {3};", wide(steps_[s]), s, lanes_[s],
+                 literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
+      defined_[s] = true;
+    }
+    if (p_.tiled_operand) code_.open("while (tiles.next())");
+    if (loops()) {
+      code_.open("_Pragma(\"unroll 1\") for (int trip = 0; trip < {}; trip += {})", g_.trips,
+                 g_.batch);
+      load_batch(needed);
+    }
+    open_batch();
+    define(needed, true);
+    code_.open("if (fixed_inside && walked_inside)");
+    for (const int s : reductions) {
+      code_.line("EACH({0}) {1} = scalar::{2}({1}, {3});", g_.width, lane(s),
+                 info_of(steps_[s].fn).name, lane(steps_[s].args[0]));
+    }
+    for (const size_t output : outputs(false)) {
+      if (pass == last) write_output(output, g_.width);
+    }
+    code_.close(loops() ? 3 : 2);
+    if (p_.tiled_operand) {
+      code_.close();
+      code_.line("void* shared = tiles.release();");
+    }
+    for (const int s : reductions) combine_team(s, pass < last);
+  }
+
+  void combine_team(int s, bool for_all) {
+    const std::string combine = combiner_text(steps_[s].fn);
+    if (g_.innermost_is_fixed()) {
+      code_.line("across_strided<{}, {}, {}>(v{}, shared, {});", g_.team, g_.fixed_threads, for_all,
+                 s, combine);
+    } else {
+      code_.line("v{0}[0] = across_adjacent<{1}>(v{0}[0], {2});", s, g_.team, combine);
+    }
+  }
+
+  void store_reduced() {
+    const std::vector<int> roots = reduced_roots();
+    if (roots.empty()) return;
+    code_.open("if (fixed_inside && member == 0)");
+    define(p_.fused.needed_for(roots), false);
+    for (const size_t output : outputs(true))
+      write_output(output, g_.innermost_is_fixed() ? g_.width : 1);
+    code_.close();
+  }
+
+  void store_partials() {
+    code_.open("if (fixed_inside && member == 0)");
+    for (const int s : reductions_of(0)) {
+      code_.line("EACH({0}) (({1}*)(workspace + {2}))[split * {3} + fixed * {0} + j] = v{4}[j];",
+                 lanes_[s], wide(steps_[s]), partials_offset(p_, g_, s), kept_count(g_), s);
+    }
+    code_.close();
+  }
+
+  Code& code_;
+  const FusedProblem& p_;
+  const Geometry& g_;
+  const std::vector<Step>& steps_;
+  std::vector<int> before_;
+  std::vector<std::string> names_;  ///< of each loop's coordinate
+  std::vector<bool> defined_;
+  std::vector<bool> walks_;
+  std::vector<int64_t> lanes_;
+};
+
+}  // namespace
+
+void write_fused(Code& code, const FusedProblem& problem, const Geometry& geometry) {
+  Writer(code, problem, geometry).write();
+}
+
+int64_t partials_offset(const FusedProblem& problem, const Geometry& geometry, int step) {
+  int64_t offset = 0;
+  for (const Step& earlier : std::span(problem.fused.steps).first(step)) {
+    if (earlier.kind != Step::Kind::Reduce) continue;
+    const int64_t bytes = geometry.splits * kept_count(geometry) * size_of(widened(earlier.dtype));
+    offset += round_up(bytes, kBufferAlignment);
+  }
+  return offset;
+}
+
+}  // namespace netlap::cuda

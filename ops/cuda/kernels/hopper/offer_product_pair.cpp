@@ -1,0 +1,162 @@
+// See product_pair.cuh.
+#include <algorithm>
+
+#include "ops/cuda/codegen/code.h"
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/kernels/pipeline/wgmma_problem.h"
+#include "ops/primitives/chained.h"
+
+namespace netlap::cuda {
+namespace {
+
+constexpr int64_t kBoxBytes = int64_t{64} * 128;
+constexpr int64_t kSlotBytes = int64_t{8} * 16 * 128;  // one for each warp
+constexpr int64_t kRoom = int64_t{224} * 1024;
+
+/// One of a chain's products, and where its inputs lie among the chain's.
+struct Part {
+  GemmProblem gemm;
+  std::vector<size_t> inputs;
+
+  int64_t depth() const { return gemm.a.columns / 64; }
+  int64_t width() const { return gemm.c.columns / 64; }
+  bool has_relu() const { return gemm.epilogue.activation.has_value(); }
+  std::string bias() const {
+    return gemm.epilogue.bias ? fmt::format("in{}", inputs[Epilogue::bias_input()]) : "nullptr";
+  }
+};
+
+struct Pair {
+  std::optional<Part> shortcut;  ///< its result is the residual of `first`
+  Part first;
+  std::optional<Part> second;  ///< of the result of `first`
+  bool keeps_middle = true;
+
+  int64_t depth() const { return first.depth() + (shortcut ? shortcut->depth() : 0); }
+  bool reads_residual() const { return first.gemm.epilogue.residual && !shortcut; }
+  int64_t last_width() const { return second ? second->width() : 0; }
+};
+
+std::optional<Part> part_of(const Call& call, const std::vector<size_t>& inputs) {
+  const std::optional<GemmProblem> gemm = wgmma_problem(call);
+  if (!gemm || gemm->a.columns % 64 != 0 || gemm->c.columns % 64 != 0 ||
+      gemm->epilogue.activation.value_or(Fn::Relu) != Fn::Relu) {
+    return std::nullopt;
+  }
+  return Part{*gemm, inputs};
+}
+
+/// `inputs` says where each of the call's inputs lies among those of the outermost chain.
+std::optional<Pair> pair_of(const Call& call, const std::vector<size_t>& inputs) {
+  const auto* op = call.op.as<Chained>();
+  if (!op) {
+    const std::optional<Part> alone = part_of(call, inputs);
+    return alone ? std::optional(Pair{.first = *alone}) : std::nullopt;
+  }
+  const auto split = inputs.begin() + std::ssize(op->product.inputs);
+  std::vector<size_t> later(split, inputs.end());
+  later.insert(later.begin() + static_cast<int64_t>(op->link), SIZE_MAX);
+  const std::optional<Part> product = part_of(op->product, {inputs.begin(), split});
+  std::optional<Pair> pair = pair_of(op->tail, later);
+  if (!product || !pair || pair->shortcut || pair->first.gemm.c.rows != product->gemm.c.rows)
+    return std::nullopt;
+  const GemmProblem& made = product->gemm;
+  const GemmProblem& reader = pair->first.gemm;
+  if (op->link == 0 && !pair->second && !reader.epilogue.residual &&
+      reader.a.columns == made.c.columns && reader.a.leading == made.c.leading) {
+    return Pair{std::nullopt, *product, pair->first, op->keeps_product};
+  }
+  if (!reader.epilogue.residual || op->link != reader.epilogue.residual_input() ||
+      reader.c.columns != made.c.columns || op->keeps_product || made.epilogue.residual ||
+      product->has_relu()) {
+    return std::nullopt;
+  }
+  pair->shortcut = product;
+  return pair;
+}
+
+/// In the order that the kernel names. What is absent repeats another.
+std::vector<TensorMap> maps_of(const Pair& pair, const Call& call) {
+  const Part& first = pair.first;
+  const Part& shortcut = pair.shortcut ? *pair.shortcut : first;
+  const Part& second = pair.second ? *pair.second : first;
+  const auto rows = [](size_t operand, const Matrices& m) { return TensorMap::of(operand, m, 16); };
+  const auto weights = [](const Part& part) { return TensorMap::of(part.inputs[1], part.gemm.b); };
+  const TensorMap middle = rows(call.inputs.size() + call.outputs.size() - 1, first.gemm.c);
+  const TensorMap last = rows(call.inputs.size(), second.gemm.c);
+  return {rows(first.inputs[0], first.gemm.a),
+          rows(shortcut.inputs[0], shortcut.gemm.a),
+          weights(first),
+          weights(shortcut),
+          weights(second),
+          pair.reads_residual() ? rows(first.inputs.back(), first.gemm.c) : last,
+          pair.keeps_middle ? middle : last,
+          last};
+}
+
+Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
+               int multiprocessors) {
+  const Part& first = pair.first;
+  const int64_t bands = ceil_div(first.gemm.c.rows, int64_t{128} * cluster);
+  const int64_t blocks = cluster * std::min<int64_t>(bands, multiprocessors / cluster);
+  const int64_t weight_bytes = stages * (pair.depth() + pair.last_width()) * kBoxBytes;
+  const int64_t slots = std::min<int64_t>((kRoom - weight_bytes) / kSlotBytes, 8);
+  const int64_t shared_bytes = weight_bytes + slots * kSlotBytes + 1024;
+  Code code;
+  code.declare_constants("Shape",
+                         {{"kRows", first.gemm.c.rows},
+                          {"kDepth0", first.depth()},
+                          {"kDepth1", pair.depth() - first.depth()},
+                          {"kMiddleWidth", first.width()},
+                          {"kLastWidth", pair.last_width()},
+                          {"kRowMajorB0", first.gemm.b.row_major},
+                          {"kRowMajorB1", pair.shortcut && pair.shortcut->gemm.b.row_major},
+                          {"kRowMajorB2", pair.second && pair.second->gemm.b.row_major},
+                          {"kHasResidual", pair.reads_residual()},
+                          {"kMiddleRelu", first.has_relu()},
+                          {"kLastRelu", pair.second && pair.second->has_relu()},
+                          {"kKeepsMiddle", pair.keeps_middle},
+                          {"kStages", stages},
+                          {"kSlots", slots},
+                          {"kCluster", cluster},
+                          {"kBlocks", blocks},
+                          {"kSharedBytes", shared_bytes}});
+  code.line("netlap::product_pair::Block<{}, Shape>(maps.of, {}, {}, {}).run();",
+            name_of(first.gemm.dtype), first.bias(),
+            pair.shortcut ? pair.shortcut->bias() : "nullptr",
+            pair.second ? pair.second->bias() : "nullptr");
+  return {.name = "netlap_wgmma_product_pair",
+          .body = code.text(),
+          .blocks = blocks,
+          .threads = 384,
+          .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "product_pair.cuh"},
+          .shared_bytes = static_cast<int>(shared_bytes),
+          .cluster = cluster,
+          .blocks_per_multiprocessor = 1,
+          .maps = maps_of(pair, call)};
+}
+
+}  // namespace
+
+void offer_product_pair(const Call& call, const DeviceInfo& device,
+                        std::vector<OwnKernel>& kernels) {
+  if (!call.op.as<Chained>() || device.compute_capability != 90) return;
+  const Axes numbers = all_axes(std::ssize(call.inputs));
+  const std::optional<Pair> pair = pair_of(call, {numbers.begin(), numbers.end()});
+  // A thread holds its share of a and of the last result, beside that of 64 columns of the middle.
+  if (!pair || 16 * pair->depth() + 32 * pair->last_width() > 160) return;
+  const int64_t width = pair->first.width();
+  const int64_t stages = std::min(
+      width, (kRoom - 6 * kSlotBytes) / ((pair->depth() + pair->last_width()) * kBoxBytes));
+  if (stages < std::min<int64_t>(width, 2)) return;
+  const auto offer = [&](const char* name, int cluster) {
+    kernels.push_back({.name = name,
+                       .stages = {stage_of(*pair, call, stages, cluster, device.multiprocessors)},
+                       .tensor_cores = true,
+                       .portable = false});
+  };
+  offer("wgmma-pair", 1);
+  if (stages < width) offer("wgmma-pair-cluster", 2);
+}
+
+}  // namespace netlap::cuda

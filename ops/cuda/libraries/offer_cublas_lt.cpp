@@ -1,0 +1,191 @@
+// cuBLASLt is column-major, so the row-major c = a b is given to it as cᵀ = bᵀ aᵀ.
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+
+#include "ops/cuda/driver/context.h"
+#include "ops/launch/backend.h"
+#include "ops/primitives/matmul.h"
+#include "runtime/base/text.h"
+
+namespace netlap::cuda {
+namespace {
+
+#define NETLAP_LT(function, ...) check(NETLAP_IMPORT(cublas_lt, function)(__VA_ARGS__), #function)
+
+void check(cublasStatus_t status, std::string_view what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_device("{}: {}", what, NETLAP_IMPORT(cublas_lt, cublasLtGetStatusString)(status));
+}
+
+cudaDataType_t cuda_type(DType dtype) {
+  if (dtype == DType::F16) return CUDA_R_16F;
+  if (dtype == DType::BF16) return CUDA_R_16BF;
+  return dtype == DType::F32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+Owned<cublasLtMatrixLayout_t> transposed_layout(const Matrices& m, DType dtype) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  NETLAP_LT(cublasLtMatrixLayoutCreate, &layout, cuda_type(dtype), m.row_major ? m.columns : m.rows,
+            m.row_major ? m.rows : m.columns, m.leading);
+  Owned<cublasLtMatrixLayout_t> owner(layout,
+                                      NETLAP_IMPORT(cublas_lt, cublasLtMatrixLayoutDestroy));
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
+    NETLAP_LT(cublasLtMatrixLayoutSetAttribute, layout, name, &value, sizeof value);
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(m.batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m.batch_stride);
+  return owner;
+}
+
+cublasLtEpilogue_t epilogue_of(const Epilogue& epilogue) {
+  int flags = epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : 0;
+  if (epilogue.activation == Fn::Relu) flags |= CUBLASLT_EPILOGUE_RELU;
+  if (epilogue.activation == Fn::GeluTanh) flags |= CUBLASLT_EPILOGUE_GELU;
+  return flags == 0 ? CUBLASLT_EPILOGUE_DEFAULT : static_cast<cublasLtEpilogue_t>(flags);
+}
+
+/// The descriptors of one product, which all its engines share.
+class Gemm {
+ public:
+  Gemm(const Call& call, const GemmProblem& problem, Context& context)
+      : context_(context),
+        p_(problem),
+        a_(transposed_layout(p_.a, p_.dtype)),
+        b_(transposed_layout(p_.b, p_.dtype)),
+        c_(transposed_layout(p_.c, p_.result)) {
+    cublasComputeType_t compute =
+        call.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    if (p_.dtype == DType::F64) compute = CUBLAS_COMPUTE_64F;
+    cublasLtMatmulDesc_t operation = nullptr;
+    NETLAP_LT(cublasLtMatmulDescCreate, &operation, compute, cuda_type(widened(p_.dtype)));
+    operation_ = {operation, NETLAP_IMPORT(cublas_lt, cublasLtMatmulDescDestroy)};
+    set(CUBLASLT_MATMUL_DESC_TRANSA, p_.b.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, p_.a.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(p_.epilogue));
+  }
+
+  std::vector<cublasLtMatmulHeuristicResult_t> propose(const Call& call) const {
+    cublasLtMatmulPreference_t preference = nullptr;
+    NETLAP_LT(cublasLtMatmulPreferenceCreate, &preference);
+    const Owned<cublasLtMatmulPreference_t> owner(
+        preference, NETLAP_IMPORT(cublas_lt, cublasLtMatmulPreferenceDestroy));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      NETLAP_LT(cublasLtMatmulPreferenceSetAttribute, preference, name, &value, sizeof value);
+    };
+    const auto alignment = [](const View& view) {
+      return static_cast<uint32_t>(std::min<int64_t>(view.alignment(), 16));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{32} << 20);
+    // The other schemes keep partial sums in the result's type.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(call.inputs[1]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(call.inputs[0]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(call.outputs[0]));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(call.outputs[0]));
+    if (!call.allow_tensor_cores) {
+      prefer(CUBLASLT_MATMUL_PREF_IMPL_MASK,
+             ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK});
+    }
+    std::vector<cublasLtMatmulHeuristicResult_t> results(16);
+    int count = 0;
+    const cublasStatus_t status = NETLAP_IMPORT(cublas_lt, cublasLtMatmulAlgoGetHeuristic)(
+        context_.cublas_lt(), operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(), preference,
+        static_cast<int>(results.size()), results.data(), &count);
+    results.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+    return results;
+  }
+
+  void run(const cublasLtMatmulHeuristicResult_t& choice, const KernelArgs& args) const {
+    static constexpr std::array<float, 2> kSingles = {0, 1};
+    static constexpr std::array<double, 2> kDoubles = {0, 1};
+    const auto number = [&](bool one) -> const void* {
+      if (p_.dtype == DType::F64) return &kDoubles[one ? 1 : 0];
+      return &kSingles[one ? 1 : 0];
+    };
+    const Epilogue& epilogue = p_.epilogue;
+    if (epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.inputs[Epilogue::bias_input()]);
+    const void* residual =
+        epilogue.residual ? args.inputs[epilogue.residual_input()] : args.outputs[0];
+    NETLAP_LT(cublasLtMatmul, context_.cublas_lt(), operation_.get(), number(true), args.inputs[1],
+              b_.get(), args.inputs[0], a_.get(), number(epilogue.residual), residual, c_.get(),
+              args.outputs[0], c_.get(), &choice.algo, args.workspace, choice.workspaceSize,
+              context_.stream());
+  }
+
+ private:
+  template <class T>
+  void set(cublasLtMatmulDescAttributes_t name, T value) const {
+    NETLAP_LT(cublasLtMatmulDescSetAttribute, operation_.get(), name,
+              static_cast<const void*>(&value), sizeof(T));
+  }
+
+  Context& context_;
+  GemmProblem p_;
+  Owned<cublasLtMatrixLayout_t> a_;
+  Owned<cublasLtMatrixLayout_t> b_;
+  Owned<cublasLtMatrixLayout_t> c_;
+  Owned<cublasLtMatmulDesc_t> operation_;
+};
+
+class GemmKernel final : public Kernel {
+ public:
+  GemmKernel(Gemm gemm, const cublasLtMatmulHeuristicResult_t& choice)
+      : gemm_(std::move(gemm)), choice_(choice) {}
+
+  int64_t workspace_bytes() const override { return static_cast<int64_t>(choice_.workspaceSize); }
+  void launch(const KernelArgs& args) override { gemm_.run(choice_, args); }
+
+ private:
+  Gemm gemm_;
+  cublasLtMatmulHeuristicResult_t choice_;
+};
+
+/// "cublaslt algo66_tile=23_stages=35_cluster=3".
+std::string name_of(const cublasLtMatmulAlgo_t& algo) {
+  std::string name = "cublaslt ";
+  const auto add = [&](std::string_view label, cublasLtMatmulAlgoConfigAttributes_t which,
+                       auto usual) {
+    auto value = usual;
+    size_t written = 0;
+    NETLAP_LT(cublasLtMatmulAlgoConfigGetAttribute, &algo, which, &value, sizeof value, &written);
+    if (value != usual) name += fmt::format("{}{}", label, value);
+  };
+  add("algo", CUBLASLT_ALGO_CONFIG_ID, int32_t{-1});
+  add("_tile=", CUBLASLT_ALGO_CONFIG_TILE_ID, uint32_t{0});
+  add("_stages=", CUBLASLT_ALGO_CONFIG_STAGES_ID, uint32_t{0});
+  add("_cluster=", CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, uint16_t{0});
+  add("_split=", CUBLASLT_ALGO_CONFIG_SPLITK_NUM, int32_t{1});
+  add("_swizzle=", CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING, uint32_t{0});
+  add("_custom=", CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION, uint32_t{0});
+  return name;
+}
+
+bool uses_tensor_cores(const cublasLtMatmulAlgo_t& algo) {
+  uint64_t flags = 0;
+  size_t written = 0;
+  NETLAP_LT(cublasLtMatmulAlgoCapGetAttribute, &algo, CUBLASLT_ALGO_CAP_NUMERICAL_IMPL_FLAGS,
+            &flags, sizeof flags, &written);
+  return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK) != 0;
+}
+
+}  // namespace
+
+void offer_cublas_lt(const Call& call, Context& context, std::vector<Engine>& engines) {
+  const std::optional<GemmProblem> problem = GemmProblem::of(call);
+  if (!problem || !is_float(problem->dtype) || problem->c.batch > INT32_MAX) return;
+  const Fn activation = problem->epilogue.activation.value_or(Fn::Relu);
+  if (activation != Fn::Relu && activation != Fn::GeluTanh) return;
+  const Gemm gemm(call, *problem, context);
+  for (const cublasLtMatmulHeuristicResult_t& choice : gemm.propose(call)) {
+    const std::string name = name_of(choice.algo);
+    if (std::ranges::find(engines, name, &Engine::name) != engines.end()) continue;
+    engines.push_back({.name = name,
+                       .instantiate = [=] { return std::make_shared<GemmKernel>(gemm, choice); },
+                       .tensor_cores = uses_tensor_cores(choice.algo)});
+  }
+}
+
+}  // namespace netlap::cuda

@@ -1,0 +1,40 @@
+#include "ops/launch/call.h"
+
+#include "runtime/base/text.h"
+
+namespace netlap {
+namespace {
+
+std::vector<TensorType> types_of(const std::vector<View>& views) {
+  std::vector<TensorType> types;
+  for (const View& view : views) types.push_back(view.type());
+  return types;
+}
+
+std::string describe(const View& view) {
+  if (view.alignment() >= 16) return to_string(view);
+  return fmt::format("{} aligned to {}", to_string(view), view.alignment());
+}
+
+}  // namespace
+
+double Call::flops() const { return op.flops(types_of(inputs), types_of(outputs)); }
+
+int64_t Call::bytes() const {
+  int64_t bytes = 0;
+  for (const View& view : inputs) bytes += view.distinct_bytes();
+  for (const View& view : outputs) bytes += view.distinct_bytes();
+  return bytes;
+}
+
+std::string to_string(const Call& call) {
+  std::vector<std::string> inputs;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    inputs.push_back((call.is_constant(i) ? "constant " : "") + describe(call.inputs[i]));
+  }
+  return fmt::format("{}: {} -> {}{}{}", to_string(call.op), join(inputs, ", "),
+                     join(call.outputs, ", ", describe), call.allow_tf32 ? " tf32" : "",
+                     call.allow_tensor_cores ? "" : " no tensor cores");
+}
+
+}  // namespace netlap

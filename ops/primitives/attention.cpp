@@ -1,0 +1,114 @@
+#include "ops/primitives/attention.h"
+
+#include <algorithm>
+
+#include "ops/primitives/views.h"
+#include "runtime/base/text.h"
+
+namespace netlap {
+namespace {
+
+/// Heads inside positions: how projections give their results and want their operands.
+Axes position_major() { return {0, 2, 1, 3}; }
+
+/// Any order of the outer axes will do, so long as each head's row can be read in 16-byte pieces.
+std::optional<Axes> unless_aligned_rows(const View& view) {
+  bool fits = view.strides[3] == 1 && view.alignment() >= 16;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t bytes = view.strides[axis] * size_of(view.dtype);
+    fits = fits && (view.shape[axis] == 1 || (bytes > 0 && bytes % 16 == 0));
+  }
+  if (fits) return std::nullopt;
+  return unless_dense(view, position_major());
+}
+
+Shape score_shape(Types inputs) {
+  const Shape& q = inputs[0].shape;
+  return {q[0], q[1], q[2], inputs[1].shape[2]};
+}
+
+/// The operations in a product that pairs each query with each key it sees, over `depth` terms.
+double product_flops(const Attention& attention, Types inputs, int64_t depth) {
+  const Shape scores = score_shape(inputs);
+  const auto queries = static_cast<double>(scores[2]);
+  const auto keys = static_cast<double>(scores[3]);
+  const double square = std::min(queries, keys);
+  const double pairs =
+      attention.causal ? square * (square + 1) / 2 + (queries - square) * keys : queries * keys;
+  return 2 * static_cast<double>(scores[0] * scores[1] * depth) * pairs;
+}
+
+}  // namespace
+
+std::vector<TensorType> Attention::infer(Types inputs) const {
+  expect_inputs(inputs, input_count());
+  const TensorType& q = inputs[0];
+  const TensorType& k = inputs[1];
+  const TensorType& v = inputs[2];
+  expect_float(q);
+  if (q.rank() != 4 || k.rank() != 4 || v.rank() != 4) {
+    fail("queries, keys and values must be [batch, heads, positions, size], but are {}, {} and {}",
+         to_string(q), to_string(k), to_string(v));
+  }
+  expect_type("the keys", k, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], q.shape[3]}});
+  expect_type("the values", v, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], v.shape[3]}});
+  if (biased) {
+    const TensorType scores{q.dtype, score_shape(inputs)};
+    expect_type("the broadcast bias", Broadcast{scores.shape}.infer(inputs.subspan(3)), scores);
+  }
+  std::vector<TensorType> outputs = {{q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}}};
+  if (with_statistics) outputs.push_back({widened(q.dtype), reduced_shape(q.shape, {3})});
+  return outputs;
+}
+
+std::string Attention::attributes() const {
+  return fmt::format("scale={}{}{}{}", scale, causal ? " causal" : "", biased ? " +bias" : "",
+                     with_statistics ? " +statistics" : "");
+}
+
+double Attention::flops(Types inputs, Types /*outputs*/) const {
+  return product_flops(*this, inputs, inputs[0].shape[3] + inputs[2].shape[3]);
+}
+
+Layouts Attention::layouts(std::span<const View> inputs, Types /*outputs*/) const {
+  Layouts layouts{{}, {position_major()}};
+  for (const View& view : inputs.first(3)) layouts.copies.push_back(unless_aligned_rows(view));
+  if (biased) layouts.copies.push_back(unless_dense(inputs[3], all_axes(4)));
+  if (with_statistics) layouts.outputs.push_back(all_axes(4));
+  return layouts;
+}
+
+std::vector<TensorType> AttentionGrad::infer(Types inputs) const {
+  const size_t count = attention.input_count();
+  expect_inputs(inputs, count + 3);
+  Attention forward = attention;
+  forward.with_statistics = true;
+  const std::vector<TensorType> expected = forward.infer(inputs.first(count));
+  expect_type("the output", inputs[count], expected[0]);
+  expect_type("the statistics", inputs[count + 1], expected[1]);
+  expect_type("the output's gradient", inputs[count + 2], expected[0]);
+  std::vector<TensorType> outputs(inputs.begin(), inputs.begin() + 3);
+  if (with_bias_gradient) outputs.push_back({inputs[0].dtype, score_shape(inputs)});
+  return outputs;
+}
+
+std::string AttentionGrad::attributes() const {
+  return attention.attributes() + (with_bias_gradient ? " +bias-gradient" : "");
+}
+
+double AttentionGrad::flops(Types inputs, Types outputs) const {
+  return 2 * attention.flops(inputs, outputs);
+}
+
+Layouts AttentionGrad::layouts(std::span<const View> inputs, Types outputs) const {
+  const size_t count = attention.input_count();
+  Layouts layouts{attention.layouts(inputs, outputs).copies,
+                  std::vector<Axes>(3, position_major())};
+  layouts.copies.push_back(unless_dense(inputs[count], position_major()));
+  layouts.copies.push_back(unless_dense(inputs[count + 1], all_axes(4)));
+  layouts.copies.push_back(unless_dense(inputs[count + 2], position_major()));
+  if (with_bias_gradient) layouts.outputs.push_back(all_axes(4));
+  return layouts;
+}
+
+}  // namespace netlap

@@ -1,0 +1,62 @@
+#include "ops/primitives/pointwise.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/base/text.h"
+
+namespace netlap {
+
+const FnInfo& info_of(Fn fn) {
+#define NETLAP_ROW(Name, function, arity, domain) {#function, arity, Domain::domain},
+  static constexpr auto kTable = std::to_array<FnInfo>({
+      NETLAP_SCALAR_FUNCTIONS(NETLAP_ROW){"cast", 1},
+      {"where", 3},
+      {"uniform", 2, Domain::Integer},
+  });
+#undef NETLAP_ROW
+  return kTable[static_cast<size_t>(fn)];
+}
+
+TensorType Pointwise::infer(Types inputs) const {
+  const FnInfo& info = info_of(fn);
+  expect_inputs(inputs, info.arity);
+  const TensorType& last = inputs.back();
+  if (!accepts(info.domain, last.dtype)) fail("{} does not take {}", info.name, to_string(last));
+  if (fn == Fn::Where) expect_type("the condition", inputs[0], {DType::Bool, last.shape});
+  if (fn == Fn::Uniform) expect_type("the index", last, {DType::I64, last.shape});
+  for (const TensorType& input : inputs.subspan(fn == Fn::Where ? 1 : 0)) {
+    if (input != last) {
+      fail("the operands of {} must have one type, but are {} and {}", info.name, to_string(input),
+           to_string(last));
+    }
+  }
+  if (fn == Fn::Cast) return {to, last.shape};
+  if (fn == Fn::Uniform) return {DType::F32, last.shape};
+  return {is_comparison(fn) ? DType::Bool : last.dtype, last.shape};
+}
+
+std::string Pointwise::attributes() const {
+  return fn == Fn::Cast ? fmt::format("cast {}", name_of(to)) : std::string(info_of(fn).name);
+}
+
+Numerics Pointwise::numerics() const {
+  constexpr std::array kUnbounded = {Fn::Exp, Fn::Expm1, Fn::Pow, Fn::Sinh, Fn::Cosh, Fn::Tan};
+  const bool unbounded = std::ranges::find(kUnbounded, fn) != kUnbounded.end();
+  return unbounded ? Numerics::Accumulates : Numerics::Preserves;
+}
+
+Layouts Pointwise::layouts(std::span<const View> inputs, Types /*outputs*/) const {
+  return {std::vector<std::optional<Axes>>(inputs.size()), {dominant_order(inputs)}};
+}
+
+Axes dominant_order(std::span<const View> inputs) {
+  // Between equals channels-last wins, since a convolution is the likely reader.
+  const auto weight = [](const View& view) {
+    return std::pair(view.distinct_bytes() / size_of(view.dtype),
+                     view.order() == channels_last(view.rank()));
+  };
+  return std::ranges::max_element(inputs, {}, weight)->order();
+}
+
+}  // namespace netlap

@@ -1,0 +1,41 @@
+#include "tools/cli/parse_arguments.h"
+
+// <regex> doubles the time to compile this file, and overflows the stack on a long argument.
+#define CXXOPTS_NO_REGEX
+#include <cxxopts.hpp>
+
+#include "runtime/base/text.h"
+#include "tools/cli/help.h"
+
+namespace netlap {
+
+Arguments parse_arguments(const Command& command, const std::vector<std::string>& words) {
+  cxxopts::Options parser(command.name);
+  for (const OptionGroup& group : groups_of(command)) {
+    for (const Option& option : group.options) {
+      auto value = cxxopts::value<std::string>();
+      if (option.value.empty()) value->implicit_value("true");
+      parser.add_option("", option.letter != 0 ? std::string(1, option.letter) : "", option.name,
+                        "", value, "");
+    }
+  }
+  std::vector<const char*> pointers;
+  for (const std::string& word : words) pointers.push_back(word.c_str());
+  try {
+    const auto result = parser.parse(static_cast<int>(pointers.size()), pointers.data());
+    Arguments arguments{result.unmatched()};
+    for (const cxxopts::KeyValue& given : result.arguments()) {
+      if (given.value().empty() || given.value().starts_with("--")) {
+        fail("--{} needs a value", given.key());
+      }
+      arguments.options[given.key()].push_back(given.value());
+    }
+    return arguments;
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& error) {  // the library's own types change between its versions
+    fail("{}; `netlap {} --help` lists the options", error.what(), command.name);
+  }
+}
+
+}  // namespace netlap

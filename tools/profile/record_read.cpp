@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <cmath>
+
+#include "models/files/file_kind.h"
+#include "runtime/base/text.h"
+#include "tools/profile/record.h"
+
+namespace netlap {
+namespace {
+
+// A field that is missing reads as empty or zero, unless it is asked for with `[]`.
+
+std::string text_in(const Json& json, const char* key) { return json.get(key, "").text(); }
+
+bool flag_in(const Json& json, const char* key) { return json.get(key, false).boolean(); }
+
+int64_t count_in(const Json& json, const char* key) {
+  const int64_t count = json.get(key, 0).integer();
+  if (count < 0 || count > int64_t{1} << 60) fail("\"{}\" cannot be {}", key, count);
+  return count;
+}
+
+double amount_of(const Json& json) {
+  const double value = json.number();
+  if (std::isnan(value) || value < 0) fail("a time or a rate cannot be {}", json.dump(false));
+  return value;
+}
+
+double amount_in(const Json& json, const char* key) { return amount_of(json.get(key, 0)); }
+
+double seconds_of(const Json& milliseconds) { return amount_of(milliseconds) / 1e3; }
+
+double seconds_in(const Json& json, const char* key) { return seconds_of(json.get(key, 0)); }
+
+template <class Read>
+auto list_in(const Json& json, const char* key, Read read) {
+  std::vector<decltype(read(json))> items;
+  if (const Json* list = json.find(key)) {
+    for (const Json& item : list->items()) items.push_back(read(item));
+  }
+  return items;
+}
+
+int index_of(const Json& json, size_t count) {
+  const int64_t index = json.integer();
+  if (index < 0 || index >= static_cast<int64_t>(count)) fail("there is no op {}", index);
+  return static_cast<int>(index);
+}
+
+TensorType type_of(const Json& json) {
+  const std::optional<DType> dtype = parse_dtype(json["dtype"].text());
+  if (!dtype) fail("unknown type \"{}\"", json["dtype"].text());
+  TensorType type{*dtype, json["shape"].integers()};
+  element_count(type.shape);  // throws if the sizes are impossible
+  return type;
+}
+
+View view_of(const Json& json) {
+  const TensorType type = type_of(json);
+  View view{type.dtype, type.shape, json["strides"].integers(), count_in(json, "offset")};
+  if (view.strides.size() != view.shape.size()) {
+    fail("{} cannot have the strides {}", to_string(type), to_string(view.strides));
+  }
+  return view;
+}
+
+PortRecord port_of(const Json& json) { return {json["name"].text(), type_of(json)}; }
+
+GivenOption option_of(const Json& json) { return {json["name"].text(), json["value"].text()}; }
+
+Measurement candidate_of(const Json& json) {
+  return {json["name"].text(),
+          seconds_in(json, "ms"),
+          count_in(json, "workspace_bytes"),
+          flag_in(json, "tensor_cores"),
+          json.get("deterministic", true).boolean(),
+          text_in(json, "rejected"),
+          text_in(json, "kernel")};
+}
+
+Choice choice_of(const Json& json) {
+  return {text_in(json, "key"), text_in(json, "winner"), list_in(json, "candidates", candidate_of)};
+}
+
+Phase phase_of(const std::string& name) {
+  for (const Phase phase : {Phase::Forward, Phase::Backward, Phase::Update}) {
+    if (name_of(phase) == name) return phase;
+  }
+  fail("unknown phase \"{}\"", name);
+}
+
+Math math_of(const std::string& name) {
+  const auto* found = std::ranges::find(kMathNames, name);
+  return found == kMathNames.end() ? Math::Fp32 : static_cast<Math>(found - kMathNames.begin());
+}
+
+OpRecord op_of(const Json& json) {
+  return {.name = json["name"].text(),
+          .layer = json.get("layer", json["name"]).text(),
+          .op = json["op"].text(),
+          .detail = text_in(json, "detail"),
+          .phase = phase_of(json.get("phase", "forward").text()),
+          .nodes = json.get("nodes", Json::array()).texts(),
+          .inputs = list_in(json, "inputs", view_of),
+          .outputs = list_in(json, "outputs", view_of),
+          .note = text_in(json, "note"),
+          .engine = text_in(json, "engine"),
+          .kernels = json.get("kernels", Json::array()).texts(),
+          .tensor_cores = flag_in(json, "tensor_cores"),
+          .deterministic = json.get("deterministic", true).boolean(),
+          .on_host = flag_in(json, "on_host"),
+          .math = math_of(text_in(json, "math")),
+          .workspace_bytes = count_in(json, "workspace_bytes"),
+          .engine_choice = choice_of(json.get("engine_choice", {})),
+          .region_choice = choice_of(json.get("region_choice", {})),
+          .useful_share = amount_of(json.get("useful_share", 1)),
+          .seconds = seconds_of(json["ms"]),
+          .flops = amount_in(json, "flops"),
+          .bytes = count_in(json, "bytes")};
+}
+
+DeviceInfo device_of(const Json& json) {
+  const Json hardware = json.get("hardware", {});
+  return {.kind = text_in(hardware, "kind") == "cuda" ? DeviceKind::Cuda : DeviceKind::Cpu,
+          .name = json["device"].text(),
+          .libraries = text_in(json, "libraries"),
+          .compute_capability = static_cast<int>(count_in(hardware, "compute_capability")),
+          .multiprocessors = static_cast<int>(count_in(hardware, "multiprocessors")),
+          .memory_bytes = count_in(hardware, "memory_bytes"),
+          .cache_bytes = count_in(hardware, "cache_bytes"),
+          .bytes_per_second = amount_in(hardware, "bytes_per_second"),
+          .fp32_flops = amount_in(hardware, "fp32_flops"),
+          .tf32_flops = amount_in(hardware, "tf32_flops"),
+          .fp16_flops = amount_in(hardware, "fp16_flops")};
+}
+
+StepTime step_of(const Json& json) {
+  return {seconds_of(json["median"]), seconds_in(json, "min"), seconds_in(json, "p95"),
+          list_in(json, "samples", seconds_of)};
+}
+
+Transfers transfers_of(const Json& json) {
+  return {count_in(json, "upload_bytes"), seconds_in(json, "upload_ms"),
+          count_in(json, "download_bytes"), seconds_in(json, "download_ms")};
+}
+
+Span span_of(const Json& json, size_t ops) {
+  return {index_of(json["op"], ops), text_in(json, "kernel"), json["start_ms"].number() / 1e3,
+          json["end_ms"].number() / 1e3};
+}
+
+Finding finding_of(const Json& json, size_t ops) {
+  return {.op = text_in(json, "op"),
+          .cause = text_in(json, "cause"),
+          .remedy = text_in(json, "remedy"),
+          .kind = text_in(json, "kind"),
+          .rows = list_in(json, "rows", [&](const Json& row) { return index_of(row, ops); }),
+          .seconds = seconds_in(json, "ms"),
+          .saving_seconds = seconds_in(json, "saving_ms"),
+          .measured = flag_in(json, "measured")};
+}
+
+}  // namespace
+
+void expect_schema(const Json& json) {
+  if (const int64_t schema = json["schema"].integer(); schema != kSchema) {
+    fail("it has schema {}, and this version of netlap reads schema {}", schema, kSchema);
+  }
+}
+
+bool is_saved_profile(const std::string& operand) { return extension_of(operand) == ".json"; }
+
+ProfileRecord record_from_json(const Json& json) {
+  if (json.find("step_ms") == nullptr) fail("it is not the result of `netlap profile --json`");
+  expect_schema(json);
+  ProfileRecord record{
+      .model = text_in(json, "model"),
+      .device = device_of(json),
+      .threads = static_cast<int>(count_in(json, "threads")),
+      .precision = json["precision"].text(),
+      .training = flag_in(json, "training"),
+      .batch = json["batch"].integer(),
+      .options = list_in(json, "options", option_of),
+      .inputs = list_in(json, "inputs", port_of),
+      .outputs = list_in(json, "outputs", port_of),
+      .step = step_of(json["step_ms"]),
+      .transfers = transfers_of(json.get("transfers", {})),
+      .arena_bytes = count_in(json, json.find("arena_bytes") ? "arena_bytes" : "peak_bytes"),
+      .weight_bytes = count_in(json, "weight_bytes"),
+      .compile_seconds = amount_in(json, "compile_seconds"),
+      .tuning_seconds = amount_in(json, "tuning_seconds"),
+      .method = text_in(json, "method"),
+      .ops = list_in(json, "ops", op_of)};
+  if (const Json* settings = json.find("settings")) {
+    for (const auto& [name, value] : settings->members()) record.settings[name] = value.text();
+  }
+  const size_t ops = record.ops.size();
+  record.timeline = list_in(json, "timeline", [&](const Json& item) { return span_of(item, ops); });
+  record.findings =
+      list_in(json, "findings", [&](const Json& item) { return finding_of(item, ops); });
+  note_overlaps(record);
+  return record;
+}
+
+ProfileRecord load_record(const std::filesystem::path& path) {
+  const Json json = Json::load(path);
+  return reading(path.string(), [&] { return record_from_json(json); });
+}
+
+}  // namespace netlap

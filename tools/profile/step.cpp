@@ -1,0 +1,197 @@
+#include "tools/profile/step.h"
+
+#include "models/model.h"
+#include "models/train/losses.h"
+#include "models/train/trainer.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/base/text.h"
+#include "runtime/base/thread_pool.h"
+#include "tools/cli/shared_options.h"
+#include "tools/cli/train_flags.h"
+#include "tools/explain/ceilings.h"
+
+namespace netlap {
+namespace {
+
+std::vector<PortRecord> describe_ports(const std::vector<Port>& ports) {
+  std::vector<PortRecord> records;
+  for (const Port& port : ports) records.push_back({port.name, port.operand.view.type()});
+  return records;
+}
+
+std::string own_precision(const std::vector<PortRecord>& inputs) {
+  for (const PortRecord& input : inputs) {
+    if (input.type.dtype == DType::BF16) return "bf16";
+    if (is_float(input.type.dtype)) return fmt::format("fp{}", 8 * size_of(input.type.dtype));
+  }
+  return "fp32";
+}
+
+ReadyStep step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>& executable,
+                  double tuning_seconds) {
+  ReadyStep step{std::move(owner), executable, describe_step(*executable)};
+  step.record.tuning_seconds = tuning_seconds;
+  return step;
+}
+
+ReadyStep inference_step(const Network& network, const NamedTensors& inputs,
+                         const std::shared_ptr<Backend>& backend, const CompileOptions& options) {
+  const auto model = std::make_shared<Model>(network, backend, options);
+  const std::shared_ptr<Executable> executable = model->plan(inputs);
+  return step_of(model, executable, model->tuning_seconds());
+}
+
+BatchTypes training_batch(const Network& network, const InputSources& sources,
+                          const TrainOptions& training) {
+  const Loss& loss = training.loss;
+  const std::vector<TensorType> inputs = input_types(network, sources);
+  const Graph graph =
+      network.import(inputs, {.training = true, .freeze_batch_norm = training.freeze_batch_norm});
+  BatchTypes batch = target_types(loss, graph.type(scored_output(graph, loss).value));
+  for (size_t i = 0; i < inputs.size(); ++i) batch[network.inputs()[i].name] = inputs[i];
+  return batch;
+}
+
+ReadyStep training_step(const Network& network, const InputSources& sources,
+                        const std::shared_ptr<Backend>& backend, const CompileOptions& options,
+                        const TrainOptions& training) {
+  const auto trainer = std::make_shared<Trainer>(network, training, backend, options);
+  // A batch that does not fit is refused, with one that does, before its data is made up.
+  trainer->plan(training_batch(network, sources, training));
+  const std::shared_ptr<Executable> executable =
+      trainer->plan_with_random_targets(bind_inputs(network, sources));
+  ReadyStep step = step_of(trainer, executable, trainer->tuning_seconds());
+  step.record.training = true;
+  return step;
+}
+
+/// The median of three.
+template <class Work>
+double seconds_for(Device& device, Work work) {
+  std::vector<double> samples;
+  for (int i = 0; i < 3; ++i) {
+    const Stopwatch watch;
+    work();
+    device.synchronize();
+    samples.push_back(watch.seconds());
+  }
+  return StepTime::of(std::move(samples)).median;
+}
+
+/// From and to ordinary host memory, as `run` makes them. Each port gets back what it held.
+Transfers time_transfers(Executable& executable, bool with_outputs) {
+  Device& device = executable.device();
+  Transfers transfers;
+  const auto download = [&](const Port& port, const Tensor& host) {
+    device.copy(host.data(), executable.address(port.operand), host.bytes());
+  };
+  const Program& program = executable.program();
+  for (size_t i = 0; i < program.inputs.size(); ++i) {
+    const Tensor host(program.inputs[i].operand.view.type());
+    download(program.inputs[i], host);
+    device.synchronize();
+    transfers.upload_bytes += host.bytes();
+    transfers.upload_seconds += seconds_for(device, [&] { executable.set_input(i, host); });
+  }
+  if (!with_outputs) return transfers;
+  for (const Port& port : program.outputs) {
+    const Tensor host(port.operand.view.type());
+    transfers.download_bytes += host.bytes();
+    transfers.download_seconds += seconds_for(device, [&] { download(port, host); });
+  }
+  return transfers;
+}
+
+}  // namespace
+
+std::vector<OptionGroup> step_options() {
+  OptionGroup training = train_step_options();
+  training.options.insert(training.options.begin(),
+                          {"train", "", "Take a whole training step, on random targets"});
+  return {model_options(),     input_options(),  media_options(),  device_options(),
+          precision_options(), timing_options(), tuning_options(), training};
+}
+
+ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
+  const CompileOptions options = read_compile_options(arguments);
+  const Network network = read_network(arguments);
+  network.expect_supported();
+  const InputSources sources = read_input_sources(arguments);
+  const bool trains = arguments.has("train");
+  const NamedTensors inputs = trains ? NamedTensors() : bind_inputs(network, sources);
+  const Stopwatch watch;
+  ReadyStep step =
+      trains ? training_step(network, sources, backend, options, read_train_options(arguments))
+             : inference_step(network, inputs, backend, options);
+  step.record.compile_seconds = watch.seconds();
+  note_arguments(arguments, step.record);
+  return step;
+}
+
+ProfileRecord describe_step(const Executable& executable) {
+  const Program& program = executable.program();
+  ProfileRecord record{.device = with_measured_ceilings(executable.device().info()),
+                       .threads = thread_count(),
+                       .inputs = describe_ports(program.inputs),
+                       .outputs = describe_ports(program.outputs),
+                       .arena_bytes = program.arena_bytes,
+                       .weight_bytes = program.resident_bytes()};
+  record.precision = own_precision(record.inputs);
+  if (!record.inputs.empty() && record.inputs[0].type.rank() > 1) {
+    record.batch = record.inputs[0].type.shape[0];
+  }
+  return record;
+}
+
+void note_arguments(const Arguments& arguments, ProfileRecord& record) {
+  record.model = arguments.operands.at(0);
+  if (arguments.text("precision", "own") != "own") record.precision = arguments.text("precision");
+  const auto note = [&](const OptionGroup& group, bool are_settings) {
+    for (const Option& option : group.options) {
+      if (!arguments.has(option.name) || option.kind == Option::Kind::Output) continue;
+      const std::vector<std::string> values = arguments.texts(option.name);
+      for (const std::string& value : values) record.options.push_back({option.name, value});
+      if (!are_settings) continue;
+      record.settings[option.name] = option.name == "pin" ? join(values, " ") : values.back();
+    }
+  };
+  for (const OptionGroup& group :
+       {model_options(), input_options(), media_options(), device_options()}) {
+    note(group, false);
+  }
+  if (arguments.has("train")) record.options.push_back({"train", "true"});
+  for (const OptionGroup& group : {precision_options(), tuning_options(), train_step_options()}) {
+    note(group, true);
+  }
+}
+
+CompileOptions without_tuning(CompileOptions options) {
+  options.tune = false;
+  options.pins.clear();
+  options.choices.clear();
+  return options;
+}
+
+void time_step(ReadyStep& step, const TimingOptions& timing) {
+  progress("timing the step");
+  step.record.step = time_steps(*step.executable, timing);
+  if (step.record.device.kind != DeviceKind::Cpu) {
+    // The outputs of a training step, its gradients, stay on the device.
+    step.record.transfers = time_transfers(*step.executable, !step.record.training);
+  }
+  progress("");
+}
+
+void time_ops(ReadyStep& step) {
+  progress("timing each op");
+  Profile profile = profile_ops(*step.executable, step.record.step);
+  step.record.method = std::move(profile.method);
+  step.record.timeline = std::move(profile.timeline);
+  step.record.ops.clear();
+  for (const OpProfile& op : profile.ops) step.record.ops.push_back(record_of(op));
+  note_overlaps(step.record);
+  progress("");
+}
+
+}  // namespace netlap

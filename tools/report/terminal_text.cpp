@@ -1,0 +1,163 @@
+#include "tools/report/terminal_text.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "runtime/base/text.h"
+
+namespace netlap {
+namespace {
+
+struct Range {
+  char32_t first;
+  char32_t last;
+};
+
+constexpr std::array<Range, 7> kControls = {{{0, 0x1f},
+                                             {0x7f, 0x9f},
+                                             {0x61c, 0x61c},
+                                             {0x200e, 0x200f},
+                                             {0x2028, 0x202e},
+                                             {0x2066, 0x2069},
+                                             {0xfeff, 0xfeff}}};
+constexpr std::array<Range, 4> kWidthless = {
+    {{0x300, 0x36f}, {0x200b, 0x200d}, {0x20d0, 0x20ff}, {0xfe00, 0xfe0f}}};
+constexpr std::array<Range, 8> kWide = {{{0x1100, 0x115f},
+                                         {0x2e80, 0xa4cf},
+                                         {0xac00, 0xd7a3},
+                                         {0xf900, 0xfaff},
+                                         {0xfe30, 0xfe6f},
+                                         {0xff00, 0xff60},
+                                         {0x1f300, 0x1faff},
+                                         {0x20000, 0x3fffd}}};
+
+bool is_in(std::span<const Range> ranges, char32_t code) {
+  return std::ranges::any_of(ranges, [&](Range r) { return code >= r.first && code <= r.last; });
+}
+
+/// A code point, or one byte that is not UTF-8.
+struct Character {
+  std::string_view bytes;
+  char32_t code = 0;
+  bool valid = false;
+
+  int width() const {
+    if (is_in(kWidthless, code)) return 0;
+    return is_in(kWide, code) ? 2 : 1;
+  }
+};
+
+Character first_character(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = std::countl_one(lead);
+  const Character single{text.substr(0, 1), lead, length == 0};
+  if (length < 2 || length > 4 || length > text.size()) return single;
+  char32_t code = lead & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return single;
+    code = code << 6 | (next & 0x3f);
+  }
+  const bool valid = code >= kLeastOfLength[length] && code <= 0x10ffff && code >> 11 != 0x1b;
+  return valid ? Character{text.substr(0, length), code, true} : single;
+}
+
+std::vector<Character> characters_of(std::string_view text) {
+  std::vector<Character> characters;
+  while (!text.empty()) {
+    text.remove_prefix(characters.emplace_back(first_character(text)).bytes.size());
+  }
+  return characters;
+}
+
+/// How many bytes of the characters, taken in order, fit in `width` columns.
+template <class Iterator>
+size_t bytes_that_fit(Iterator character, const Iterator& end, int width) {
+  size_t bytes = 0;
+  for (; character != end && (width -= character->width()) >= 0; ++character) {
+    bytes += character->bytes.size();
+  }
+  return bytes;
+}
+
+/// The length of the first word. A shell's quotes hold one together only if it `may_be_quoted`.
+size_t word_length(std::string_view text, bool may_be_quoted) {
+  const size_t unquoted = std::min(text.find(' '), text.size());
+  const bool has_escapes = text.starts_with("$'");
+  if (!may_be_quoted || !(has_escapes || text.starts_with('\''))) return unquoted;
+  bool inside = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == ' ' && !inside) return i;
+    if (text[i] == '\'') inside = !inside;
+    if (text[i] == '\\' && (has_escapes || !inside)) ++i;
+  }
+  return inside ? unquoted : text.size();
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const Character& character : characters_of(text)) {
+    const auto code = static_cast<uint32_t>(character.code);
+    if (character.valid && !is_in(kControls, code)) {
+      result += character.bytes;
+    } else {
+      result += character.bytes.size() == 1 ? fmt::format("\\x{:02x}", code)
+                                            : fmt::format("\\u{:04x}", code);
+    }
+  }
+  return result;
+}
+
+int display_width(std::string_view text) {
+  int width = 0;
+  for (const Character& character : characters_of(text)) width += character.width();
+  return width;
+}
+
+std::string shortened(std::string_view text, int width) {
+  std::string whole = printable(text);
+  if (display_width(whole) <= width) return whole;
+  const std::vector<Character> all = characters_of(whole);
+  const int room = std::max(width - 2, 0);
+  const size_t head = bytes_that_fit(all.begin(), all.end(), room / 2);
+  const size_t tail = bytes_that_fit(all.rbegin(), all.rend(), room - room / 2);
+  return whole.substr(0, head) + ".." + whole.substr(whole.size() - tail);
+}
+
+std::string clipped(std::string_view text, int width) {
+  std::string whole = printable(text);
+  if (display_width(whole) <= width) return whole;
+  const std::vector<Character> all = characters_of(whole);
+  return whole.substr(0, bytes_that_fit(all.begin(), all.end(), width - 2)) + "..";
+}
+
+std::string wrapped(std::string_view text, std::string_view lead, int width) {
+  std::string result = printable(lead);
+  const int indent = display_width(result);
+  const std::string whole = printable(text);
+  int used = 0;
+  bool in_command = false;
+  std::string_view word;
+  for (size_t at = 0; at <= whole.size(); at += word.size() + 1) {
+    const std::string_view rest = std::string_view(whole).substr(at);
+    word = rest.substr(0, word_length(rest, in_command || word.starts_with("--")));
+    const bool goes_on = word == "`netlap" || (in_command && word.find('`', word.rfind('\'') + 1) ==
+                                                                 std::string_view::npos);
+    const int length = display_width(word);
+    if (used > 0 && indent + used + 1 + length + (goes_on ? 2 : 0) > width) {
+      result += (in_command ? " \\\n" : "\n") + std::string(indent, ' ');
+      used = 0;
+    }
+    result.append(used > 0 ? " " : "").append(word);
+    used += length + (used > 0 ? 1 : 0);
+    in_command = goes_on;
+  }
+  return result + '\n';
+}
+
+}  // namespace netlap
