@@ -24,7 +24,7 @@ void simplify_for_kernels(Graph& graph, const Selection& selection) {
 
 Plan plan_for(const Graph& graph, const Selection& selection) {
   Plan plan = lower(graph, selection.options());
-  if (selection.backend().device().info().kind != DeviceKind::Cpu) pack_signs(plan);
+  if (selection.backend().target().is_gpu) pack_signs(plan);
   return plan;
 }
 
@@ -42,8 +42,9 @@ Compiler::~Compiler() = default;
 
 Program Compiler::compile(Graph graph) {
   Selection& selection = state_->selection;
-  const std::unique_ptr<Tuner, void (*)(Tuner*)> resting(&selection.tuner(),
-                                                         [](Tuner* tuner) { tuner->rest(); });
+  selection.begin_program();
+  const std::unique_ptr<Tuner, void (*)(Tuner*)> release_on_exit(
+      &selection.tuner(), [](Tuner* tuner) { tuner->release_scratch(); });
   simplify_for_kernels(graph, state_->selection);
   choose_candidates(graph, selection);
   Plan plan = plan_for(graph, selection);
@@ -55,7 +56,7 @@ Program Compiler::compile(Graph graph) {
         "the tuning budget ran out, so some ops have their library's first choice; the next run "
         "goes on from here");
   }
-  selection.expect_pins_met();
+  selection.expect_requests_met();
   return program;
 }
 

@@ -57,8 +57,9 @@ struct CompileOptions {
 
   /// A pin that cannot be met is an error.
   std::vector<Pin> pins;
-  /// Winners by `Choice::key`, from an earlier run. If any are given, every choice between several
-  /// candidates must be among them and must be possible.
+  /// Winners by `Choice::key`, from an earlier run. If any are given, nothing is timed, and each
+  /// must be possible. Work that they do not list gets its default; if that is all of it, they
+  /// were saved for something else, which is an error.
   std::map<std::string, std::string> choices;
 };
 

@@ -45,7 +45,7 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
   Builder& b = at.b;
   const Value x = at.x();
   const Value g = at.dy();
-  const ConvMoments m(b, x, at.x(1));
+  const ConvMoments m(b, x, at.x(1), op.blocks);
   const auto column = [&](Value v) { return b.reshape(v, b.shape(m.mean)); };
   const auto along_channels = [&](Value v) {
     Shape shape(b.rank(x), 1);
@@ -53,7 +53,7 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
     return b.reshape(v, shape);
   };
   const Value total = column(b.sum(b.widen(g), op.norm(b.rank(x)).axes));
-  const Value crossed = channel_products(b, g, x);
+  const Value crossed = channel_products(b, g, x, op.blocks);
   const Value inverse = b.div(1.0, b.sqrt(b.add(m.variance, op.epsilon)));
   const Value factor = b.mul(column(at.x(2)), inverse);
   const Value dscale = b.mul(b.sub(b.sum(b.mul(crossed, m.w), {1}), b.mul(total, m.mean)), inverse);

@@ -54,6 +54,7 @@ Graph Builder::finish() && {
 }
 
 Values Builder::emit_all(const Op& op, const Values& inputs) {
+  if (op.traits().has_side_effects) return append(op, inputs, op.infer(graph_.types(inputs)));
   std::string key = identity_of(op, inputs);
   if (const auto found = shared_.find(key); found != shared_.end()) return found->second;
   std::vector<TensorType> types = op.infer(graph_.types(inputs));

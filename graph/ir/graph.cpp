@@ -58,6 +58,7 @@ void remove_dead_code(Graph& graph) {
   for (const Value input : graph.inputs) live[input.node] = true;
   for (const Update& update : graph.updates) live[update.variable.node] = true;
   for (int i = graph.size() - 1; i >= 0; --i) {
+    if (graph.nodes[i].op.traits().has_side_effects) live[i] = true;
     if (!live[i]) continue;
     for (const Value input : graph.nodes[i].inputs) live[input.node] = true;
   }

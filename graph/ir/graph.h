@@ -101,7 +101,7 @@ class ValueMap {
 /// How many times each value is a node's input, an output or an update.
 ValueMap<int> count_uses(const Graph& graph);
 
-/// Drops the nodes that no output or update needs. Inputs stay.
+/// Drops the nodes that no output or update needs. Inputs stay, and so do ops with side effects.
 void remove_dead_code(Graph& graph);
 
 /// Throws an Error if the graph breaks an invariant, which is a fault of whatever made it.

@@ -13,19 +13,16 @@
 namespace netlap {
 namespace {
 
-bool is_convolution(const Op& op) {
-  return op.as<Conv>() || op.as<ConvGradInput>() || op.as<ConvGradWeight>();
-}
-
 class Placing {
  public:
-  Placing(const Graph& old, const CompileOptions& options) : old_(old), options_(options) {}
+  Placing(const Graph& old, const CompileOptions& options)
+      : old_(old), old_uses_(count_uses(old)), options_(options) {}
 
   LaidOut run() && {
     for (int i = 0; i < old_.size(); ++i) {
       Node node = old_.nodes[i];
       node.inputs = moved_.at(node.inputs);
-      const Values results = visit(std::move(node));
+      const Values results = visit(std::move(node), old_.nodes[i]);
       for (int j = 0; j < std::ssize(results); ++j) moved_[{i, j}] = results[j];
     }
     Graph& graph = out_.graph;
@@ -60,7 +57,7 @@ class Placing {
     return out_.graph.results(index);
   }
 
-  Values visit(Node node) {
+  Values visit(Node node, const Node& original) {
     if (node.inputs.empty()) return visit_leaf(std::move(node));
     if (node.op.is_view()) return visit_view(std::move(node));
     std::vector<View> views;
@@ -72,11 +69,33 @@ class Placing {
       places.push_back(new_buffer(node.types[i], layouts.outputs[i]));
     }
     if (const auto* concat = node.as<Concat>()) gather_parts(node, concat->axis, places[0]);
+    if (const std::optional<size_t> i = node.op.traits().aliased_input) {
+      node.inputs[*i] = overwritable(node, *i, is_read_once(original.input(*i)), places[0]);
+      layouts.copies[*i].reset();
+    }
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!layouts.copies[i]) continue;
       node.inputs[i] = copy(node.inputs[i], *layouts.copies[i], node.op.name(), node.origin);
     }
     return append(std::move(node), places);
+  }
+
+  /// Whether just one reader sees the memory of a value of the old graph, through any view.
+  bool is_read_once(Value old) const {
+    const Node& maker = old_.producer(old);
+    return old_uses_.at(old) == 1 && (!maker.op.is_view() || is_read_once(maker.input(0)));
+  }
+
+  /// Makes an input and the node's `result` share memory, and returns that input. The result moves
+  /// to the input's buffer if nothing else needs that, and otherwise starts as a copy of the input.
+  Value overwritable(const Node& node, size_t index, bool is_only_reader, Operand& result) {
+    const Value input = node.input(index);
+    if (is_only_reader && view(input) == result.view && is_claimable(input)) {
+      result = place(input);
+      return input;
+    }
+    const std::string reason = fmt::format("{} overwrites its operand", node.op.name());
+    return copy_to(input, result, reason, node.origin);
   }
 
   Values visit_leaf(Node node) {
@@ -162,12 +181,15 @@ class Placing {
     return made = copy_to(value, target, reason_for(value, target.view, reader), origin);
   }
 
-  /// Takes the temporary buffer that `value` fills exactly, unless something else has taken it.
-  bool claim(Value value) {
+  /// Whether `value` exactly fills a temporary buffer that nothing has claimed.
+  bool is_claimable(Value value) const {
     const Buffer& buffer = out_.buffers[place(value).buffer];
     return buffer.kind == Buffer::Kind::Temporary && view(value).is_dense() &&
-           view(value).type().bytes() == buffer.bytes &&
-           claimed_.insert(place(value).buffer).second;
+           view(value).type().bytes() == buffer.bytes && !claimed_.contains(place(value).buffer);
+  }
+
+  bool claim(Value value) {
+    return is_claimable(value) && claimed_.insert(place(value).buffer).second;
   }
 
   Value own_buffer(Value value, std::string_view reader) {
@@ -199,6 +221,7 @@ class Placing {
   }
 
   const Graph& old_;
+  ValueMap<int> old_uses_;
   const CompileOptions& options_;
   LaidOut out_;
   ValueMap<Value> moved_;

@@ -12,12 +12,6 @@
 namespace netlap {
 namespace {
 
-Math math_of(const Call& call) {
-  if (call.op.numerics() != Numerics::Multiplies) return Math::Fp32;
-  if (is_16_bit_float(call.inputs[0].dtype)) return Math::Fp16;
-  return call.allow_tf32 ? Math::Tf32 : Math::Fp32;
-}
-
 class Lowering {
  public:
   Lowering(const Graph& graph, const CompileOptions& options)
@@ -64,17 +58,19 @@ class Lowering {
       call.constant.push_back(laid_.buffers[input.buffer].kind == Buffer::Kind::Constant);
     }
     for (const Operand& output : launch.outputs) call.outputs.push_back(output.view);
-    if (op.numerics() == Numerics::Multiplies) {
+    const Traits traits = op.traits();
+    launch.has_side_effects = traits.has_side_effects;
+    if (traits.uses_tensor_cores) {
       call.allow_tensor_cores = options_.tensor_ops;
-      call.allow_tf32 = call.inputs[0].dtype == DType::F32 && tf32_.allows(launch.info.origin);
+      call.allow_tf32 = call.multiplied_type() == DType::F32 && tf32_.allows(launch.info.origin);
     }
     LaunchInfo& info = launch.info;
-    info.math = math_of(call);
+    info.math = call.math();
     info.flops = call.flops();
     info.bytes = call.bytes();
     if (const Decision* decision = info.origin.decision()) {
       info.region_choice = decision->choice;
-      if (op.numerics() == Numerics::Multiplies) info.flops *= decision->useful_share;
+      if (traits.uses_tensor_cores) info.flops *= decision->useful_share;
     }
     plan_.program.launches.push_back(std::move(launch));
     plan_.calls.push_back(std::move(call));

@@ -39,7 +39,7 @@ Values spell_norm(Builder& b, const Norm& op, const Values& inputs, Moments mome
 
 Values spell_conv_norm(Builder& b, const ConvNorm& op, const Node& node) {
   const Value x = node.input(0);
-  const ConvMoments moments(b, x, node.input(1));
+  const ConvMoments moments(b, x, node.input(1), op.blocks);
   const Shape& small = node.types[1].shape;
   const Moments shaped{b.reshape(moments.mean, small), b.reshape(moments.variance, small)};
   const Value y = b.emit(Conv{Window::plain(b.rank(x) - 2)}, {x, node.input(1)});

@@ -7,32 +7,44 @@
 namespace netlap {
 namespace {
 
-/// The gain spans the forward and the backward pass, so no race can measure it. These are an
-/// H100's rates; their ratios are much the same on other cards.
-bool pays(const TensorType& x, const TensorType& w) {
+// The shares of the peak rates that the kernels of either form reached on an H100.
+constexpr double kMemoryEfficiency = 0.9;
+constexpr double kGramEfficiency = 0.37;       ///< the 16-bit products over all positions
+constexpr double kSmallFp32Efficiency = 0.22;  ///< the FP32 products of channels by channels
+/// What the further small launches of the joined form add.
+constexpr double kLaunchSeconds = 40e-6;
+
+/// Whether the joined form is faster. The gain spans the forward and the backward pass, so timing
+/// one launch cannot show it.
+bool is_faster_joined(const TensorType& x, const TensorType& w, const Target::Rates& peak) {
   const auto inputs = static_cast<double>(w.shape[1]);
   const auto outputs = static_cast<double>(w.shape[0]);
   const double positions = static_cast<double>(x.count()) / inputs;
   if (x.count() / w.shape[1] % 8 != 0) return false;  // `channel_products` needs equal parts
-  // Five or six passes over the result go, and four over x come.
-  const double saved = 2 * positions * (5 * outputs - 4 * inputs) / 3e12;
-  const double launches = 40e-6;
-  return saved > launches + inputs * inputs * (4 * positions / 400e12 + 2 * outputs / 15e12);
+  // Joining saves five or six passes over the result, and adds four over x.
+  const double saved_bytes = 2 * positions * (5 * outputs - 4 * inputs);
+  const double gram_flops = 4 * positions * inputs * inputs;
+  const double fp32_flops = 2 * outputs * inputs * inputs;
+  return saved_bytes / (kMemoryEfficiency * peak.bytes_per_second) >
+         kLaunchSeconds + gram_flops / (kGramEfficiency * peak.fp16_flops) +
+             fp32_flops / (kSmallFp32Efficiency * peak.fp32_flops);
 }
 
-std::optional<Values> join(Rewriter& b, const Node& node) {
+std::optional<Values> join(Rewriter& b, const Node& node, const Target& target) {
   const auto* norm = node.as<Norm>();
   const Node* source = norm ? b.sole_producer<Conv>(node.input(0)) : nullptr;
   if (!source) return std::nullopt;
   const Conv& conv = *source->as<Conv>();
   const TensorType& x = b.type(source->input(0));
   const TensorType& w = b.type(source->input(1));
-  const ConvNorm joined{norm->epsilon};
+  // A multiple of 8 divides the positions more often than the multiprocessor count itself does.
+  const ConvNorm joined{norm->epsilon, target.multiprocessors / 8 * 8};
   if (!is_16_bit_float(x.dtype) || !norm->centered || norm->axes != joined.norm(x.rank()).axes ||
       b.type(node.input(1)) != node.types[1] || b.type(node.input(2)) != node.types[1] ||
       conv.groups > 1 || conv.window != Window::plain(x.rank() - 2) || conv.epilogue.residual ||
       conv.epilogue.activation || element_count(spatial(w.shape)) > 1 ||
-      w.shape[0] < 3 * w.shape[1] || w.shape[0] % 8 != 0 || w.shape[1] % 8 != 0 || !pays(x, w)) {
+      w.shape[0] < 3 * w.shape[1] || w.shape[0] % 8 != 0 || w.shape[1] % 8 != 0 ||
+      !is_faster_joined(x, w, target.rates)) {
     return std::nullopt;
   }
   b.absorb(*source);
@@ -47,6 +59,9 @@ std::optional<Values> join(Rewriter& b, const Node& node) {
 
 }  // namespace
 
-bool join_conv_norms(Graph& graph) { return rewrite(graph, join); }
+bool join_conv_norms(Graph& graph, const Target& target) {
+  return target.is_gpu &&
+         rewrite(graph, [&](Rewriter& b, const Node& node) { return join(b, node, target); });
+}
 
 }  // namespace netlap

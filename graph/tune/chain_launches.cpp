@@ -43,8 +43,10 @@ std::optional<Chain> chain_from(const Plan& plan, size_t product,
   const Buffer& buffer = plan.program.buffers[result.buffer];
   const size_t tail = readers.front();
   const auto* fused = plan.calls[tail].op.as<Fused>();
+  const Traits second_traits = plan.calls[tail].op.traits();
   const auto is_dense = [](const View& view) { return view.is_dense(); };
   if (buffer.kind != Buffer::Kind::Temporary || buffer.bytes != result.view.type().bytes() ||
+      second_traits.has_side_effects || second_traits.aliased_input ||
       std::ranges::count(readers, tail) > 1 || !can_wait_for(launches, product, tail) ||
       !std::ranges::all_of(plan.calls[tail].outputs, is_dense)) {
     return std::nullopt;
@@ -74,10 +76,7 @@ std::optional<Chain> chain_from(const Plan& plan, size_t product,
                              fused ? "" : second.info.op + " ", second.info.detail);
   info.origin = info.origin.merged(second.info.origin).in_phase(info.origin.phase());
   info.bytes = call.bytes();
-  if (op.tail.op.numerics() == Numerics::Multiplies) info.flops += second.info.flops;
-  info.absorbed_choices = second.info.absorbed_choices;
-  info.absorbed_choices.insert(info.absorbed_choices.end(),
-                               {second.info.region_choice, second.info.engine_choice});
+  if (op.tail.op.traits().uses_tensor_cores) info.flops += second.info.flops;
   return Chain{product, tail, call, std::move(both)};
 }
 
@@ -90,10 +89,7 @@ std::vector<Chain> find_chains(const Plan& plan, const Selection& selection) {
   std::vector<Chain> chains;
   // From the end, so that of two products before one tail the nearer comes first.
   for (size_t i = launches.size(); i-- > 0;) {
-    const Op& op = plan.calls[i].op;
-    if (op.numerics() != Numerics::Multiplies || op.as<Chained>() ||
-        launches[i].outputs.size() != 1)
-      continue;
+    if (!plan.calls[i].op.traits().chainable) continue;
     const std::vector<size_t>& users = readers[launches[i].outputs[0].buffer];
     std::optional<Chain> chain = users.empty() ? std::nullopt : chain_from(plan, i, users);
     if (chain && !selection.engines(chain->call).empty()) chains.push_back(std::move(*chain));
@@ -121,38 +117,60 @@ Plan plan_apart(const Plan& plan, const Chain& chain) {
   } else {
     program.buffers.push_back({.bytes = product.outputs[0].view.type().bytes()});
   }
-  tail.info.engine_choice = {};
+  // A tail that is itself a chain keeps the engine that it was chained for.
   program.launches = {product, tail};
   return apart;
 }
 
-/// The engine that runs the chain faster than its parts run apart, or else kApart.
-std::string winner_for(const Plan& plan, const Chain& chain, const std::string& key,
-                       Selection& selection) {
-  const Origin& origin = chain.launch.info.origin;
-  const std::vector<Engine> engines = selection.engines(chain.call);
-  if (const std::vector<std::string> pinned = selection.pinned(origin); !pinned.empty()) {
-    const auto met = std::ranges::find_first_of(pinned, engines, {}, {}, &Engine::name);
-    return met == pinned.end() ? kApart : *met;
-  }
-  if (const auto& saved = selection.options().choices; !saved.empty())
-    return saved.contains(key) ? saved.at(key) : kApart;
-  if (!selection.measures()) return kApart;
-  if (const std::optional<Choice> known = selection.tuner().recall(key)) return known->winner;
-  if (!selection.tuner().has_budget()) return kApart;
+/// The engines that run a chain as one launch, and kApart, which leaves its two launches alone.
+class ChainedOrApart final : public Alternatives {
+ public:
+  ChainedOrApart(const Plan& plan, const Chain& chain, Selection& selection)
+      : plan_(plan),
+        chain_(chain),
+        selection_(selection),
+        engines_(selection.engines(chain.call)) {}
 
-  const auto apart = [&] {
-    return choose_engines(plan_apart(plan, chain), selection, PlanFor::Trial);
-  };
-  Race race{.key = key,
-            .label = fmt::format("{} {} with what follows", chain.launch.info.op, origin.layer()),
-            .contenders = {{kApart, apart}},
-            .tolerance = 2 * tolerance_for(chain.call.inputs[0].dtype, false)};
-  for (const Engine& engine : engines) {
-    race.contenders.push_back(
-        {engine.name, [&] { return trial_of(chain.call, engine, selection.options()); }});
+  /// The caller acts on the name, and `choose_engines` builds the kernel.
+  bool adopt(const std::string& name) override {
+    return name == kApart || std::ranges::find(engines_, name, &Engine::name) != engines_.end();
   }
-  return selection.tuner().run(race).winner;
+
+  /// Any other pin is meant for one of the two launches.
+  std::optional<std::string> leading_to(const std::vector<std::string>& /*pins*/) override {
+    return kApart;
+  }
+
+  std::optional<Race> race() override {
+    const LaunchInfo& info = chain_.launch.info;
+    const auto apart = [this] {
+      return choose_engines(plan_apart(plan_, chain_), selection_, PlanFor::Trial);
+    };
+    Race race{.label = fmt::format("{} {} with what follows", info.op, info.origin.layer()),
+              .contenders = {{kApart, apart}},
+              .tolerance = 2 * tolerance_for(chain_.call.multiplied_type(), false)};
+    for (const Engine& engine : engines_) {
+      race.contenders.push_back(
+          {engine.name, [&] { return trial_of(chain_.call, engine, selection_.options()); }});
+    }
+    return race;
+  }
+
+  Choice adopt_default() override { return {.winner = kApart}; }
+
+ private:
+  const Plan& plan_;
+  const Chain& chain_;
+  Selection& selection_;
+  std::vector<Engine> engines_;
+};
+
+/// The choices that led to either launch, apart from the product's own, which its chain replaces.
+std::vector<Choice> merged_choices(const Launch& product, const Launch& tail) {
+  std::vector<Choice> choices = product.info.absorbed_choices;
+  std::ranges::copy(tail.info.absorbed_choices, std::back_inserter(choices));
+  choices.insert(choices.end(), {tail.info.region_choice, tail.info.engine_choice});
+  return choices;
 }
 
 /// Each launch joins at most one chain. False if none did.
@@ -160,7 +178,7 @@ bool chain_pairs(Plan& plan, Selection& selection) {
   std::vector<Chain> chains = find_chains(plan, selection);
   std::vector<Call> untried;
   for (const Chain& chain : chains) {
-    if (!selection.measures() || selection.tuner().recall(selection.key_for(to_string(chain.call))))
+    if (!selection.measures() || selection.tuner().cached(selection.key_for(to_string(chain.call))))
       continue;
     untried.insert(untried.end(), {chain.call, plan.calls[chain.tail]});
   }
@@ -172,9 +190,15 @@ bool chain_pairs(Plan& plan, Selection& selection) {
   for (Chain& chain : chains) {
     if (is_taken[chain.product] || is_taken[chain.tail]) continue;
     Choice& choice = chain.launch.info.engine_choice;
-    choice.key = selection.key_for(to_string(chain.call));
-    choice.winner = winner_for(plan, chain, choice.key, selection);
-    if (choice.winner == kApart) continue;
+    ChainedOrApart alternatives(plan, chain, selection);
+    choice = selection.choose(selection.key_for(to_string(chain.call)), chain.launch.info.origin,
+                              alternatives);
+    if (choice.winner == kApart) {
+      launches[chain.tail].info.absorbed_choices.push_back(choice);
+      continue;
+    }
+    chain.launch.info.absorbed_choices =
+        merged_choices(launches[chain.product], launches[chain.tail]);
     is_absorbed[chain.product] = is_taken[chain.product] = is_taken[chain.tail] = true;
     plan.calls[chain.tail] = std::move(chain.call);
     launches[chain.tail] = std::move(chain.launch);

@@ -16,97 +16,44 @@ bool left_some_out(const Choice& choice) {
   });
 }
 
-class EngineChoice {
+/// A race ends early once its leader is within this many times the roofline.
+constexpr double kGoodEnough = 5;
+
+/// The engines of one launch.
+class Engines final : public Alternatives {
  public:
-  EngineChoice(const Call& call, Launch& launch, Selection& selection)
-      : call_(call),
-        launch_(launch),
-        origin_(launch.info.origin),
-        selection_(selection),
-        options_(selection.options()),
-        choice_(launch.info.engine_choice) {}
+  Engines(const Call& call, Launch& launch, Selection& selection)
+      : call_(call), launch_(launch), selection_(selection), options_(selection.options()) {}
 
-  void make(PlanFor purpose) {
-    // Only products have rivals worth a key, a lookup on disk and a line in the saved choices.
-    // A recurrence is chaotic on random weights, so no right engine would pass the check.
-    const bool is_contested =
-        call_.op.numerics() == Numerics::Multiplies && !call_.op.as<Recurrent>();
-    if (is_contested) choice_.key = selection_.key_for(to_string(call_));
-    if (is_contested && selection_.measures()) {
-      const std::optional<Choice> known = selection_.tuner().recall(choice_.key);
-      if (known && !(options_.tune_all && left_some_out(*known))) choice_ = *known;
-    }
-    const bool is_asked_for =
-        purpose == PlanFor::Run && (take_pinned() || (is_contested && take_saved()));
-    if (!is_asked_for && !take_recalled()) {
-      const std::vector<Engine> engines = selection_.engines(call_);
-      if (engines.empty()) fail("{}: nothing can run {}", origin_.label(), to_string(call_));
-      if (is_contested && selection_.measures() && selection_.tuner().has_budget()) race(engines);
-      if (!launch_.kernel) take_first(engines);
-    }
-    choice_.winner = launch_.info.engine;
-  }
-
- private:
-  bool take(const std::string& name) {
-    const std::optional<Engine> engine = selection_.backend().find_engine(call_, name);
+  bool adopt(const std::string& name) override {
+    const auto listed = std::ranges::find(listed_, name, &Engine::name);
+    const std::optional<Engine> engine =
+        listed != listed_.end() ? *listed : selection_.backend().find_engine(call_, name);
     if (!engine) return false;
-    if (const std::string_view why = selection_.objection_to(*engine); !why.empty())
+    if (const std::string_view why = selection_.objection_to(*engine); !why.empty()) {
       fail("{}", why);
+    }
     install(*engine, options_, launch_);
     return true;
   }
 
-  /// Takes an engine that the user asked for, so its failure is an error.
-  bool insist_on(const std::string& name) {
-    try {
-      return take(name);
-    } catch (const Error& error) {
-      fail("{} cannot use \"{}\": {}", origin_.label(), name, error.what());
-    }
+  bool accepts(const Choice& cached) const override {
+    return !options_.tune_all || !left_some_out(cached);
   }
 
-  bool take_pinned() {
-    for (const std::string& name : selection_.pinned(origin_)) {
-      if (!insist_on(name)) continue;
-      selection_.mark_met(origin_, name);
-      return true;
-    }
-    return false;
-  }
-
-  bool take_saved() {
-    const std::optional<std::string> name = selection_.saved(choice_.key, origin_);
-    if (name && !insist_on(*name)) {
-      fail("{}: the saved choice \"{}\" is not on offer here", origin_.label(), *name);
-    }
-    return name.has_value();
-  }
-
-  bool take_recalled() {
-    try {
-      return !choice_.winner.empty() && take(choice_.winner);
-    } catch (const Error&) {
-      return false;  // the race is run again
-    }
-  }
-
-  void race(const std::vector<Engine>& engines) {
-    Race race{.key = choice_.key,
-              .label = fmt::format("{} {}", call_.op.name(), origin_.layer()),
+  std::optional<Race> race() override {
+    Race race{.label = fmt::format("{} {}", call_.op.name(), launch_.info.origin.layer()),
               .is_ranked = true,
-              .tolerance = tolerance_for(call_.inputs[0].dtype, call_.allow_tf32)};
+              .tolerance = tolerance_for(call_.multiplied_type(), call_.allow_tf32)};
     if (!options_.tune_all) {
       race.flops = call_.flops();
-      const DeviceInfo& device = selection_.backend().device().info();
-      race.good_seconds =
-          5 * std::max(race.flops / device.peak_flops(launch_.info.math),
-                       static_cast<double>(call_.bytes()) / device.bytes_per_second);
+      race.good_seconds = kGoodEnough * selection_.backend().target().least_seconds(
+                                            race.flops, call_.math(), call_.bytes());
     }
     const auto trial = [this](const Engine& engine) {
       return [this, engine] { return trial_of(call_, engine, options_); };
     };
-    for (const Engine& engine : engines) {
+    for (const Engine& engine : all()) {
       if (!engine.plain) {
         race.contenders.push_back(
             {engine.name, trial(engine), engine.slow_to_build, !engine.tensor_cores});
@@ -117,33 +64,47 @@ class EngineChoice {
         race.reference = trial(reference);
       }
     }
-    if (race.contenders.empty()) return;
-    choice_ = selection_.tuner().run(race);
-    install(*std::ranges::find(engines, choice_.winner, &Engine::name), options_, launch_);
+    if (race.contenders.empty()) return std::nullopt;
+    return race;
   }
 
-  void take_first(const std::vector<Engine>& engines) {
-    for (const Engine& engine : engines) {
-      choice_.candidates.push_back({.name = engine.name,
-                                    .tensor_cores = engine.tensor_cores,
-                                    .deterministic = engine.deterministic});
-      if (launch_.kernel) continue;
+  Choice adopt_default() override {
+    Choice choice;
+    for (const Engine& engine : all()) {
+      Measurement& entry =
+          choice.candidates.emplace_back(Measurement{.name = engine.name,
+                                                     .tensor_cores = engine.tensor_cores,
+                                                     .deterministic = engine.deterministic});
+      if (!choice.winner.empty()) continue;
       try {
         install(engine, options_, launch_);
-        choice_.candidates.back().workspace_bytes = launch_.kernel->workspace_bytes();
+        entry.workspace_bytes = launch_.kernel->workspace_bytes();
+        choice.winner = engine.name;
       } catch (const Error& error) {
-        choice_.candidates.back().rejected = error.what();
+        entry.rejected = error.what();
       }
     }
-    if (!launch_.kernel) fail_device("{}: {}", origin_.label(), choice_.candidates[0].rejected);
+    if (choice.winner.empty()) {
+      fail_device("{}: {}", launch_.info.origin.label(), choice.candidates[0].rejected);
+    }
+    return choice;
+  }
+
+ private:
+  /// Listing them asks the libraries' heuristics, which a cached or saved choice can skip.
+  const std::vector<Engine>& all() {
+    if (listed_.empty()) listed_ = selection_.engines(call_);
+    if (listed_.empty()) {
+      fail("{}: nothing can run {}", launch_.info.origin.label(), to_string(call_));
+    }
+    return listed_;
   }
 
   const Call& call_;
   Launch& launch_;
-  const Origin& origin_;
   Selection& selection_;
   const CompileOptions& options_;
-  Choice& choice_;
+  std::vector<Engine> listed_;
 };
 
 }  // namespace
@@ -154,7 +115,16 @@ Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
   for (size_t i = 0; i < launches.size(); ++i) {
-    EngineChoice(plan.calls[i], launches[i], selection).make(purpose);
+    const Call& call = plan.calls[i];
+    LaunchInfo& info = launches[i].info;
+    const std::string key = call.op.traits().tuned ? selection.key_for(to_string(call)) : "";
+    Engines engines(call, launches[i], selection);
+    if (info.engine_choice.winner.empty()) {
+      info.engine_choice = selection.choose(key, info.origin, engines, purpose);
+    } else if (!engines.adopt(info.engine_choice.winner)) {  // chosen when it was chained
+      fail_device("{}: \"{}\" is no longer on offer", info.origin.label(),
+                  info.engine_choice.winner);
+    }
     program.add(std::move(launches[i]));
   }
   plan_memory(program, selection.concurrency());

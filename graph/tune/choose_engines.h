@@ -5,13 +5,8 @@
 
 namespace netlap {
 
-enum class PlanFor : uint8_t {
-  Run,
-  Trial,  ///< a candidate being timed, to which pins and saved choices do not apply
-};
-
-/// Gives each launch a kernel and plans the memory. The engine is the pinned one, the saved one,
-/// the fastest that gives the plain engine's result, or else the backend's first.
+/// Gives each launch a kernel, as `Selection::choose` decides, and plans the memory. The default is
+/// the first engine of the backend that works.
 Program choose_engines(Plan plan, Selection& selection, PlanFor purpose);
 
 }  // namespace netlap

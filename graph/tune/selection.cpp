@@ -13,16 +13,101 @@ bool names(const Pin& pin, const Origin& origin) {
   });
 }
 
+/// Adopts an alternative that the user asked for, so its failure is an error.
+bool insist_on(const std::string& name, const Origin& origin, Alternatives& alternatives) {
+  try {
+    return alternatives.adopt(name);
+  } catch (const Error& error) {
+    fail("{} cannot use \"{}\": {}", origin.label(), name, error.what());
+  }
+}
+
+bool adopt_cached(const Choice& cached, Alternatives& alternatives) {
+  try {
+    return alternatives.accepts(cached) && alternatives.adopt(cached.winner);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Selection::Selection(std::shared_ptr<Backend> backend, CompileOptions options)
     : backend_(std::move(backend)),
       options_(std::move(options)),
-      tuner_(backend_->device(), options_.tune_budget_seconds) {}
+      tuner_(backend_->device(), options_.tune_budget_seconds),
+      saved_(options_.choices) {}
+
+Choice Selection::choose(const std::string& key, const Origin& origin, Alternatives& alternatives,
+                         PlanFor purpose) {
+  const bool is_timed = !key.empty() && measures();
+  const std::optional<Choice> cached = is_timed ? tuner_.cached(key) : std::nullopt;
+  const auto by_default = [&] {
+    Choice choice = alternatives.adopt_default();
+    choice.key = key;
+    return choice;
+  };
+
+  if (purpose == PlanFor::Run) {
+    std::optional<std::string> asked = adopt_pinned(origin, alternatives);
+    if (!asked && !key.empty() && !saved_.empty()) {
+      asked = saved_.find(key, origin);
+      if (!asked) return by_default();
+      if (!insist_on(*asked, origin, alternatives)) {
+        fail("{}: the saved choice \"{}\" is not on offer here", origin.label(), *asked);
+      }
+    }
+    // The cached times let a profile say that something faster was on offer.
+    if (asked) return {key, *asked, cached ? cached->candidates : alternatives.untimed()};
+  }
+
+  if (cached && adopt_cached(*cached, alternatives)) return *cached;
+  std::optional<Race> race = is_timed && tuner_.has_budget() ? alternatives.race() : std::nullopt;
+  if (!race) return by_default();
+  race->key = key;
+  Choice choice = tuner_.run(*race);
+  if (!alternatives.adopt(choice.winner)) {
+    fail_device("{}: \"{}\" was timed, but is no longer on offer", origin.label(), choice.winner);
+  }
+  return choice;
+}
+
+std::optional<std::string> Selection::adopt_pinned(const Origin& origin,
+                                                   Alternatives& alternatives) {
+  std::vector<std::string> pinned;
+  for (const Pin& pin : options_.pins) {
+    if (names(pin, origin)) pinned.push_back(pin.candidate);
+  }
+  if (pinned.empty()) return std::nullopt;
+  for (const std::string& name : pinned) {
+    if (!insist_on(name, origin, alternatives)) continue;
+    for (size_t i = 0; i < options_.pins.size(); ++i) {
+      const Pin& pin = options_.pins[i];
+      if (names(pin, origin) && pin.candidate == name) met_pins_.insert(i);
+    }
+    return name;
+  }
+  std::optional<std::string> leading = alternatives.leading_to(pinned);
+  if (leading) alternatives.adopt(*leading);
+  return leading;
+}
+
+void Selection::begin_program() {
+  tuner_.renew_budget();
+  saved_.forget_questions();
+}
+
+void Selection::expect_requests_met() const {
+  for (size_t i = 0; i < options_.pins.size(); ++i) {
+    if (met_pins_.contains(i)) continue;
+    fail("the pin cannot be met: no node or module \"{}\" has a candidate \"{}\"",
+         options_.pins[i].node, options_.pins[i].candidate);
+  }
+  saved_.expect_fit();
+}
 
 bool Selection::measures() const {
-  return options_.tune && !options_.deterministic &&
-         backend_->device().info().kind != DeviceKind::Cpu;
+  return options_.tune && !options_.deterministic && backend_->target().is_gpu;
 }
 
 std::vector<Engine> Selection::engines(const Call& call) const {
@@ -37,45 +122,12 @@ std::string_view Selection::objection_to(const Engine& engine) const {
 }
 
 Concurrency Selection::concurrency() const {
-  const bool on_cpu = backend_->device().info().kind == DeviceKind::Cpu;
-  return on_cpu ? Concurrency::Serial : Concurrency::Branches;
+  return backend_->target().is_gpu ? Concurrency::Branches : Concurrency::Serial;
 }
 
 std::string Selection::key_for(const std::string& work) const {
   if (options_.workspace_limit == CompileOptions().workspace_limit) return work;
   return fmt::format("{} workspace<={}", work, options_.workspace_limit);
-}
-
-std::vector<std::string> Selection::pinned(const Origin& origin) const {
-  std::vector<std::string> candidates;
-  for (const Pin& pin : options_.pins) {
-    if (names(pin, origin)) candidates.push_back(pin.candidate);
-  }
-  return candidates;
-}
-
-void Selection::mark_met(const Origin& origin, const std::string& candidate) {
-  for (size_t i = 0; i < options_.pins.size(); ++i) {
-    if (names(options_.pins[i], origin) && options_.pins[i].candidate == candidate) met_.insert(i);
-  }
-}
-
-void Selection::expect_pins_met() const {
-  for (size_t i = 0; i < options_.pins.size(); ++i) {
-    if (met_.contains(i)) continue;
-    fail("the pin cannot be met: no node or module \"{}\" has a candidate \"{}\"",
-         options_.pins[i].node, options_.pins[i].candidate);
-  }
-}
-
-std::optional<std::string> Selection::saved(const std::string& key, const Origin& origin) const {
-  if (options_.choices.empty()) return std::nullopt;
-  const auto found = options_.choices.find(key);
-  if (found == options_.choices.end()) {
-    fail("{}: the saved choices have none for {}; were they saved for other shapes or options?",
-         origin.label(), key);
-  }
-  return found->second;
 }
 
 double tolerance_for(DType dtype, bool tf32) {

@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "runtime/base/notice.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
-#include "runtime/measure/device_turn.h"
-#include "runtime/measure/spot_check.h"
-#include "runtime/tensor/random.h"
 
 namespace netlap {
 
@@ -18,15 +14,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, name, seconds, workspace_bytes, 
                                    deterministic, rejected, kernel)
 
 namespace {
-
-/// Part of the keys on disk. Raise it with a new or faster kernel, so that races are run again.
-constexpr int kGeneration = 2;
-
-/// A prime, so that an indexing fault cannot land on an equal value by some power of two.
-constexpr int64_t kNoiseElements = 2'000'003;
-
-/// A run of this length is timed well enough by itself.
-constexpr double kLongSeconds = 0.05;
 
 Measurement describe(std::string name, const Program& program) {
   Measurement measurement{std::move(name)};
@@ -39,146 +26,37 @@ Measurement describe(std::string name, const Program& program) {
   return measurement;
 }
 
-/// Integers hold signs or positions, which rounding flips outright in a few places.
-double difference(const Tensor& actual, const Tensor& expected) {
-  if (is_float(actual.dtype())) return relative_error(actual, expected);
-  const std::vector<double> found = actual.to_vector<double>();
-  const std::vector<double> wanted = expected.to_vector<double>();
-  return std::transform_reduce(found.begin(), found.end(), wanted.begin(), 0.0, std::plus(),
-                               std::not_equal_to()) /
-         static_cast<double>(found.size());
-}
-
 }  // namespace
 
-/// One program in the tuner's scratch memory, on random inputs.
-class Tuner::Heat {
- public:
-  Heat(Tuner& tuner, Program program)
-      : tuner_(tuner),
-        residents_(tuner.device_),
-        executable_(std::move(program), residents_, tuner.scratch_) {
-    tuner.scratch_ = executable_.arena();
-    const std::vector<Port>& inputs = executable_.program().inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) fill(inputs[i].operand, 4099 * (i % 256));
-  }
-
-  /// Runs once, and returns the elements of each output that are checked.
-  std::vector<Tensor> sample() {
-    Device& device = tuner_.device_;
-    const std::vector<Port>& outputs = executable_.program().outputs;
-    for (const Port& port : outputs) {
-      device.fill(executable_.address(port.operand), 0xff, port.operand.view.type().bytes());
-    }
-    first_run_ = executable_.recording().time(1);
-    std::vector<Tensor> samples;
-    for (const Port& port : outputs) {
-      const View& view = port.operand.view;
-      const SpotCheck spots(view.count());
-      const int64_t run = spots.run;
-      const Tensor runs({view.dtype, {SpotCheck::kRuns, run}});
-      for (int64_t i = 0; i < SpotCheck::kRuns; ++i) {
-        const int64_t first = spots.start(i);
-        const int64_t size = size_of(view.dtype);
-        device.copy(runs.data() + i * run * size, executable_.address(port.operand) + first * size,
-                    run * size);
-      }
-      device.synchronize();
-      if (!is_float(view.dtype)) {
-        samples.push_back(runs);
-        continue;
-      }
-      // Noise can be a negative variance. What is left unwritten still differs from its true value.
-      const Tensor& values = samples.emplace_back(runs.cast(DType::F64));
-      std::ranges::replace_if(values.values<double>(), [](double v) { return std::isnan(v); }, 0);
-    }
-    return samples;
-  }
-
-  std::string kernels() { return join(executable_.recording().kernel_names(), " + "); }
-
-  /// One bounded trial if that is far above `best`; else the best of `rounds` careful ones.
-  double time(double best, int rounds) {
-    constexpr double kRoundSeconds = 300e-6;
-    // A short first run may be mostly the loading of its kernels, so that one is made again.
-    const double trial = first_run_ > kLongSeconds ? first_run_ : executable_.recording().time(1);
-    if (trial > 1.25 * best + 50e-6 || trial > kLongSeconds) return trial;
-    // Launching costs more than a short kernel takes, so those are timed as a chain in one launch.
-    const int repeats = static_cast<int>(std::clamp(kRoundSeconds / trial, 1.0, 16.0));
-    std::vector<BoundLaunch> chain;
-    for (int i = 0; i < repeats; ++i) {
-      for (BoundLaunch launch : executable_.launches()) {
-        launch.after.assign(chain.empty() ? 0 : 1, static_cast<int>(chain.size()) - 1);
-        chain.push_back(std::move(launch));
-      }
-    }
-    const std::unique_ptr<Recording> recording = tuner_.device_.record(std::move(chain));
-    double fastest = HUGE_VAL;
-    const int steps = trial > 2 * kRoundSeconds ? 1 : 2;
-    for (int round = 0; round < rounds; ++round)
-      fastest = std::min(fastest, recording->time(steps));
-    return fastest / repeats;
-  }
-
- private:
-  void fill(const Operand& operand, int64_t skipped) {
-    Device& device = tuner_.device_;
-    const DType dtype = operand.view.dtype;
-    const int64_t size = size_of(dtype);
-    Memory& noise = tuner_.noise_[dtype];
-    if (!noise) {
-      // Integers other than bytes are all zero, which is a valid index into anything.
-      const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, is_float(dtype) ? -1 : 0,
-                                           dtype == DType::U8 ? 256 : 1);
-      noise = device.allocate(values.bytes());
-      device.copy(noise.get(), values.data(), values.bytes());
-    }
-    std::byte* start = executable_.address({operand.buffer});
-    const int64_t bytes = executable_.program().buffers[operand.buffer].bytes;
-    int64_t filled = std::min(bytes, (kNoiseElements - skipped) * size);
-    device.copy(start, noise.get() + skipped * size, filled);
-    for (; filled < bytes; filled *= 2) {
-      device.copy(start + filled, start, std::min(filled, bytes - filled));
-    }
-  }
-
-  Tuner& tuner_;
-  Residents residents_;
-  Executable executable_;
-  DeviceTurn turn_;
-  double first_run_ = 0;
-};
-
 /// One race under way.
-class Tuner::Judge {
+class Tuner::Benchmark {
  public:
-  Judge(Tuner& tuner, const Race& race)
+  Benchmark(Tuner& tuner, const Race& race)
       : tuner_(tuner), race_(race), choice_{race.key}, spent_before_(tuner.spent_) {}
 
-  /// False if some contender lacked time or memory, so that another day could end differently.
-  bool try_all() {
+  void try_all() {
     if (race_.reference) {
-      naming("the reference", [&] { expected_ = Heat(tuner_, race_.reference()).sample(); });
+      naming("the reference", [&] { expected_ = trial_run(race_.reference()).spot_check(); });
     }
     for (const bool slow : {false, true}) {
       if (slow && best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores) break;
       int tried = 0;
       for (const Contender& contender : race_.contenders) {
         if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
-        if (best_ < HUGE_VAL && is_overdue()) return false;
-        if (is_settled() || (contender.lacks_tensor_cores && is_beyond_plain_arithmetic())) {
+        if (best_ < HUGE_VAL && is_over_budget()) {
+          is_cut_short_ = true;
+          return;
+        }
+        if (is_good_enough() || (contender.lacks_tensor_cores && is_beyond_fp32_peak())) {
           choice_.candidates.push_back({contender.name});
           continue;
         }
         enter(contender);
-        if (race_.is_ranked &&
-            choice_.candidates.back().seconds > std::max(kLongSeconds, 10 * best_))
-          break;
+        const double seconds = choice_.candidates.back().seconds;
+        if (race_.is_ranked && seconds > std::max(TrialRun::kLongSeconds, 10 * best_)) break;
       }
     }
     if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);
-    // The tuner's own count moves only for races within this one, which may have been cut short.
-    return !ran_out_of_memory_ && (tuner_.has_budget() || tuner_.spent_ == spent_before_);
   }
 
   /// Times the leaders again, since among dozens the first place is partly luck.
@@ -192,11 +70,19 @@ class Tuner::Judge {
     std::erase_if(leaders_, [&](const auto& entry) { return entry.first > best_ * kClose; });
     if (leaders_.size() > 1) {
       for (auto& [seconds, entry] : leaders_) {
-        choice_.candidates[entry.index].seconds = Heat(tuner_, entry.program).time(best_, 5);
+        choice_.candidates[entry.index].seconds = trial_run(entry.program).time(best_, 5);
       }
     }
     choice_.winner = choice_.candidates[leader()].name;
     return choice_;
+  }
+
+  /// Whether some contender lacked time or luck, so that another run could end differently.
+  bool is_provisional() const {
+    // The tuner's own clock moves only for races within this one, which may have been cut short.
+    const bool inner_lacked_time = !tuner_.has_budget() && tuner_.spent_ != spent_before_;
+    return is_cut_short_ || met_transient_error_ || inner_lacked_time ||
+           tuner_.provisional_uses_ != provisional_uses_before_;
   }
 
   /// By the tuner so far. A region's race holds those of its launches, which must not count twice.
@@ -208,12 +94,17 @@ class Tuner::Judge {
   static constexpr int kMostSlowToBuild = 2;
   static constexpr int kPatience = 16;
   static constexpr size_t kMostLeaders = 4;
+  /// Leaders within this factor of the best are timed again.
   static constexpr double kClose = 1.1;
 
   struct Entry {
     size_t index;
     Program program;
   };
+
+  TrialRun trial_run(Program program) const {
+    return {std::move(program), tuner_.device_, tuner_.scratch_};
+  }
 
   size_t leader() const {
     const auto time_of = [&](const auto& entry) {
@@ -222,24 +113,16 @@ class Tuner::Judge {
     return std::ranges::min_element(leaders_, {}, time_of)->second.index;
   }
 
-  bool is_overdue() const { return spent() > tuner_.spent_at_rest_ + tuner_.budget_; }
+  bool is_over_budget() const { return spent() > tuner_.budget_start_ + tuner_.budget_; }
 
-  /// Of ResNet-50's races at batch 256 this cuts half, for a step that is 0.1% slower.
-  bool is_settled() const { return best_ <= race_.good_seconds && behind_in_a_row_ >= kPatience; }
-
-  bool is_beyond_plain_arithmetic() const {
-    return best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores &&
-           best_ * tuner_.device_.info().fp32_flops < race_.flops;
+  /// This halves the races of ResNet-50 at batch 256, for a step that is 0.1% slower.
+  bool is_good_enough() const {
+    return best_ <= race_.good_seconds && behind_in_a_row_ >= kPatience;
   }
 
-  double error_of(const std::vector<Tensor>& actual) {
-    if (expected_.empty()) expected_ = actual;
-    double worst = 0;
-    for (size_t i = 0; i < actual.size(); ++i) {
-      const double error = difference(actual[i], expected_[i]);
-      worst = std::isnan(error) ? HUGE_VAL : std::max(worst, error);
-    }
-    return worst;
+  bool is_beyond_fp32_peak() const {
+    return best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores &&
+           best_ * tuner_.device_.info().fp32_flops < race_.flops;
   }
 
   void naming(std::string_view contender, const std::function<void()>& work) const {
@@ -250,28 +133,46 @@ class Tuner::Judge {
     }
   }
 
+  void measure(Program program, Measurement& measurement) {
+    TrialRun run = trial_run(program);
+    measurement.kernel = run.kernel_names();
+    const std::vector<Tensor> actual = run.spot_check();
+    if (expected_.empty()) expected_ = actual;
+    if (const double error = spot_check_error(actual, expected_); error > race_.tolerance) {
+      measurement.rejected = std::isinf(error)
+                                 ? "its result has a NaN or an infinity that the reference lacks"
+                                 : fmt::format("its result is off by {:.1e}", error);
+      return;
+    }
+    measurement.seconds = run.time(best_, 2);
+    behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + 1;
+    best_ = std::min(best_, measurement.seconds);
+    leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
+    if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));
+  }
+
+  /// A library reports some transient failures as ordinary ones, so a contender that was built and
+  /// then fails gets a second attempt, as does one that fails with a TransientError.
   void enter(const Contender& contender) {
     progress(fmt::format("tuning {}: {} of {}, {}", race_.label, choice_.candidates.size() + 1,
                          race_.contenders.size(), contender.name));
-    Measurement measurement{contender.name};
-    try {
-      Program program = contender.build();
-      measurement = describe(contender.name, program);
-      Heat heat(tuner_, program);
-      measurement.kernel = heat.kernels();
-      if (const double error = error_of(heat.sample()); error <= race_.tolerance) {
-        measurement.seconds = heat.time(best_, 2);
-        behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + 1;
-        best_ = std::min(best_, measurement.seconds);
-        leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
-        if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));
-      } else {
-        measurement.rejected = fmt::format("its result is off by {:.1e}", error);
+    Measurement measurement;
+    for (const bool is_last_attempt : {false, true}) {
+      measurement = {contender.name};
+      bool was_built = false;
+      try {
+        Program program = contender.build();
+        was_built = true;
+        measurement = describe(contender.name, program);
+        measure(std::move(program), measurement);
+        break;
+      } catch (const Error& error) {
+        measurement.rejected = error.what();
+        naming(contender.name, [&] { tuner_.device_.synchronize(); });  // the device may be lost
+        const bool is_transient = dynamic_cast<const TransientError*>(&error) != nullptr;
+        met_transient_error_ |= is_transient && is_last_attempt;
+        if (!is_transient && !was_built) break;
       }
-    } catch (const Error& error) {
-      measurement.rejected = error.what();
-      ran_out_of_memory_ |= measurement.rejected.find("out of memory") != std::string::npos;
-      naming(contender.name, [&] { tuner_.device_.synchronize(); });  // the device may be lost
     }
     choice_.candidates.push_back(std::move(measurement));
   }
@@ -282,50 +183,65 @@ class Tuner::Judge {
   double spent_before_;
   Stopwatch watch_;
   double waited_before_ = DeviceTurn::seconds_waited();
+  int64_t provisional_uses_before_ = tuner_.provisional_uses_;
   std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;
   int behind_in_a_row_ = 0;
-  bool ran_out_of_memory_ = false;
+  bool is_cut_short_ = false;
+  bool met_transient_error_ = false;
   std::multimap<double, Entry> leaders_;
 };
 
 std::string Tuner::disk_key(const std::string& key) const {
   const DeviceInfo& info = device_.info();
-  return fmt::format("{}: {} ({} SMs)\n{}\n{}", kGeneration, info.name, info.multiprocessors,
-                     info.libraries, key);
+  return fmt::format("{}: {} ({} SMs)\n{}\n{}", engine_sources_digest(), info.name,
+                     info.multiprocessors, info.libraries, key);
 }
 
-std::optional<Choice> Tuner::recall(const std::string& key) {
-  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+std::optional<Choice> Tuner::cached(const std::string& key) {
+  if (const auto found = known_.find(key); found != known_.end()) {
+    provisional_uses_ += found->second.is_provisional ? 1 : 0;
+    return found->second.choice;
+  }
   const std::optional<std::string> stored = disk_.load(disk_key(key));
   if (!stored) return std::nullopt;
   try {
     const auto json = nlohmann::json::parse(*stored);
-    return known_[key] = {key, json.at("winner"), json.at("candidates")};
+    const Choice choice{key, json.at("winner"), json.at("candidates")};
+    known_[key] = {choice};
+    return choice;
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }
 }
 
 Choice Tuner::run(const Race& race) {
-  Judge judge(*this, race);
-  const bool complete = judge.try_all();
-  const Choice choice = judge.decide();
-  spent_ = judge.spent();
-  if (complete) {
+  Benchmark benchmark(*this, race);
+  try {
+    benchmark.try_all();
+    const Result result{benchmark.decide(), benchmark.is_provisional()};
+    known_[race.key] = result;
+  } catch (const Error&) {
+    // To a race around this one, the failure would look like a contender that can never work.
+    provisional_uses_ += benchmark.is_provisional() ? 1 : 0;
+    throw;
+  }
+  spent_ = benchmark.spent();
+  const auto& [choice, is_provisional] = known_[race.key];
+  if (is_provisional) {
+    ++provisional_uses_;
+  } else {
     const nlohmann::json json = {{"winner", choice.winner}, {"candidates", choice.candidates}};
     disk_.store(disk_key(race.key),
                 json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
   }
-  return known_[race.key] = choice;
+  return choice;
 }
 
-void Tuner::rest() {
+void Tuner::release_scratch() {
   constexpr size_t kMostKnown = 1024;  // the disk has them too
   if (known_.size() > kMostKnown) known_.clear();
-  spent_at_rest_ = spent_;
   scratch_ = {};
-  noise_.clear();
 }
 
 }  // namespace netlap

@@ -6,12 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "graph/tune/trial_run.h"
 #include "runtime/base/disk_cache.h"
 #include "runtime/execute/choice.h"
-#include "runtime/execute/executable.h"
 
 namespace netlap {
 
+/// One of the ways to do a piece of work that the tuner times.
 struct Contender {
   std::string name;
   /// Makes a planned program. All contenders of a race have the same ports. May throw an Error.
@@ -22,6 +23,7 @@ struct Contender {
   bool lacks_tensor_cores = false;
 };
 
+/// One autotuning problem: several ways to do the same work, of which the fastest correct one wins.
 struct Race {
   std::string key;    ///< all that affects the result, apart from the device and its libraries
   std::string label;  ///< for progress lines
@@ -32,43 +34,56 @@ struct Race {
   std::optional<Contender> last_resort;
   /// The contenders get worse down the list, so the race ends at one that is far too slow.
   bool is_ranked = false;
-  double tolerance = 0;  ///< relative L2 error; for integers, the share that may differ
+  double tolerance = 0;  ///< for `spot_check_error`
   double flops = 0;
   /// Once the best is within this time, 16 contenders in a row that do no better end the race.
   double good_seconds = 0;
 };
 
-/// Picks the fastest correct way to do a piece of work, and remembers it on disk.
+/// Picks the fastest correct way to do a piece of work, and caches the choice on disk.
 class Tuner {
  public:
   /// Once `budget_seconds` are spent, a race ends with the first contender that works.
   Tuner(Device& device, double budget_seconds) : device_(device), budget_(budget_seconds) {}
 
-  std::optional<Choice> recall(const std::string& key);
-  /// Runs each contender on random data, checks it, and times it. Throws if none is usable.
+  /// The result of an earlier race with this key, on the same kind of device and libraries.
+  std::optional<Choice> cached(const std::string& key);
+  /// Runs each contender on random data, checks it, and times it. Throws if none is usable. The
+  /// result goes to disk unless another run could end differently: because the budget ran out or a
+  /// TransientError kept a contender out, in this race or in one that a contender ran to be built.
   Choice run(const Race& race);
 
   /// Wall time spent in races so far, less that spent waiting for a DeviceTurn.
   double seconds() const { return spent_; }
-  bool has_budget() const { return spent_ < spent_at_rest_ + budget_; }
+  bool has_budget() const { return spent_ < budget_start_ + budget_; }
 
-  /// Between two programs: gives back the memory that races take, and renews the budget.
-  void rest();
+  // For use between two programs.
+  void renew_budget() { budget_start_ = spent_; }
+  void release_scratch();
 
  private:
-  class Heat;
-  class Judge;
+  class Benchmark;
+
+  struct Result {
+    Choice choice;
+    bool is_provisional = false;  ///< good for this process, but not for the disk
+  };
 
   std::string disk_key(const std::string& key) const;
 
   Device& device_;
   double budget_;
   double spent_ = 0;
-  double spent_at_rest_ = 0;
+  double budget_start_ = 0;
+  /// How often a provisional result was made or used. A race during which this grows is one too.
+  int64_t provisional_uses_ = 0;
   DiskCache disk_{"choices"};
-  std::map<std::string, Choice> known_;
-  Arena scratch_;
-  std::map<DType, Memory> noise_;
+  std::map<std::string, Result> known_;
+  TrialScratch scratch_;
 };
+
+/// A digest of the source files that decide which engines and candidates exist and how fast they
+/// are. It is part of the cache's keys, so a build with other kernels tunes again.
+std::string_view engine_sources_digest();
 
 }  // namespace netlap

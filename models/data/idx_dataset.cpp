@@ -23,7 +23,8 @@ constexpr size_t kLargestHeader = 4 + 4 * 255;
 /// Stops once it has more than `limit` bytes, so a file cannot take more memory than it declares.
 std::string gunzip(std::string_view bytes, size_t limit, const std::string& name) {
   z_stream stream{};
-  if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK) fail_device("zlib is out of memory");
+  if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)
+    fail_device<OutOfMemory>("zlib is out of memory");
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
   std::string plain;
   std::array<unsigned char, 1 << 16> chunk{};

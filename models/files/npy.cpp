@@ -8,15 +8,30 @@
 #include "models/files/file_kind.h"
 #include "runtime/base/file.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 #include "runtime/tensor/view.h"
 
 namespace netlap {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-/// In the order of DType.
-constexpr std::array<std::string_view, 13> kCodes = {"b1", "u1", "u2", "u4", "u8", "i1", "i2",
-                                                     "i4", "i8", "f2", "",   "f4", "f8"};
+
+const DTypeCodes<std::string_view>& codes() {
+  static const DTypeCodes<std::string_view> table{"NumPy",
+                                                  {{DType::Bool, "b1"},
+                                                   {DType::U8, "u1"},
+                                                   {DType::U16, "u2"},
+                                                   {DType::U32, "u4"},
+                                                   {DType::U64, "u8"},
+                                                   {DType::I8, "i1"},
+                                                   {DType::I16, "i2"},
+                                                   {DType::I32, "i4"},
+                                                   {DType::I64, "i8"},
+                                                   {DType::F16, "f2"},
+                                                   {DType::F32, "f4"},
+                                                   {DType::F64, "f8"}}};
+  return table;
+}
 
 struct Header {
   TensorType type;
@@ -55,11 +70,11 @@ Header parse_header(std::string_view dictionary) {
   const bool big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
   if (code.starts_with('O')) fail("it holds pickled Python objects, not plain numbers");
-  const auto* found = std::ranges::find(kCodes, code);
-  if (code.empty() || found == kCodes.end()) {
+  const std::optional<DType> dtype = codes().find(code);
+  if (!dtype) {
     fail("it holds \"{}\" elements; expected booleans, integers or floats", code.substr(0, 16));
   }
-  return {{static_cast<DType>(found - kCodes.begin()), parse_shape(value_of(dictionary, "shape"))},
+  return {{*dtype, parse_shape(value_of(dictionary, "shape"))},
           big_endian,
           value_of(dictionary, "fortran_order").starts_with("True")};
 }
@@ -116,10 +131,10 @@ Tensor read_npy(const std::filesystem::path& path) {
 
 std::string serialize_npy(const Tensor& tensor) {
   if (tensor.dtype() == DType::BF16) return serialize_npy(tensor.cast(DType::F32));
-  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                   size_of(tensor.dtype()) == 1 ? '|' : '<',
-                                   kCodes[static_cast<size_t>(tensor.dtype())],
-                                   join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
+  std::string header =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(tensor.dtype()) == 1 ? '|' : '<', codes().code_of(tensor.dtype()),
+                  join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
   // The data starts on a multiple of 64, after ten bytes, the header and its newline.
   header.resize(round_up(std::ssize(header) + 11, 64) - 11, ' ');
   header += '\n';

@@ -8,19 +8,35 @@
 #include "models/files/json.h"
 #include "runtime/base/file.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 
 namespace netlap {
 namespace {
 
 constexpr const char* kMetadata = "__metadata__";
-/// In the order of DType.
-constexpr std::array<std::string_view, 13> kCodes = {
-    "BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
+
+const DTypeCodes<std::string_view>& codes() {
+  static const DTypeCodes<std::string_view> table{"safetensors",
+                                                  {{DType::Bool, "BOOL"},
+                                                   {DType::U8, "U8"},
+                                                   {DType::U16, "U16"},
+                                                   {DType::U32, "U32"},
+                                                   {DType::U64, "U64"},
+                                                   {DType::I8, "I8"},
+                                                   {DType::I16, "I16"},
+                                                   {DType::I32, "I32"},
+                                                   {DType::I64, "I64"},
+                                                   {DType::F16, "F16"},
+                                                   {DType::BF16, "BF16"},
+                                                   {DType::F32, "F32"},
+                                                   {DType::F64, "F64"}}};
+  return table;
+}
 
 TensorType type_of(const std::string& name, const Json& entry) {
-  const auto* code = std::ranges::find(kCodes, entry["dtype"].text());
-  if (code == kCodes.end()) fail("\"{}\" has the unsupported type {}", name, entry["dtype"].text());
-  return {static_cast<DType>(code - kCodes.begin()), entry["shape"].integers()};
+  const std::optional<DType> dtype = codes().find(entry["dtype"].text());
+  if (!dtype) fail("\"{}\" has the unsupported type {}", name, entry["dtype"].text());
+  return {*dtype, entry["shape"].integers()};
 }
 
 std::string_view data_of(const std::string& name, const Json& entry, std::string_view data) {
@@ -92,7 +108,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   int64_t end = 0;
   for (const auto* entry : entries) {
     const Tensor& tensor = entry->second;
-    header.add(entry->first, Json::object({{"dtype", kCodes[static_cast<size_t>(tensor.dtype())]},
+    header.add(entry->first, Json::object({{"dtype", codes().code_of(tensor.dtype())},
                                            {"shape", tensor.shape()},
                                            {"data_offsets", Shape{end, end + tensor.bytes()}}}));
     end += tensor.bytes();

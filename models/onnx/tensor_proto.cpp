@@ -11,6 +11,7 @@
 #include "runtime/base/file.h"
 #include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 
 namespace netlap::onnx {
 namespace {
@@ -20,11 +21,23 @@ using Proto = pb::TensorProto;
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores raw data little-endian");
 
-/// In the order of DType.
-constexpr std::array<int32_t, 13> kCodes = {
-    Proto::BOOL,     Proto::UINT8, Proto::UINT16, Proto::UINT32, Proto::UINT64,
-    Proto::INT8,     Proto::INT16, Proto::INT32,  Proto::INT64,  Proto::FLOAT16,
-    Proto::BFLOAT16, Proto::FLOAT, Proto::DOUBLE};
+const DTypeCodes<int64_t>& codes() {
+  static const DTypeCodes<int64_t> table{"ONNX",
+                                         {{DType::Bool, Proto::BOOL},
+                                          {DType::U8, Proto::UINT8},
+                                          {DType::U16, Proto::UINT16},
+                                          {DType::U32, Proto::UINT32},
+                                          {DType::U64, Proto::UINT64},
+                                          {DType::I8, Proto::INT8},
+                                          {DType::I16, Proto::INT16},
+                                          {DType::I32, Proto::INT32},
+                                          {DType::I64, Proto::INT64},
+                                          {DType::F16, Proto::FLOAT16},
+                                          {DType::BF16, Proto::BFLOAT16},
+                                          {DType::F32, Proto::FLOAT},
+                                          {DType::F64, Proto::DOUBLE}}};
+  return table;
+}
 
 template <class Dimensions>
 Shape shape_from(const Dimensions& dimensions) {
@@ -142,11 +155,7 @@ Tensor read_elements(const Proto& proto, const TensorType& type, Home& home) {
 
 }  // namespace
 
-std::optional<DType> find_dtype(int64_t code) {
-  const auto* found = std::ranges::find(kCodes, code);
-  if (found == kCodes.end()) return std::nullopt;
-  return static_cast<DType>(found - kCodes.begin());
-}
+std::optional<DType> find_dtype(int64_t code) { return codes().find(code); }
 
 DType dtype_from(int64_t code) {
   if (const std::optional<DType> dtype = find_dtype(code)) return *dtype;
@@ -155,7 +164,7 @@ DType dtype_from(int64_t code) {
        named ? Proto::DataType_Name(static_cast<Proto::DataType>(code)) : std::to_string(code));
 }
 
-int32_t code_of(DType dtype) { return kCodes[static_cast<size_t>(dtype)]; }
+int32_t code_of(DType dtype) { return static_cast<int32_t>(codes().code_of(dtype)); }
 
 Tensor to_tensor(const Proto& proto, Home& home) {
   Tensor tensor =

@@ -50,8 +50,12 @@ void add_backward_and_update(Builder& b, const ParameterPack& pack, const TrainO
 
 }  // namespace
 
-StepWriter::StepWriter(Network network, TrainOptions training, CompileOptions options)
-    : network_(std::move(network)), training_(std::move(training)), options_(std::move(options)) {
+StepWriter::StepWriter(Network network, TrainOptions training, CompileOptions options,
+                       const Target& target)
+    : network_(std::move(network)),
+      training_(std::move(training)),
+      options_(std::move(options)),
+      target_(target) {
   check(training_);
 }
 
@@ -77,7 +81,7 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
   }
   pack_->make_leaves(graph);
   if (purpose == Purpose::Training) {
-    if (options_.tensor_ops) join_conv_norms(graph);
+    if (options_.tensor_ops) join_conv_norms(graph, target_);
     keep_for_gradients(graph);
   }
   return graph;

@@ -7,6 +7,7 @@
 #include "models/train/batch.h"
 #include "models/train/parameter_pack.h"
 #include "models/train/train_options.h"
+#include "ops/launch/target.h"
 
 namespace netlap {
 
@@ -23,7 +24,7 @@ struct StepGraph {
 /// Writes the graphs of one training run. They all share the pack that the first one decides on.
 class StepWriter {
  public:
-  StepWriter(Network network, TrainOptions training, CompileOptions options);
+  StepWriter(Network network, TrainOptions training, CompileOptions options, const Target& target);
 
   const Network& network() const { return network_; }
   const TrainOptions& training() const { return training_; }
@@ -41,6 +42,7 @@ class StepWriter {
   Network network_;
   TrainOptions training_;
   CompileOptions options_;
+  Target target_;
   std::optional<ParameterPack> pack_;
 };
 

@@ -63,12 +63,12 @@ void StepPlans::expect_fit(const Program& program, int64_t free, const BatchType
   // An outline has no workspaces, and the advice must hold with them.
   const int64_t reserve = std::min(compiler_.options().workspace_limit, free / 10);
   const int64_t largest = largest_batch(batch, purpose, free - reserve);
-  fail_device("a step at batch {} needs {} ({} bytes), but {} has {} ({} bytes) free; {}{}",
-              sample_count(batch), format_bytes(needed), needed, device.name, format_bytes(free),
-              free,
-              largest > 0 ? fmt::format("the largest batch that fits is {}", largest)
-                          : "no smaller batch of this model fits",
-              blame_for_memory(program));
+  fail_device<OutOfMemory>(
+      "a step at batch {} needs {} ({} bytes), but {} has {} ({} bytes) free; {}{}",
+      sample_count(batch), format_bytes(needed), needed, device.name, format_bytes(free), free,
+      largest > 0 ? fmt::format("the largest batch that fits is {}", largest)
+                  : "no smaller batch of this model fits",
+      blame_for_memory(program));
 }
 
 int64_t StepPlans::largest_batch(BatchTypes batch, Purpose purpose, int64_t bytes) {

@@ -25,7 +25,7 @@ struct Trainer::State {
   State(Network network, TrainOptions training, std::shared_ptr<Backend> opened,
         CompileOptions options)
       : backend(std::move(opened)),
-        writer(std::move(network), std::move(training), options),
+        writer(std::move(network), std::move(training), options, backend->target()),
         compiler(backend, std::move(options)),
         variables(backend->device(), writer),
         plans(writer, compiler, variables) {}

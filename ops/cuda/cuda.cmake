@@ -34,8 +34,8 @@ configure_file(${here}/codegen/embedded_files.cpp.in embedded_files.cpp @ONLY)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${here}/codegen/*.cpp ${here}/kernels/*.cpp)
 target_sources(netlap_ops PRIVATE ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
-netlap_list_offers(${here}/kernels "const Call&, const DeviceInfo&, std::vector<OwnKernel>&"
-                   "call, device, kernels" ${here}/codegen/own_kernels.cpp.in)
+netlap_list_offers(${here}/kernels "const Call&, const Target&, std::vector<OwnKernel>&"
+                   "call, target, kernels" ${here}/codegen/own_kernels.cpp.in)
 
 if(NOT NETLAP_CUDA)
   message(STATUS "netlap: building for the CPU alone, since NETLAP_CUDA is off")

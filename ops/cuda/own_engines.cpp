@@ -85,7 +85,7 @@ class StagedKernel final : public Kernel {
       for (const TensorMap& map : launch.maps) maps.push_back(encode(map, addresses[map.operand]));
       std::array<void*, 2> parameters = {static_cast<void*>(addresses.data()), maps.data()};
       std::vector<CUlaunchAttribute> attributes;
-      if (context_.info().compute_capability >= 90) {
+      if (context_.target().features.dependent_launch) {
         attributes.push_back({CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
         attributes.back().value.programmaticStreamSerializationAllowed = 1;
       }
@@ -126,7 +126,7 @@ class StagedKernel final : public Kernel {
 
 std::vector<Engine> OwnEngines::engines(const Call& call) {
   std::vector<Engine> engines;
-  for (const OwnKernel& own : own_kernels(call, context_.info())) {
+  for (const OwnKernel& own : own_kernels(call, context_.target())) {
     engines.push_back(
         {.name = own.name,
          .instantiate = [=, this] { return instantiate(own.stages, own.workspace_bytes, call); },
@@ -146,11 +146,9 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
   std::vector<std::pair<std::string, std::string*>> jobs;
   for (const Call& call : calls) {
     std::vector<Stage> stages;
-    for (const OwnKernel& kernel : own_kernels(call, context_.info())) {
-      // Of a product's kernels the tuner tries all but the plain one; of other ops', the first is
-      // used.
-      const bool is_product = call.op.numerics() == Numerics::Multiplies;
-      if (is_product ? !kernel.plain : stages.empty())
+    for (const OwnKernel& kernel : own_kernels(call, context_.target())) {
+      // The tuner tries all kernels but the plain one. An op that is not tuned uses the first.
+      if (call.op.traits().tuned ? !kernel.plain : stages.empty())
         std::ranges::copy(kernel.stages, std::back_inserter(stages));
     }
     for (const Stage& stage : stages) {
@@ -164,7 +162,7 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
   parallel_for(std::ssize(jobs), 1, [&](int64_t begin, int64_t end) {
     for (auto& [source, cubin] : std::span(jobs).subspan(begin, end - begin)) {
       try {
-        *cubin = compile_to_cubin(source, context_.info().compute_capability);
+        *cubin = compile_to_cubin(source, context_.target());
       } catch (const DeviceError&) {
         cubin->clear();  // `load` reports it, if that kernel is wanted
       }
@@ -179,7 +177,7 @@ std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const
   const auto ready = anticipated_.extract(key);
   const std::string cubin = ready && !ready.mapped().empty()
                                 ? ready.mapped()
-                                : compile_to_cubin(source, context_.info().compute_capability);
+                                : compile_to_cubin(source, context_.target());
   const Context::Use use(context_);
   CUmodule module = nullptr;
   NETLAP_CU(cuModuleLoadData, &module, cubin.data());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ops/launch/call.h"
+#include "ops/launch/target.h"
 #include "runtime/execute/device.h"
 
 namespace netlap {
@@ -45,6 +46,7 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual Device& device() = 0;
+  Target target() { return Target::of(device().info()); }
 
   /// The best guess first. Empty if the backend cannot run the call.
   virtual std::vector<Engine> engines(const Call& call) = 0;

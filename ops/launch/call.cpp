@@ -18,6 +18,12 @@ std::string describe(const View& view) {
 
 }  // namespace
 
+Math Call::math() const {
+  if (!op.traits().uses_tensor_cores) return Math::Fp32;
+  if (is_16_bit_float(multiplied_type())) return Math::Fp16;
+  return allow_tf32 ? Math::Tf32 : Math::Fp32;
+}
+
 double Call::flops() const { return op.flops(types_of(inputs), types_of(outputs)); }
 
 int64_t Call::bytes() const {

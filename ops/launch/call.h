@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/primitives/op.h"
+#include "runtime/execute/device.h"
 
 namespace netlap {
 
@@ -19,6 +20,10 @@ struct Call {
   bool allow_tensor_cores = true;
 
   bool is_constant(size_t input) const { return input < constant.size() && constant[input]; }
+  /// The type in which it multiplies, if the op has the trait `uses_tensor_cores`.
+  DType multiplied_type() const { return inputs[1].dtype; }
+  /// The arithmetic units that it could use.
+  Math math() const;
   double flops() const;
   /// The least that must move to and from memory.
   int64_t bytes() const;

@@ -23,6 +23,7 @@ struct Attention {
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return {.uses_tensor_cores = true, .tuned = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
@@ -36,6 +37,7 @@ struct AttentionGrad {
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
+  Traits traits() const { return {.uses_tensor_cores = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };

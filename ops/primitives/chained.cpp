@@ -10,7 +10,7 @@ std::string Chained::attributes() const {
 }
 
 double Chained::flops(Types /*inputs*/, Types /*outputs*/) const {
-  return product.flops() + (tail.op.numerics() == Numerics::Multiplies ? tail.flops() : 0);
+  return product.flops() + (tail.op.traits().uses_tensor_cores ? tail.flops() : 0);
 }
 
 Call Chained::call() const {

@@ -21,7 +21,7 @@ struct Chained {
 
   TensorType infer(Types inputs) const { return tail.op.infer(inputs).front(); }
   std::string attributes() const;
-  Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return {.uses_tensor_cores = true, .tuned = true}; }
   double flops(Types inputs, Types outputs) const;
 
   Call call() const;

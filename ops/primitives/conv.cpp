@@ -98,17 +98,22 @@ Layouts ConvGradWeight::layouts(std::span<const View> inputs, Types /*outputs*/)
   return all_channels_last(inputs);
 }
 
+bool is_convolution(const Op& op) {
+  return op.as<Conv>() || op.as<ConvGradInput>() || op.as<ConvGradWeight>();
+}
+
 std::optional<ConvProblem> ConvProblem::of(const Call& call) {
   const std::vector<View>& in = call.inputs;
   const View& out = call.outputs[0];
   if (const auto* op = call.op.as<Conv>()) {
-    return ConvProblem{Result::Y, op->window, op->groups, op->epilogue, in[0], in[1], out};
+    return ConvProblem{
+        Product::of(call, op->epilogue), Result::Y, op->window, op->groups, in[0], in[1], out};
   }
   if (const auto* op = call.op.as<ConvGradInput>()) {
-    return ConvProblem{Result::X, op->window, op->groups, {}, out, in[1], in[0]};
+    return ConvProblem{Product::of(call, {}), Result::X, op->window, op->groups, out, in[1], in[0]};
   }
   if (const auto* op = call.op.as<ConvGradWeight>()) {
-    return ConvProblem{Result::W, op->window, op->groups, {}, in[0], out, in[1]};
+    return ConvProblem{Product::of(call, {}), Result::W, op->window, op->groups, in[0], out, in[1]};
   }
   return std::nullopt;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/primitives/epilogue.h"
 #include "ops/primitives/op.h"
+#include "ops/primitives/product.h"
 #include "ops/primitives/window.h"
 
 namespace netlap {
@@ -19,6 +19,7 @@ struct Conv {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return kProductTraits; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
@@ -33,6 +34,7 @@ struct ConvGradInput {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return kProductTraits; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
@@ -47,20 +49,21 @@ struct ConvGradWeight {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return kProductTraits; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
 
-struct Call;
+/// Whether it is one of the three.
+bool is_convolution(const Op& op);
 
 /// A call of any of the three, with its operands named by their part in the forward convolution.
-struct ConvProblem {
+struct ConvProblem : Product {
   enum class Result : uint8_t { Y, X, W };
 
   Result result = Result::Y;  ///< which one is computed, from the other two
   Window window;
   int64_t groups = 1;
-  Epilogue epilogue;
   View x;
   View w;
   View y;

@@ -73,7 +73,7 @@ std::optional<GemmProblem> GemmProblem::of(const Call& call) {
   const auto b = Matrices::of(call.inputs[1], shared);
   const auto c = Matrices::of(call.outputs[0], shared);
   if (!a || !b || !c) return std::nullopt;
-  return GemmProblem{call.inputs[0].dtype, op->epilogue, *a, *b, *c, call.outputs[0].dtype};
+  return GemmProblem{Product::of(call, op->epilogue), *a, *b, *c};
 }
 
 }  // namespace netlap

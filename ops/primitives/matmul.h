@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/primitives/epilogue.h"
 #include "ops/primitives/op.h"
+#include "ops/primitives/product.h"
 
 namespace netlap {
 
@@ -15,6 +15,7 @@ struct MatMul {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return kProductTraits; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
@@ -35,16 +36,11 @@ struct Matrices {
   int64_t column_stride() const { return row_major ? 1 : leading; }
 };
 
-struct Call;
-
 /// A MatMul call as c = a b. A residual has c's layout.
-struct GemmProblem {
-  DType dtype = DType::F32;  ///< of a and b
-  Epilogue epilogue;
+struct GemmProblem : Product {
   Matrices a;
   Matrices b;
   Matrices c;
-  DType result = DType::F32;
 
   /// Nothing if the call is not a MatMul in the layouts that MatMul asks for.
   static std::optional<GemmProblem> of(const Call& call);

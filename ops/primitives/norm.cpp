@@ -40,7 +40,9 @@ std::vector<TensorType> ConvNorm::infer(Types inputs) const {
   return results;
 }
 
-std::string ConvNorm::attributes() const { return fmt::format("epsilon={}", epsilon); }
+std::string ConvNorm::attributes() const {
+  return fmt::format("epsilon={} blocks={}", epsilon, blocks);
+}
 
 TensorType Softmax::infer(Types inputs) const {
   expect_inputs(inputs, 1);

@@ -27,6 +27,8 @@ struct Norm {
 struct ConvNorm {
   static constexpr std::string_view kName = "ConvNorm";
   double epsilon = 1e-5;
+  /// How many thread blocks its sums over all positions should keep busy.
+  int64_t blocks = 1;
 
   /// The batch norm, for tensors of this rank.
   Norm norm(int64_t rank) const;

@@ -13,12 +13,33 @@ namespace netlap {
 
 using Types = std::span<const TensorType>;
 
-/// How an op's float operands are treated under a 16-bit precision policy.
+/// An op's precision class: how a 16-bit precision policy treats its float operands.
 enum class Numerics : uint8_t {
   Multiplies,   ///< the tensor cores' work: operands are narrowed
   Preserves,    ///< results are no larger than operands, so they share their width
   Accumulates,  ///< results could overflow or lose accuracy: operands are widened
 };
+
+/// What the passes ask an op, so that none of them keeps a list of op types.
+struct Traits {
+  /// Its work is multiply-adds in the type of its second input, which tensor cores can do. The
+  /// options for tensor cores and TF32 apply to it, and its roofline uses their peak rate.
+  bool uses_tensor_cores = false;
+  /// The tuner times its engines, and the winner is cached and can be saved.
+  bool tuned = false;
+  /// It may be the first half of a Chained launch.
+  bool chainable = false;
+  /// It does more than compute its results, as a collective does. It is never removed, folded or
+  /// merged with an equal node, and all such ops run in the order of the graph.
+  bool has_side_effects = false;
+  /// Its first result lies in the memory of this input, which has the same type, so its kernels
+  /// write only what changes. The input is copied first if anything else reads it. The tuner cannot
+  /// repeat such a launch, so the op must not be `tuned`.
+  std::optional<size_t> aliased_input;
+};
+
+/// The traits of a convolution or matrix product.
+inline constexpr Traits kProductTraits{.uses_tensor_cores = true, .tuned = true, .chainable = true};
 
 /// The strides that an op runs fast on.
 struct Layouts {
@@ -41,6 +62,7 @@ std::optional<Axes> unless_dense(const View& view, const Axes& order);
 ///
 ///     std::optional<View> view(const View&) const;       // it moves no data; default: it does
 ///     Numerics numerics() const;                          // default: Preserves
+///     Traits traits() const;                              // default: none
 ///     double flops(Types inputs, Types outputs) const;    // default: 0
 ///     Layouts layouts(std::span<const View> inputs, Types outputs) const;
 ///                                            // default: any strides in, row-major out
@@ -57,6 +79,7 @@ class Op {
   /// The result of a view op on `source`; nothing if strides cannot express it.
   std::optional<View> view(const View& source) const { return model_->view(source); }
   Numerics numerics() const { return model_->numerics(); }
+  Traits traits() const { return model_->traits(); }
   double flops(Types inputs, Types outputs) const { return model_->flops(inputs, outputs); }
   Layouts layouts(std::span<const View> inputs, Types outputs) const {
     return model_->layouts(inputs, outputs);
@@ -77,6 +100,7 @@ class Op {
     virtual bool is_view() const = 0;
     virtual std::optional<View> view(const View& source) const = 0;
     virtual Numerics numerics() const = 0;
+    virtual Traits traits() const = 0;
     virtual double flops(Types inputs, Types outputs) const = 0;
     virtual Layouts layouts(std::span<const View> inputs, Types outputs) const = 0;
   };
@@ -99,6 +123,10 @@ class Op {
     Numerics numerics() const override {
       if constexpr (requires { &P::numerics; }) return primitive.numerics();
       return Numerics::Preserves;
+    }
+    Traits traits() const override {
+      if constexpr (requires { &P::traits; }) return primitive.traits();
+      return {};
     }
     double flops([[maybe_unused]] Types inputs, [[maybe_unused]] Types outputs) const override {
       if constexpr (requires { &P::flops; }) return primitive.flops(inputs, outputs);

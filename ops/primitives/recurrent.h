@@ -44,6 +44,7 @@ struct Recurrent {
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
+  Traits traits() const { return {.uses_tensor_cores = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
@@ -60,6 +61,7 @@ struct RecurrentGrad {
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const { return recurrent.attributes(); }
+  Traits traits() const { return {.uses_tensor_cores = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };

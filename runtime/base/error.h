@@ -23,4 +23,16 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+/// A failure that depends on what else the machine is doing, so the same work may succeed later.
+class TransientError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// The device or the host has too little free memory.
+class OutOfMemory : public TransientError {
+ public:
+  using TransientError::TransientError;
+};
+
 }  // namespace netlap

@@ -17,10 +17,10 @@ template <class... Args>
   throw InputError(fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Throws a DeviceError with a formatted message.
-template <class... Args>
+/// Throws a DeviceError, or a `Kind` of it, with a formatted message.
+template <class Kind = DeviceError, class... Args>
 [[noreturn]] void fail_device(fmt::format_string<Args...> message, Args&&... args) {
-  throw DeviceError(fmt::format(message, std::forward<Args>(args)...));
+  throw Kind(fmt::format(message, std::forward<Args>(args)...));
 }
 
 /// The texts of `items`, each made by `show`, with `separator` between them.

@@ -13,7 +13,7 @@ Arena allocate_arena(const Program& program, Device& device) {
   constexpr int64_t kWorthAsking = 64 << 20;
   if (program.arena_bytes > kWorthAsking) {
     if (const int64_t free = device.free_bytes(); program.arena_bytes > free) {
-      fail_device(
+      fail_device<OutOfMemory>(
           "out of memory: the plan needs {} for activations and workspaces, but {} has {} free{}",
           format_bytes(program.arena_bytes), device.info().name, format_bytes(free),
           blame_for_memory(program));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 #include <map>
+#include <utility>
 
 namespace netlap {
 namespace {
@@ -90,6 +91,7 @@ std::vector<std::vector<int>> find_hazards(const Program& program, Sharing shari
     return bases[operand.buffer] + element * size_of(operand.view.dtype);
   };
   AccessMap map;
+  int last_side_effect = -1;
   std::vector<std::vector<int>> edges(program.launches.size());
   for (int i = 0; i < std::ssize(edges); ++i) {
     const Launch& launch = program.launches[i];
@@ -105,6 +107,7 @@ std::vector<std::vector<int>> find_hazards(const Program& program, Sharing shari
     if (const int scratch = launch.workspace; scratch >= 0) {
       map.write(bases[scratch], bases[scratch] + program.buffers[scratch].bytes, i, found);
     }
+    if (launch.has_side_effects) found.push_back(std::exchange(last_side_effect, i));
     std::erase_if(found, [&](int other) { return other < 0 || other == i; });
     std::ranges::sort(found);
     found.erase(std::unique(found.begin(), found.end()), found.end());

@@ -57,8 +57,9 @@ struct LaunchInfo {
   double flops = 0;  ///< useful work: two a multiply-add, without padding
   int64_t bytes = 0;
   Choice engine_choice;
-  Choice region_choice;                  ///< has no key if the launch is not part of a tuned region
-  std::vector<Choice> absorbed_choices;  ///< of further launches that were chained into this one
+  Choice region_choice;  ///< has no key if the launch is not part of a tuned region
+  /// Those of the launches that were chained into this one, and decisions not to chain it.
+  std::vector<Choice> absorbed_choices;
 };
 
 struct Launch {
@@ -68,6 +69,7 @@ struct Launch {
   int workspace = -1;      ///< a buffer, or none
   std::vector<int> after;  ///< earlier launches that must have ended; set by `plan_memory`
   LaunchInfo info;
+  bool has_side_effects = false;  ///< all such launches run in the order in which they are listed
 };
 
 /// One step as a dependency graph of launches, listed in a valid order. Owns no device memory.

@@ -1,22 +1,57 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
 #include <type_traits>
 
+#include "runtime/base/error.h"
 #include "runtime/tensor/half.h"
 
 namespace netlap {
 
 enum class DType : uint8_t { Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64 };
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::F16; }
-constexpr bool is_16_bit_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-constexpr bool is_signed(DType dtype) { return dtype >= DType::I8; }
+struct DTypeInfo {
+  enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
+
+  DType dtype;
+  std::string_view name;  ///< also its type in GPU kernel code
+  Kind kind;
+  int bytes;
+  DType arithmetic;  ///< the type in which its values are added and multiplied
+};
+
+/// One row for each DType. A new type needs a row here and a case in `dispatch`. Formats and
+/// libraries refuse it until it has a row in their DTypeCodes.
+inline constexpr std::array<DTypeInfo, 13> kDTypes = {{
+    {DType::Bool, "bool", DTypeInfo::Kind::Bool, 1, DType::Bool},
+    {DType::U8, "u8", DTypeInfo::Kind::Unsigned, 1, DType::U8},
+    {DType::U16, "u16", DTypeInfo::Kind::Unsigned, 2, DType::U16},
+    {DType::U32, "u32", DTypeInfo::Kind::Unsigned, 4, DType::U32},
+    {DType::U64, "u64", DTypeInfo::Kind::Unsigned, 8, DType::U64},
+    {DType::I8, "i8", DTypeInfo::Kind::Signed, 1, DType::I8},
+    {DType::I16, "i16", DTypeInfo::Kind::Signed, 2, DType::I16},
+    {DType::I32, "i32", DTypeInfo::Kind::Signed, 4, DType::I32},
+    {DType::I64, "i64", DTypeInfo::Kind::Signed, 8, DType::I64},
+    {DType::F16, "f16", DTypeInfo::Kind::Float, 2, DType::F32},
+    {DType::BF16, "bf16", DTypeInfo::Kind::Float, 2, DType::F32},
+    {DType::F32, "f32", DTypeInfo::Kind::Float, 4, DType::F32},
+    {DType::F64, "f64", DTypeInfo::Kind::Float, 8, DType::F64},
+}};
+
+constexpr const DTypeInfo& info_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)); }
+
+constexpr bool is_float(DType dtype) { return info_of(dtype).kind == DTypeInfo::Kind::Float; }
+constexpr bool is_16_bit_float(DType dtype) { return is_float(dtype) && info_of(dtype).bytes == 2; }
+constexpr bool is_signed(DType dtype) {
+  return is_float(dtype) || info_of(dtype).kind == DTypeInfo::Kind::Signed;
+}
+constexpr int64_t size_of(DType dtype) { return info_of(dtype).bytes; }
 
 /// The type in which arithmetic on `dtype` is done: F32 for the 16-bit floats, else itself.
-constexpr DType widened(DType dtype) { return is_16_bit_float(dtype) ? DType::F32 : dtype; }
+constexpr DType widened(DType dtype) { return info_of(dtype).arithmetic; }
 
 /// Calls `f(T{})` with the C++ type of `dtype`.
 template <class F>
@@ -34,27 +69,22 @@ constexpr decltype(auto) dispatch(DType dtype, F&& f) {
     case DType::F16: return f(Half{});
     case DType::BF16: return f(BFloat16{});
     case DType::F32: return f(float{});
-    case DType::F64: break;
+    case DType::F64: return f(double{});
   }
-  return f(double{});
+  throw Error("unknown element type");
 }
 
 template <class T>
 constexpr DType dtype_of() {
-  auto dtype = DType::Bool;
-  while (!dispatch(dtype, []<class U>(U) { return std::is_same_v<T, U>; })) {
-    dtype = static_cast<DType>(static_cast<int>(dtype) + 1);
+  for (const DTypeInfo& row : kDTypes) {
+    if (dispatch(row.dtype, []<class U>(U) { return std::is_same_v<T, U>; })) return row.dtype;
   }
-  return dtype;
+  throw Error("this C++ type is not an element type");
 }
 
 /// The C++ counterpart of `widened`.
 template <class T>
 using Widened = std::conditional_t<std::is_class_v<T>, float, T>;
-
-constexpr int64_t size_of(DType dtype) {
-  return dispatch(dtype, []<class T>(T) { return static_cast<int64_t>(sizeof(T)); });
-}
 
 /// "f32", "bf16", "i64", "bool".
 std::string_view name_of(DType dtype);

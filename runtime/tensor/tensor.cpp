@@ -21,8 +21,8 @@ Memory allocate_host_memory(int64_t bytes) {
   // Linux would promise more than it has, and kill the process when the pages are touched.
   void* address = size <= installed ? std::aligned_alloc(alignment, size) : nullptr;
   if (address == nullptr) {
-    fail_device("out of host memory: {} requested, {} installed", format_bytes(bytes),
-                format_bytes(installed));
+    fail_device<OutOfMemory>("out of host memory: {} requested, {} installed", format_bytes(bytes),
+                             format_bytes(installed));
   }
   if (alignment == kHugePage) madvise(address, size, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(address), [](std::byte* block) { std::free(block); }};

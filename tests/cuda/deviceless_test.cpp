@@ -33,12 +33,13 @@ Call product_in(const Graph& graph) {
 }
 
 void expect_compiles(const Call& call, int capability) {
-  const std::vector<OwnKernel> kernels = own_kernels(call, test::emulated_gpu()->device().info());
+  const std::vector<OwnKernel> kernels = own_kernels(call, test::h100());
   ASSERT_FALSE(kernels.empty());
   for (const OwnKernel& kernel : kernels) {
     for (const Stage& stage : kernel.stages) {
-      EXPECT_THAT(compile_to_cubin(source_of(stage, call), capability),
-                  testing::StartsWith("\177ELF"));
+      EXPECT_THAT(
+          compile_to_cubin(source_of(stage, call), Target::of(test::described_gpu(capability))),
+          testing::StartsWith("\177ELF"));
     }
   }
 }
@@ -71,7 +72,7 @@ TEST(Nvrtc, CompilesRowKernels) {
   for (const test::ConvCase& conv : test::row_cases()) {
     SCOPED_TRACE(conv.name);
     const Call call = product_in(conv.graph(Result::W, DType::F16));
-    EXPECT_EQ(own_kernels(call, test::emulated_gpu()->device().info()).at(0).name, "wgmma-rows");
+    EXPECT_EQ(own_kernels(call, test::h100()).at(0).name, "wgmma-rows");
     expect_compiles(call, 90);
   }
 }

@@ -26,8 +26,8 @@ using testing::ThrowsMessage;
 class Trap final : public Kernel {
  public:
   explicit Trap(unsigned threads) : threads_(threads) {
-    const std::string cubin = compile_to_cubin(R"(extern "C" __global__ void stop() { __trap(); })",
-                                               context_.info().compute_capability);
+    const std::string cubin =
+        compile_to_cubin(R"(extern "C" __global__ void stop() { __trap(); })", context_.target());
     const Context::Use use(context_);
     CUmodule module = nullptr;
     NETLAP_CU(cuModuleLoadData, &module, cubin.data());

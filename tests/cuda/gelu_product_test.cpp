@@ -9,6 +9,7 @@
 #include "ops/cuda/driver/nvrtc.h"
 #include "ops/primitives/chained.h"
 #include "runtime/tensor/random.h"
+#include "tests/support/described_gpus.h"
 #include "tests/support/devices.h"
 
 namespace netlap::cuda {
@@ -37,8 +38,7 @@ struct Layer {
   std::optional<std::string> source_on_h100(Fn activation = Fn::Gelu) const {
     const std::vector<Call> calls = lower(prepare(graph(activation), {}), {}).calls;
     const Call call = Chained{calls.at(0), calls.at(1)}.call();
-    for (const OwnKernel& kernel :
-         own_kernels(call, {.compute_capability = 90, .multiprocessors = 132})) {
+    for (const OwnKernel& kernel : own_kernels(call, test::h100())) {
       if (kernel.name == "wgmma-gelu") return source_of(kernel.stages[0], call);
     }
     return std::nullopt;
@@ -47,7 +47,8 @@ struct Layer {
 
 TEST(Nvrtc, CompilesTheGeluProduct) {
   const Layer layer{DType::F16, 24000, 768, 3072};
-  EXPECT_THAT(compile_to_cubin(layer.source_on_h100().value(), 90), testing::StartsWith("\177ELF"));
+  EXPECT_THAT(compile_to_cubin(layer.source_on_h100().value(), test::h100()),
+              testing::StartsWith("\177ELF"));
   EXPECT_FALSE(layer.source_on_h100(Fn::Sigmoid));
   EXPECT_FALSE((Layer{DType::F16, 8, 8, 64}.source_on_h100()));
 }
@@ -55,7 +56,7 @@ TEST(Nvrtc, CompilesTheGeluProduct) {
 class GeluProducts : public test::OnEveryDevice {};
 
 TEST_P(GeluProducts, MatchTheInterpreter) {
-  if (backend()->device().info().compute_capability != 90) GTEST_SKIP() << "the kernel is Hopper's";
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
   // In the second, each warpgroup takes several tiles and the ring of stages wraps around.
   for (const Layer& layer :
        {Layer{DType::BF16, 70, 40, 128, true, false}, Layer{DType::F16, 8400, 200, 1280}}) {

@@ -21,10 +21,11 @@ TEST(Nvrtc, CompilesTheIndexingKernels) {
   b.output("flags", b.emit(Scatter{0}, {flags, order, flags}));
   b.output("totals", b.emit(Scan{Fn::Add, 0}, {x}));
   for (const Call& call : lower(std::move(b).finish(), {}).calls) {
-    const std::vector<OwnKernel> kernels = own_kernels(call, test::emulated_gpu()->device().info());
+    const std::vector<OwnKernel> kernels = own_kernels(call, test::h100());
     ASSERT_FALSE(kernels.empty()) << to_string(call);
     for (const Stage& stage : kernels[0].stages) {
-      EXPECT_THAT(compile_to_cubin(source_of(stage, call), 90), testing::StartsWith("\177ELF"));
+      EXPECT_THAT(compile_to_cubin(source_of(stage, call), test::h100()),
+                  testing::StartsWith("\177ELF"));
     }
   }
 }

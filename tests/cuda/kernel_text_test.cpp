@@ -15,7 +15,7 @@ std::vector<std::string> kernel_texts(Graph graph) {
   decompose(graph);
   std::vector<std::string> texts;
   for (const Call& call : lower(graph, {}).calls) {
-    for (const OwnKernel& kernel : own_kernels(call, test::emulated_gpu()->device().info())) {
+    for (const OwnKernel& kernel : own_kernels(call, test::h100())) {
       for (const Stage& stage : kernel.stages) texts.push_back(definition_of(stage, call));
     }
   }

@@ -4,6 +4,7 @@
 #include "ops/cuda/codegen/own_kernel.h"
 #include "ops/cuda/driver/nvrtc.h"
 #include "ops/primitives/recurrent.h"
+#include "tests/support/described_gpus.h"
 
 namespace netlap::cuda {
 namespace {
@@ -12,13 +13,13 @@ void expect_persistent(const Op& op, const std::vector<TensorType>& inputs) {
   Call call{op};
   for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));
   for (const TensorType& type : op.infer(inputs)) call.outputs.push_back(View::row_major(type));
-  const std::vector<OwnKernel> kernels = own_kernels(call, {.compute_capability = 90});
+  const std::vector<OwnKernel> kernels = own_kernels(call, test::h100());
   ASSERT_EQ(kernels.at(0).name, "persistent");
   for (const OwnKernel& kernel : kernels) {
-    EXPECT_THAT(compile_to_cubin(source_of(kernel.stages.back(), call), 90),
+    EXPECT_THAT(compile_to_cubin(source_of(kernel.stages.back(), call), test::h100()),
                 testing::StartsWith("\177ELF"));
   }
-  EXPECT_EQ(own_kernels(call, {.compute_capability = 80}).at(0).name, "plain");
+  EXPECT_EQ(own_kernels(call, Target::of(test::described_gpu(80))).at(0).name, "plain");
 }
 
 TEST(Nvrtc, CompilesThePersistentRecurrence) {

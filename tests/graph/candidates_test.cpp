@@ -122,7 +122,7 @@ TEST_P(Convolutions, ThePlainEngineMatchesTheInterpreter) {
 
 TEST_P(Convolutions, WeightGradientsByRowsMatchTheInterpreter) {
   if (GetParam() != "gpu") GTEST_SKIP() << "the kernel is all tensor-core instructions";
-  if (backend()->device().info().compute_capability != 90) GTEST_SKIP() << "it needs Hopper";
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "it needs Hopper";
   for (const test::ConvCase& conv : test::row_cases()) {
     SCOPED_TRACE(conv.name);
     const bool is_brain = conv.name == "dilated";
@@ -161,7 +161,12 @@ TEST(Choices, AreTimedRememberedAndReplayed) {
       .choices = {{pinned.region_choice.key, "gemm"}, {pinned.engine_choice.key, "plain"}}};
   EXPECT_EQ(product_of(replay).engine, "plain");
   replay.choices.erase(pinned.engine_choice.key);
-  EXPECT_THROW(product_of(replay), InputError);
+  const LaunchInfo defaulted = product_of(replay, &seconds);
+  EXPECT_EQ(defaulted.region_choice.winner, "gemm");
+  EXPECT_EQ(defaulted.engine, defaulted.engine_choice.candidates.at(0).name);
+  EXPECT_EQ(seconds, 0);
+  EXPECT_THAT([&] { product_of({.choices = {{"other work", "plain"}}}); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("saved for other shapes")));
   EXPECT_THAT([&] { product_of({.pins = {{"conv", "winograd"}}}); },
               testing::ThrowsMessage<InputError>(testing::HasSubstr("the pin cannot be met")));
 }

@@ -10,7 +10,7 @@ class Chains : public test::OnEveryDevice {
  protected:
   void SetUp() override {
     OnEveryDevice::SetUp();
-    if (IsSkipped() || backend()->device().info().compute_capability == 90) return;
+    if (IsSkipped() || backend()->target().features.wgmma) return;
     GTEST_SKIP() << "only Hopper has chained kernels";
   }
 };

@@ -6,6 +6,7 @@
 #include "ops/primitives/conv.h"
 #include "ops/primitives/norm.h"
 #include "runtime/tensor/random.h"
+#include "tests/support/described_gpus.h"
 #include "tests/support/devices.h"
 
 namespace netlap {
@@ -33,7 +34,7 @@ struct Layer {
 
   bool is_joined() const {
     Graph joined = graph();
-    const bool changed = join_conv_norms(joined);
+    const bool changed = join_conv_norms(joined, test::h100());
     verify(joined);
     return changed && joined.count<ConvNorm>() == 1 && joined.count<Conv>() == 0;
   }
@@ -59,7 +60,7 @@ Graph with_gradients(const std::vector<Tensor>& given, DType dtype, bool joined)
   const Value dy = in.back();
   in.pop_back();
   const Values results =
-      joined ? b.emit_all(ConvNorm{}, in)
+      joined ? b.emit_all(ConvNorm{.blocks = 128}, in)
              : b.emit_all(Norm{{0, 2, 3}},
                           {b.emit(Conv{Window::plain(2)}, {in[0], in[1]}), in[2], in[3]});
   for (const Value result : results) b.output("", result);

@@ -202,7 +202,7 @@ TEST(ResNet50OnAnH100, InferenceHasNoCopyBetweenItsInputAndItsOutput) {
 }
 
 TEST(ResNet50OnAnH100, TrainingConvertsNothingInsideTheNetwork) {
-  StepWriter writer(resnet50(0), {.optimizer = {.momentum = 0.9}}, kFp16);
+  StepWriter writer(resnet50(0), {.optimizer = {.momentum = 0.9}}, kFp16, test::h100());
   const StepGraph step =
       writer.write({{"input", kImages}, {kTarget, {I64, {256}}}}, Purpose::Training);
   const Program program = Compiler(test::emulated_gpu(), kFp16).outline(step.graph);

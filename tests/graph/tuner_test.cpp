@@ -6,7 +6,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <set>
+#include <utility>
 
 #include "runtime/base/error.h"
 #include "runtime/execute/host_device.h"
@@ -98,7 +100,7 @@ TEST_F(Tuning, TheFastestRightContenderWinsAndASlowOneGetsOneTrial) {
   EXPECT_EQ(choice.winner, "best");
   ASSERT_EQ(choice.candidates.size(), 6);
   EXPECT_EQ(choice.candidates[1].rejected, "its result is off by 1.0e-02");
-  EXPECT_THAT(choice.candidates[2].rejected, HasSubstr("off by"));
+  EXPECT_THAT(choice.candidates[2].rejected, HasSubstr("has a NaN"));
   EXPECT_EQ(choice.candidates[3].rejected, "no such engine");
   EXPECT_DOUBLE_EQ(choice.candidates[5].seconds, 1e-4);
   // Each has one run whose result is checked.
@@ -162,21 +164,21 @@ TEST_F(Tuning, ContendersRunOnlyWhileTheLockIsHeld) {
   unlink(path.c_str());
 }
 
-TEST_F(Tuning, AChoiceIsRecalledOnlyForTheSameDeviceAndLibraries) {
+TEST_F(Tuning, AChoiceIsCachedOnlyForTheSameDeviceAndLibraries) {
   race.contenders = {contender("good", 2e-4), contender("best", 1e-4)};
   Tuner(device, 100).run(race);
-  const std::optional<Choice> recalled = Tuner(device, 100).recall(race.key);
-  ASSERT_TRUE(recalled);
-  EXPECT_EQ(recalled->winner, "best");
-  EXPECT_EQ(recalled->candidates.size(), 2);
+  const std::optional<Choice> cached = Tuner(device, 100).cached(race.key);
+  ASSERT_TRUE(cached);
+  EXPECT_EQ(cached->winner, "best");
+  EXPECT_EQ(cached->candidates.size(), 2);
   ScriptedDevice upgraded(DeviceInfo{.name = "scripted", .libraries = "1.1"});
-  EXPECT_FALSE(Tuner(upgraded, 100).recall(race.key));
+  EXPECT_FALSE(Tuner(upgraded, 100).cached(race.key));
 }
 
 TEST_F(Tuning, WithoutBudgetTheFirstThatWorksWinsAndIsNotStored) {
   race.contenders = {broken(), contender("good", 2e-4), contender("best", 1e-4)};
   EXPECT_EQ(Tuner(device, 0).run(race).winner, "good");
-  EXPECT_FALSE(Tuner(device, 100).recall(race.key));
+  EXPECT_FALSE(Tuner(device, 100).cached(race.key));
 }
 
 TEST_F(Tuning, ARaceInWhichAContenderLackedMemoryIsNotStored) {
@@ -187,7 +189,48 @@ TEST_F(Tuning, ARaceInWhichAContenderLackedMemoryIsNotStored) {
     return program;
   };
   EXPECT_EQ(Tuner(device, 100).run(race).winner, "small");
-  EXPECT_FALSE(Tuner(device, 100).recall(race.key));
+  EXPECT_FALSE(Tuner(device, 100).cached(race.key));
+}
+
+TEST_F(Tuning, AContenderThatFailsOnceIsTriedAgain) {
+  race.contenders = {contender("good", 2e-4), contender("best", 1e-4)};
+  bool has_failed = false;
+  kernels["best"]->on_launch = [&] {
+    if (!std::exchange(has_failed, true)) throw DeviceError("execution failed");
+  };
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "best");
+  EXPECT_TRUE(Tuner(device, 100).cached(race.key));
+}
+
+TEST_F(Tuning, ATransientErrorKeepsItsRaceAndAnyAroundItOffTheDisk) {
+  Race inner = race;
+  inner.key += " inner";
+  inner.contenders = {contender("good", 2e-4), contender("unlucky", 1e-4)};
+  kernels["unlucky"]->on_launch = [] { throw TransientError("the capture was invalidated"); };
+  Tuner tuner(device, 100);
+  race.contenders = {{"outer", [&] {
+                        if (!tuner.cached(inner.key)) tuner.run(inner);
+                        return inner.contenders[0].build();
+                      }}};
+  for (int repeat = 0; repeat < 2; ++repeat) {  // the second finds the inner result in memory
+    EXPECT_EQ(tuner.run(race).winner, "outer");
+    EXPECT_FALSE(Tuner(device, 100).cached(inner.key));
+    EXPECT_FALSE(Tuner(device, 100).cached(race.key));
+  }
+}
+
+TEST(SpotCheckError, ANanOrInfinityIsAMismatchUnlessTheReferenceHasItToo) {
+  const auto error = [](float actual, float expected) {
+    return spot_check_error({Tensor::of<float>({2}, {1, actual})},
+                            {Tensor::of<float>({2}, {1, expected})});
+  };
+  EXPECT_EQ(error(NAN, 0), HUGE_VAL);
+  EXPECT_EQ(error(INFINITY, 1), HUGE_VAL);
+  EXPECT_EQ(error(INFINITY, -INFINITY), HUGE_VAL);
+  EXPECT_EQ(error(1, INFINITY), HUGE_VAL);
+  EXPECT_EQ(error(NAN, NAN), 0);
+  EXPECT_EQ(error(-INFINITY, -INFINITY), 0);
+  EXPECT_EQ(error(2, NAN), 2);
 }
 
 TEST_F(Tuning, IfNoneWorksTheLastResortRunsOrTheErrorSaysWhy) {

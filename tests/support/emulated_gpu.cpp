@@ -47,13 +47,7 @@ class ShuffledRecording final : public Recording {
 
 class EmulatedDevice final : public HostDevice {
  public:
-  EmulatedDevice()
-      : HostDevice({.kind = DeviceKind::Cuda,
-                    .name = "emulated H100",
-                    .compute_capability = 90,
-                    .multiprocessors = 132,
-                    .memory_bytes = int64_t{80} << 30,
-                    .cache_bytes = 50 << 20}) {}
+  using HostDevice::HostDevice;
 
   Memory allocate(int64_t bytes) override {
     Memory memory = HostDevice::allocate(bytes);
@@ -68,6 +62,8 @@ class EmulatedDevice final : public HostDevice {
 
 class EmulatedBackend final : public Backend {
  public:
+  explicit EmulatedBackend(DeviceInfo info) : device_(std::move(info)) {}
+
   Device& device() override { return device_; }
 
   /// The CPU's kernels stand in for NVIDIA's libraries, and for what cannot be emulated.
@@ -76,7 +72,7 @@ class EmulatedBackend final : public Backend {
     if (ConvProblem::of(call) || call.op.as<MatMul>()) {
       engines = {{"library", cpu::engines(call).front().instantiate}};
     }
-    for (const cuda::OwnKernel& own : cuda::own_kernels(call, device_.info())) {
+    for (const cuda::OwnKernel& own : cuda::own_kernels(call, target())) {
       if (own.portable) engines.push_back(host_engine(own, call));
     }
     return engines.empty() ? cpu::engines(call) : engines;
@@ -88,6 +84,8 @@ class EmulatedBackend final : public Backend {
 
 }  // namespace
 
-std::shared_ptr<Backend> emulated_gpu() { return std::make_shared<EmulatedBackend>(); }
+std::shared_ptr<Backend> emulated_gpu(int compute_capability) {
+  return std::make_shared<EmulatedBackend>(described_gpu(compute_capability));
+}
 
 }  // namespace netlap::test

@@ -78,7 +78,7 @@ Stage stage_of(std::string name, const Call& call, const FusedProblem& problem, 
 }  // namespace
 
 OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geometry& geometry,
-                       const DeviceInfo& device, const std::string& opening) {
+                       const Target& target, const std::string& opening) {
   const std::string summary = problem.fused.summary();
   std::string name = "netlap_" + (summary.empty() ? "copy" : summary.substr(0, 48));
   std::ranges::replace(name, ' ', '_');
@@ -87,7 +87,7 @@ OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geom
   if (problem.reduces() && geometry.splits > 1) {
     const FusedProblem rest = finish_of(problem, geometry);
     kernel.stages.push_back(stage_of("netlap_finish_reduction", call, rest,
-                                     Geometry::choose(rest, device.multiprocessors)));
+                                     Geometry::choose(rest, target.multiprocessors)));
     kernel.workspace_bytes =
         partials_offset(problem, geometry, static_cast<int>(problem.fused.steps.size()));
   }

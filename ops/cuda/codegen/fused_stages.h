@@ -8,6 +8,6 @@ namespace netlap::cuda {
 /// The kernel for a fused problem in this geometry, and a second one if blocks share reductions.
 /// `opening` is put before the first one's body.
 OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geometry& geometry,
-                       const DeviceInfo& device, const std::string& opening = "");
+                       const Target& target, const std::string& opening = "");
 
 }  // namespace netlap::cuda

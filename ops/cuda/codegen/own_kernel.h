@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "ops/launch/call.h"
+#include "ops/launch/target.h"
 #include "ops/primitives/matmul.h"
-#include "runtime/execute/device.h"
 
 // Our own GPU kernels, as text. Nothing in this folder includes a CUDA header or touches a device,
 // so all of it can be tested anywhere.
@@ -56,7 +56,7 @@ struct OwnKernel {
 };
 
 /// The best guess first.
-std::vector<OwnKernel> own_kernels(const Call& call, const DeviceInfo& device);
+std::vector<OwnKernel> own_kernels(const Call& call, const Target& target);
 
 /// The kernel's definition, which must follow `prelude()` and the stage's includes. Its first
 /// parameter is an array of addresses: the inputs, the outputs, the workspace and the fault. The

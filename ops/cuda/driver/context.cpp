@@ -19,13 +19,6 @@ int attribute(CUdevice device, CUdevice_attribute which) {
   return value;
 }
 
-/// Dense FP16 operations with FP32 accumulation, for each multiprocessor and clock cycle.
-double tensor_operations_a_cycle(int capability) {
-  if (capability >= 100 && capability < 120) return 8192;
-  if (capability == 90) return 4096;
-  return capability == 80 ? 2048 : 1024;
-}
-
 std::string library_versions() {
   int driver = 0;
   NETLAP_CU(cuDriverGetVersion, &driver);
@@ -58,13 +51,9 @@ DeviceInfo describe(CUdevice device) {
   NETLAP_CU(cuDeviceTotalMem, &bytes, device);
   info.memory_bytes = static_cast<int64_t>(bytes);
 
-  const double cycles =
-      1e3 * attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * info.multiprocessors;
   info.bytes_per_second = 2e3 * attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
                           attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
-  info.fp32_flops = cycles * (info.compute_capability <= 80 ? 128 : 256);
-  info.fp16_flops = cycles * tensor_operations_a_cycle(info.compute_capability);
-  info.tf32_flops = info.compute_capability >= 80 ? info.fp16_flops / 2 : info.fp32_flops;
+  set_peak_flops(info, 1e3 * attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE));
   return info;
 }
 
@@ -74,7 +63,15 @@ void check(CUresult result, std::string_view what) {
   if (result == CUDA_SUCCESS) return;
   const char* reason = nullptr;
   NETLAP_IMPORT(driver, cuGetErrorString)(result, &reason);
-  fail_device("CUDA: {}: {}", what, reason != nullptr ? reason : "unknown error");
+  const std::string message =
+      fmt::format("CUDA: {}: {}", what, reason != nullptr ? reason : "unknown error");
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY: throw OutOfMemory(message);
+    // Another thread of the process synchronized the device during a capture.
+    case CUDA_ERROR_STREAM_CAPTURE_INVALIDATED:
+    case CUDA_ERROR_DEVICE_UNAVAILABLE: throw TransientError(message);
+    default: throw DeviceError(message);
+  }
 }
 
 Context& Context::of(int ordinal) {
@@ -93,6 +90,7 @@ Context::Context(int ordinal) {
   if (ordinal >= count) fail_device("there is no GPU {}: this machine has {}", ordinal, count);
   NETLAP_CU(cuDeviceGet, &device_, ordinal);
   info_ = describe(device_);
+  target_ = Target::of(info_);
   NETLAP_CU(cuDevicePrimaryCtxRetain, &context_, device_);
   const Use use(*this);
   NETLAP_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);

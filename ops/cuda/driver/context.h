@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "ops/cuda/driver/library.h"
+#include "ops/launch/target.h"
 #include "runtime/execute/device.h"
 
 struct cudnnContext;
@@ -15,7 +16,7 @@ struct cublasLtContext;
 
 namespace netlap::cuda {
 
-/// Throws a DeviceError that names `what` and the driver's reason.
+/// Throws a DeviceError of the fitting kind that names `what` and the driver's reason.
 void check(CUresult result, std::string_view what);
 
 /// Calls a function of the driver, and checks its result.
@@ -34,6 +35,7 @@ class Context {
   static Context& of(int ordinal);
 
   const DeviceInfo& info() const { return info_; }
+  const Target& target() const { return target_; }
   CUdevice device() const { return device_; }
   CUstream stream() const { return stream_; }
   /// Both are bound to the stream, and made on first use. Hold a `Use` while working with them.
@@ -67,6 +69,7 @@ class Context {
   cudnnContext* cudnn_ = nullptr;
   cublasLtContext* cublas_lt_ = nullptr;
   DeviceInfo info_;
+  Target target_;
 };
 
 inline CUdeviceptr device_pointer(const void* address) {

@@ -48,10 +48,10 @@ std::string nvrtc_version() {
   return fmt::format("{}.{}", major, minor);
 }
 
-std::string compile_to_cubin(const std::string& source, int compute_capability) {
-  // The suffix admits Hopper's own instructions, such as wgmma.
+std::string compile_to_cubin(const std::string& source, const Target& target) {
+  // The suffix admits wgmma, which only this one architecture has.
   const std::string architecture =
-      fmt::format("-arch=sm_{}{}", compute_capability, compute_capability == 90 ? "a" : "");
+      fmt::format("-arch=sm_{}{}", target.compute_capability, target.features.wgmma ? "a" : "");
   const std::array options = {architecture.c_str(), "-std=c++20", "-default-device", "-w"};
   const std::string key = fmt::format("{} {}\n{}", nvrtc_version(), join(options, " "), source);
   const DiskCache cache("kernels");

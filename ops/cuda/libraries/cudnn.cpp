@@ -3,22 +3,28 @@
 #include <algorithm>
 
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 
 namespace netlap::cuda {
 
 void check(cudnnStatus_t status, std::string_view what) {
   if (status == CUDNN_STATUS_SUCCESS) return;
-  fail_device("{}: {}", what, NETLAP_IMPORT(cudnn, cudnnGetErrorString)(status));
+  const std::string message =
+      fmt::format("{}: {}", what, NETLAP_IMPORT(cudnn, cudnnGetErrorString)(status));
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+      status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+    throw OutOfMemory(message);
+  }
+  throw DeviceError(message);
 }
 
 cudnnDataType_t cudnn_type(DType dtype) {
-  switch (dtype) {
-    case DType::F16: return CUDNN_DATA_HALF;
-    case DType::BF16: return CUDNN_DATA_BFLOAT16;
-    case DType::F32: return CUDNN_DATA_FLOAT;
-    case DType::F64: return CUDNN_DATA_DOUBLE;
-    default: fail_device("cuDNN takes no {} data", name_of(dtype));
-  }
+  static const DTypeCodes<cudnnDataType_t> codes{"cuDNN",
+                                                 {{DType::F16, CUDNN_DATA_HALF},
+                                                  {DType::BF16, CUDNN_DATA_BFLOAT16},
+                                                  {DType::F32, CUDNN_DATA_FLOAT},
+                                                  {DType::F64, CUDNN_DATA_DOUBLE}}};
+  return codes.code_of(dtype);
 }
 
 Descriptor::State::~State() {

@@ -8,6 +8,7 @@
 #include "ops/launch/backend.h"
 #include "ops/primitives/matmul.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 
 namespace netlap::cuda {
 namespace {
@@ -16,13 +17,26 @@ namespace {
 
 void check(cublasStatus_t status, std::string_view what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail_device("{}: {}", what, NETLAP_IMPORT(cublas_lt, cublasLtGetStatusString)(status));
+  const std::string message =
+      fmt::format("{}: {}", what, NETLAP_IMPORT(cublas_lt, cublasLtGetStatusString)(status));
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(message);
+  throw DeviceError(message);
 }
 
 cudaDataType_t cuda_type(DType dtype) {
-  if (dtype == DType::F16) return CUDA_R_16F;
-  if (dtype == DType::BF16) return CUDA_R_16BF;
-  return dtype == DType::F32 ? CUDA_R_32F : CUDA_R_64F;
+  static const DTypeCodes<cudaDataType_t> codes{"cuBLASLt",
+                                                {{DType::F16, CUDA_R_16F},
+                                                 {DType::BF16, CUDA_R_16BF},
+                                                 {DType::F32, CUDA_R_32F},
+                                                 {DType::F64, CUDA_R_64F}}};
+  return codes.code_of(dtype);
+}
+
+cublasComputeType_t compute_type(DType accumulator, bool allow_tf32) {
+  static const DTypeCodes<cublasComputeType_t> codes{
+      "cuBLASLt's accumulator",
+      {{DType::F32, CUBLAS_COMPUTE_32F}, {DType::F64, CUBLAS_COMPUTE_64F}}};
+  return allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : codes.code_of(accumulator);
 }
 
 Owned<cublasLtMatrixLayout_t> transposed_layout(const Matrices& m, DType dtype) {
@@ -52,14 +66,13 @@ class Gemm {
   Gemm(const Call& call, const GemmProblem& problem, Context& context)
       : context_(context),
         p_(problem),
-        a_(transposed_layout(p_.a, p_.dtype)),
-        b_(transposed_layout(p_.b, p_.dtype)),
-        c_(transposed_layout(p_.c, p_.result)) {
-    cublasComputeType_t compute =
-        call.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    if (p_.dtype == DType::F64) compute = CUBLAS_COMPUTE_64F;
+        a_(transposed_layout(p_.a, p_.types.a)),
+        b_(transposed_layout(p_.b, p_.types.b)),
+        c_(transposed_layout(p_.c, p_.types.result)) {
+    const DType accumulator = p_.types.accumulator;
     cublasLtMatmulDesc_t operation = nullptr;
-    NETLAP_LT(cublasLtMatmulDescCreate, &operation, compute, cuda_type(widened(p_.dtype)));
+    NETLAP_LT(cublasLtMatmulDescCreate, &operation, compute_type(accumulator, call.allow_tf32),
+              cuda_type(accumulator));
     operation_ = {operation, NETLAP_IMPORT(cublas_lt, cublasLtMatmulDescDestroy)};
     set(CUBLASLT_MATMUL_DESC_TRANSA, p_.b.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
     set(CUBLASLT_MATMUL_DESC_TRANSB, p_.a.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
@@ -102,7 +115,7 @@ class Gemm {
     static constexpr std::array<float, 2> kSingles = {0, 1};
     static constexpr std::array<double, 2> kDoubles = {0, 1};
     const auto number = [&](bool one) -> const void* {
-      if (p_.dtype == DType::F64) return &kDoubles[one ? 1 : 0];
+      if (p_.types.accumulator == DType::F64) return &kDoubles[one ? 1 : 0];
       return &kSingles[one ? 1 : 0];
     };
     const Epilogue& epilogue = p_.epilogue;
@@ -175,7 +188,7 @@ bool uses_tensor_cores(const cublasLtMatmulAlgo_t& algo) {
 
 void offer_cublas_lt(const Call& call, Context& context, std::vector<Engine>& engines) {
   const std::optional<GemmProblem> problem = GemmProblem::of(call);
-  if (!problem || !is_float(problem->dtype) || problem->c.batch > INT32_MAX) return;
+  if (!problem || !problem->is_unscaled_float() || problem->c.batch > INT32_MAX) return;
   const Fn activation = problem->epilogue.activation.value_or(Fn::Relu);
   if (activation != Fn::Relu && activation != Fn::GeluTanh) return;
   const Gemm gemm(call, *problem, context);

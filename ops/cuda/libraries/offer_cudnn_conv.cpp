@@ -51,7 +51,7 @@ class ConvGraph {
   }
 
  private:
-  cudnnDataType_t compute_type() const { return cudnn_type(widened(p_.x.dtype)); }
+  cudnnDataType_t compute_type() const { return cudnn_type(p_.types.accumulator); }
 
   /// Axes of size 1 get the strides of a packed tensor, or cuDNN would take it for a strided one.
   Descriptor tensor(const View& view, int64_t id) const {
@@ -118,7 +118,7 @@ class ConvGraph {
         .set(form.second, tensor(call_.inputs[1], 1))
         .set(form.result, result)
         .set(form.window, window());
-    if (p_.x.dtype == DType::F64) {
+    if (p_.types.accumulator == DType::F64) {
       operation.set(form.alpha, CUDNN_TYPE_DOUBLE, 1.0).set(form.beta, CUDNN_TYPE_DOUBLE, 0.0);
     } else {
       operation.set(form.alpha, CUDNN_TYPE_FLOAT, 1.0F).set(form.beta, CUDNN_TYPE_FLOAT, 0.0F);
@@ -220,7 +220,8 @@ std::optional<Engine> find_conv_engine(const Call& call, Context& context,
 }
 
 void offer_cudnn_conv(const Call& call, Context& context, std::vector<Engine>& engines) {
-  if (!ConvProblem::of(call)) return;
+  const std::optional<ConvProblem> problem = ConvProblem::of(call);
+  if (!problem || !problem->is_unscaled_float()) return;
   const CudnnTarget target{context.cudnn()};
   std::optional<CudnnEngines> all;
   try {

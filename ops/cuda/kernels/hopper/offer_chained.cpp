@@ -49,7 +49,7 @@ std::optional<FusedProblem> tail_of(const Chained& op, int64_t columns) {
 }
 
 OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProblem& tail,
-                     int64_t tile_columns, const DeviceInfo& device) {
+                     int64_t tile_columns, const Target& target) {
   Geometry g{.is_fixed = std::vector<bool>(tail.loops.size()),
              .width = kWidth,
              .fixed_count = gemm.c.columns / kWidth,
@@ -59,7 +59,7 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
   g.is_fixed.back() = true;
   const int64_t tiles = ceil_div(gemm.c.rows, kTileRows);
   const int64_t blocks =
-      std::clamp<int64_t>(2 * device.multiprocessors / g.fixed_blocks(), 1, tiles);
+      std::clamp<int64_t>(2 * target.multiprocessors / g.fixed_blocks(), 1, tiles);
   g.splits = ceil_div(tiles, ceil_div(tiles, blocks));
   g.trips = kTileRows / g.team;
   g.batch = g.bytes_a_trip(tail) <= 64 ? 4 : 2;
@@ -74,9 +74,10 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
       gemm.a.leading, gemm.b.leading, gemm.b.row_major, g.splits, tail.reduces());
   code.line(
       "TiledProduct<{0}, Shape> tiles(in0, in1, {1}, blockIdx.x / {2}, blockIdx.x % {2} * {3});",
-      name_of(gemm.dtype), gemm.epilogue.bias ? "in2" : "nullptr", g.fixed_blocks(), tile_columns);
+      name_of(gemm.types.a), gemm.epilogue.bias ? "in2" : "nullptr", g.fixed_blocks(),
+      tile_columns);
 
-  OwnKernel kernel = fused_stages(call, tail, g, device, code.text());
+  OwnKernel kernel = fused_stages(call, tail, g, target, code.text());
   kernel.name = fmt::format("wgmma-{}x{}", kTileRows, tile_columns);
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
@@ -89,15 +90,15 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
 
 }  // namespace
 
-void offer_chained(const Call& call, const DeviceInfo& device, std::vector<OwnKernel>& kernels) {
+void offer_chained(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* op = call.op.as<Chained>();
-  if (!op || !op->tail.op.as<Fused>() || device.compute_capability != 90) return;
+  if (!op || !op->tail.op.as<Fused>() || !target.features.wgmma) return;
   const std::optional<GemmProblem> gemm = wgmma_problem(op->product);
   if (!gemm || !suits_the_tiles(*gemm)) return;
   const std::optional<FusedProblem> tail = tail_of(*op, gemm->c.columns);
   for (const int64_t columns : {128, 64}) {
     if (tail && gemm->c.columns % columns == 0)
-      kernels.push_back(kernel_for(call, *gemm, *tail, columns, device));
+      kernels.push_back(kernel_for(call, *gemm, *tail, columns, target));
   }
 }
 

@@ -29,23 +29,22 @@ bool is_plain_gelu(const Chained& op) {
 
 }  // namespace
 
-void offer_gelu_product(const Call& call, const DeviceInfo& device,
-                        std::vector<OwnKernel>& kernels) {
+void offer_gelu_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* op = call.op.as<Chained>();
-  if (!op || device.compute_capability != 90 || !is_plain_gelu(*op)) return;
+  if (!op || !target.features.wgmma || !is_plain_gelu(*op)) return;
   const std::optional<GemmProblem> gemm = wgmma_problem(op->product);
   if (!gemm || gemm->epilogue.residual || gemm->epilogue.activation ||
       gemm->c.columns % kTile != 0 || std::max(gemm->c.rows, gemm->c.columns) > 1 << 22) {
     return;
   }
   const int64_t tiles = ceil_div(gemm->c.rows, kTile * kCluster) * (gemm->c.columns / kTile);
-  const int64_t blocks = kCluster * std::min<int64_t>(tiles, device.multiprocessors / kCluster);
+  const int64_t blocks = kCluster * std::min<int64_t>(tiles, target.multiprocessors / kCluster);
   Code code;
   code.line("using namespace netlap::gelu_product;");
   code.line("static_assert(sizeof(Shared) <= {});", kSharedBytes);
-  code.line("Block<{}, Sizes{{{}, {}, {}, {}, {}, {}}}>(maps.of, {}).run();", name_of(gemm->dtype),
-            gemm->c.rows, gemm->c.columns, gemm->a.columns, gemm->b.row_major, kCluster, blocks,
-            gemm->epilogue.bias ? "in2" : "nullptr");
+  code.line("Block<{}, Sizes{{{}, {}, {}, {}, {}, {}}}>(maps.of, {}).run();",
+            name_of(gemm->types.a), gemm->c.rows, gemm->c.columns, gemm->a.columns,
+            gemm->b.row_major, kCluster, blocks, gemm->epilogue.bias ? "in2" : "nullptr");
   const Stage stage{.name = "gelu_product_wgmma",
                     .body = code.text(),
                     .blocks = blocks,

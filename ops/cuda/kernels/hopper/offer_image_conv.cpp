@@ -113,17 +113,17 @@ OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled
 
 }  // namespace
 
-void offer_image_conv(const Call& call, const DeviceInfo& device, std::vector<OwnKernel>& kernels) {
+void offer_image_conv(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* chained = call.op.as<Chained>();
   const std::optional<ConvProblem> conv = ConvProblem::of(chained ? chained->product : call);
-  if (device.compute_capability != 90 || !conv || !suits(*conv)) return;
+  if (!target.features.wgmma || !conv || !suits(*conv)) return;
   const Pool alone{Pool::Kind::Max, {1, 1}, Window::plain(2)};
   const Pool* pool = chained ? chained->tail.op.as<Pool>() : &alone;
   if (!pool || (chained && (chained->keeps_product || chained->tail.inputs[0] != conv->y)) ||
       !suits(*pool) || !lies_channels_last(call.outputs[0])) {
     return;
   }
-  kernels.push_back(kernel_for(*conv, *pool, call.outputs[0].shape, device.multiprocessors));
+  kernels.push_back(kernel_for(*conv, *pool, call.outputs[0].shape, target.multiprocessors));
 }
 
 }  // namespace netlap::cuda

@@ -122,7 +122,7 @@ Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
                           {"kBlocks", blocks},
                           {"kSharedBytes", shared_bytes}});
   code.line("netlap::product_pair::Block<{}, Shape>(maps.of, {}, {}, {}).run();",
-            name_of(first.gemm.dtype), first.bias(),
+            name_of(first.gemm.types.a), first.bias(),
             pair.shortcut ? pair.shortcut->bias() : "nullptr",
             pair.second ? pair.second->bias() : "nullptr");
   return {.name = "netlap_wgmma_product_pair",
@@ -138,9 +138,8 @@ Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
 
 }  // namespace
 
-void offer_product_pair(const Call& call, const DeviceInfo& device,
-                        std::vector<OwnKernel>& kernels) {
-  if (!call.op.as<Chained>() || device.compute_capability != 90) return;
+void offer_product_pair(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
+  if (!call.op.as<Chained>() || !target.features.wgmma) return;
   const Axes numbers = all_axes(std::ssize(call.inputs));
   const std::optional<Pair> pair = pair_of(call, {numbers.begin(), numbers.end()});
   // A thread holds its share of a and of the last result, beside that of 64 columns of the middle.
@@ -151,7 +150,7 @@ void offer_product_pair(const Call& call, const DeviceInfo& device,
   if (stages < std::min<int64_t>(width, 2)) return;
   const auto offer = [&](const char* name, int cluster) {
     kernels.push_back({.name = name,
-                       .stages = {stage_of(*pair, call, stages, cluster, device.multiprocessors)},
+                       .stages = {stage_of(*pair, call, stages, cluster, target.multiprocessors)},
                        .tensor_cores = true,
                        .portable = false});
   };

@@ -99,12 +99,11 @@ Stage total(const Call& call, int64_t teams) {
 
 }  // namespace
 
-void offer_row_gradient(const Call& call, const DeviceInfo& device,
-                        std::vector<OwnKernel>& kernels) {
+void offer_row_gradient(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const std::optional<ConvProblem> p = ConvProblem::of(call);
-  if (!p || device.compute_capability != 90 || p->result != ConvProblem::Result::W ||
-      p->groups > 1 || p->window.strides != Shape{1, 1} || !is_16_bit_float(p->x.dtype) ||
-      !has_planes(p->x) || !has_planes(p->y) || p->w.shape[3] > 16 || p->y.shape[3] < 24 ||
+  if (!p || !target.features.wgmma || p->result != ConvProblem::Result::W || p->groups > 1 ||
+      p->window.strides != Shape{1, 1} || !is_16_bit_float(p->x.dtype) || !has_planes(p->x) ||
+      !has_planes(p->y) || p->w.shape[3] > 16 || p->y.shape[3] < 24 ||
       (p->w.shape[0] % 96 != 0 && p->w.shape[0] % 64 != 0)) {
     return;
   }
@@ -113,10 +112,10 @@ void offer_row_gradient(const Call& call, const DeviceInfo& device,
   const Tiling tiling(*p);
   // With few slices, fetching them takes longer than multiplying.
   if (suits_libraries || tiling.slices < 16 || tiling.span > 256 || tiling.stages() < 3 ||
-      tiling.team_size > device.multiprocessors) {
+      tiling.team_size > target.multiprocessors) {
     return;
   }
-  const int64_t teams = std::min(device.multiprocessors / tiling.team_size,
+  const int64_t teams = std::min(target.multiprocessors / tiling.team_size,
                                  p->y.shape[0] * p->y.shape[2] * tiling.stretches);
   kernels.push_back({.name = "wgmma-rows",
                      .stages = {partial_sums(*p, tiling, teams), total(call, teams)},

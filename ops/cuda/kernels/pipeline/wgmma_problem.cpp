@@ -31,9 +31,9 @@ std::optional<GemmProblem> gemm_of(const Call& call) {
 std::optional<GemmProblem> wgmma_problem(const Call& call) {
   const std::optional<GemmProblem> gemm = gemm_of(call);
   const auto is_aligned = [](const View& view) { return view.alignment() >= 16; };
-  if (!gemm || !is_16_bit_float(gemm->result) || gemm->c.batch != 1 || !gemm->a.row_major ||
-      !gemm->c.row_major || gemm->a.columns % 8 != 0 || gemm->a.leading % 8 != 0 ||
-      gemm->b.leading % 8 != 0 || gemm->c.leading % 8 != 0 ||
+  if (!gemm || !gemm->is_unscaled_float() || !is_16_bit_float(gemm->types.result) ||
+      gemm->c.batch != 1 || !gemm->a.row_major || !gemm->c.row_major || gemm->a.columns % 8 != 0 ||
+      gemm->a.leading % 8 != 0 || gemm->b.leading % 8 != 0 || gemm->c.leading % 8 != 0 ||
       std::max({gemm->c.rows, gemm->c.columns, gemm->a.columns}) > 1 << 30 ||
       !std::ranges::all_of(call.inputs, is_aligned) || !is_aligned(call.outputs[0])) {
     return std::nullopt;

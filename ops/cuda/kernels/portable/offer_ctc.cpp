@@ -6,7 +6,7 @@
 
 namespace netlap::cuda {
 
-void offer_ctc(const Call& call, const DeviceInfo& /*device*/, std::vector<OwnKernel>& kernels) {
+void offer_ctc(const Call& call, const Target& /*target*/, std::vector<OwnKernel>& kernels) {
   const auto* op = call.op.as<CtcLoss>();
   if (op == nullptr) return;
   const Shape& shape = call.inputs[0].shape;

@@ -197,8 +197,7 @@ OwnKernel scan(const Call& call, const Scan& op) {
 
 }  // namespace
 
-void offer_indexing(const Call& call, const DeviceInfo& /*device*/,
-                    std::vector<OwnKernel>& kernels) {
+void offer_indexing(const Call& call, const Target& /*target*/, std::vector<OwnKernel>& kernels) {
   if (const auto* op = call.op.as<Gather>()) kernels.push_back(gather(call, op->axis));
   if (const auto* op = call.op.as<Scatter>()) kernels.push_back(scatter(call, *op));
   if (const auto* op = call.op.as<Scan>()) kernels.push_back(scan(call, *op));

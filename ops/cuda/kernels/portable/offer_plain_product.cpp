@@ -134,7 +134,7 @@ Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
 
 }  // namespace
 
-void offer_plain_product(const Call& call, const DeviceInfo& /*device*/,
+void offer_plain_product(const Call& call, const Target& /*target*/,
                          std::vector<OwnKernel>& kernels) {
   const std::optional<ConvProblem> conv = ConvProblem::of(call);
   const auto* matmul = call.op.as<MatMul>();

@@ -104,7 +104,7 @@ void write_backward(Code& code, const Call& call, const Pool& pool, int64_t widt
 
 }  // namespace
 
-void offer_pool(const Call& call, const DeviceInfo& /*device*/, std::vector<OwnKernel>& kernels) {
+void offer_pool(const Call& call, const Target& /*target*/, std::vector<OwnKernel>& kernels) {
   const auto* forward = call.op.as<Pool>();
   const auto* backward = call.op.as<PoolGrad>();
   if (!forward && !backward) return;

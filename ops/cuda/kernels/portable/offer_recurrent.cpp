@@ -68,15 +68,14 @@ OwnKernel persistent(const Call& call, const RecurrentProblem& p, int cluster) {
 
 }  // namespace
 
-void offer_recurrent(const Call& call, const DeviceInfo& device, std::vector<OwnKernel>& kernels) {
-  constexpr int64_t kLargestCluster = 16;
+void offer_recurrent(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   constexpr int64_t kMostLaunches = 1 << 16;
   const std::optional<RecurrentProblem> p = RecurrentProblem::of(call);
   if (!p) return;
   // The instructions that pass messages fault in a launch that has no clusters.
   const int64_t cluster = std::max<int64_t>(ceil_div(p->hidden, kUnitsPerBlock), 2);
-  if (device.compute_capability >= 90 && is_16_bit_float(p->dtype) && p->hidden % 4 == 0 &&
-      cluster <= kLargestCluster) {
+  if (is_16_bit_float(p->dtype) && p->hidden % 4 == 0 &&
+      cluster <= target.limits.blocks_per_cluster) {
     kernels.push_back(persistent(call, *p, static_cast<int>(cluster)));
   }
   if (p->steps <= kMostLaunches) kernels.push_back(stepwise(call, *p));
