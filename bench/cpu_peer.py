@@ -22,9 +22,9 @@ PROGRAM = os.environ.get("NETLAP", str(Path(__file__).resolve().parents[1] / "bu
 def export(name: str, batch: int, folder: Path) -> dict[str, Any]:
     """Writes model.onnx and inputs.npz, and returns the inputs."""
     torch.manual_seed(0)
-    shapes = NETWORKS[name].sample_shapes
-    model = settle(NETWORKS[name].build(), [torch.randn(2, *shape) for shape in shapes])
-    inputs = {f"x{i}": torch.randn(batch, *shape) for i, shape in enumerate(shapes)}
+    network = NETWORKS[name]
+    model = settle(network.build(), network.inputs(2))
+    inputs = {f"x{i}": x for i, x in enumerate(network.inputs(batch))}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         names = {"input_names": list(inputs), "output_names": ["y"]}

@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from workloads import NETWORKS
+
 HERE = Path(__file__).resolve().parent
 PROGRAM = os.environ.get("NETLAP", str(HERE.parent / "build" / "netlap"))
 WORKLOADS = [
@@ -27,6 +29,18 @@ WORKLOADS = [
     "separator:train:8",
     "wav2vec2:infer:1",
     "whisper:infer:16",
+]
+WIDER_WORKLOADS = [
+    "convnext_tiny:infer:64",
+    "conformer:train:16",
+    "efficientnet_b0:train:64",
+    "unet:infer:16",
+    "bert:infer:32",
+    "bert:train:32",
+    "vit_b_16:train:64",
+    "mobilenet_v3:infer:128",
+    "gpt2:train:8",
+    "vocoder:infer:1",
 ]
 
 Row = dict[str, Any]
@@ -55,7 +69,7 @@ def profile_command(workload: str, precision: str, scratch: Path) -> list[str]:
     command = [PROGRAM, "profile", str(scratch / f"{workload}.onnx"), "--device=cuda"]
     command += [f"--batch={batch}", f"--precision={precision}", "--json=-"]
     if task == "train":
-        loss = "cross-entropy" if name == "resnet50" else "mse"
+        loss = "cross-entropy" if NETWORKS[name].classifies else "mse"
         command += ["--train", f"--loss={loss}", "--optimizer=sgd", "--lr=0.001", "--momentum=0.9"]
     return command
 
@@ -154,6 +168,7 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__, epilog="Lists have commas, or are empty.")
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="NETWORK:infer|train:BATCH")
+    parser.add_argument("--wider", action="store_true", help="adds the workloads of wider.py")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
     parser.add_argument("--tune-budget", type=float, default=100, help="netlap's, in seconds")
@@ -161,6 +176,8 @@ def main() -> int:
     parser.add_argument("--variants", type=listed, default="fp16-graph,fp16-compile")
     parser.add_argument("--mode", default="default", help="torch.compile's")
     arguments = parser.parse_args()
+    if arguments.wider:
+        arguments.workloads = list(dict.fromkeys(arguments.workloads + WIDER_WORKLOADS))
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as name:

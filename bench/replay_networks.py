@@ -43,7 +43,7 @@ def capture_case(case: str, folder: Path, args: argparse.Namespace) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // len(BATCHES)))
     model = NETWORKS[name].build().to(args.device)
-    inputs = [torch.randn(batch, *s, device=args.device) for s in NETWORKS[name].sample_shapes]
+    inputs = [x.to(args.device) for x in NETWORKS[name].inputs(batch)]
     options: dict[str, Any] = {"duration": args.duration}
     if train:
         options["loss"], options["target"] = "cross-entropy", torch.arange(batch).to(args.device)
