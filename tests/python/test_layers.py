@@ -45,7 +45,10 @@ def test_includes_point_down():
 @pytest.mark.parametrize(
     ("headers", "home"),
     [
-        (r"(cuda|cudnn|cublas|cupti|nvrtc|nvml|nvtx|cub/)", r"ops/cuda/(driver/|libraries/)?[^/]+$"),
+        (
+            r"(cuda|cudnn|cublas|cupti|nvrtc|nvml|nvtx|cub/)",
+            r"ops/cuda/(driver/|libraries/)?[^/]+$",
+        ),
         (r"(onnx|google/protobuf)/", r"models/"),
         (r"(unsupported/)?Eigen/", r"ops/cpu/"),
     ],
