@@ -178,8 +178,7 @@ bool chain_pairs(Plan& plan, Selection& selection) {
   std::vector<Chain> chains = find_chains(plan, selection);
   std::vector<Call> untried;
   for (const Chain& chain : chains) {
-    if (!selection.measures() || selection.tuner().cached(selection.key_for(to_string(chain.call))))
-      continue;
+    if (!selection.will_race(selection.key_for(to_string(chain.call)))) continue;
     untried.insert(untried.end(), {chain.call, plan.calls[chain.tail]});
   }
   selection.backend().anticipate(untried);

@@ -43,7 +43,7 @@ OperandPath path_of(const Builder& b, const Node& node, Value operand) {
 /// The candidates for one node.
 class Region final : public Alternatives {
  public:
-  Region(Rewriter& b, const Node& node, std::vector<Candidate> candidates, Selection& selection,
+  Region(Builder& b, const Node& node, std::vector<Candidate> candidates, Selection& selection,
          bool allows_tf32)
       : b_(b),
         node_(node),
@@ -66,6 +66,24 @@ class Region final : public Alternatives {
     for (int i = first; i < b_.graph().size(); ++i) flops += flops_of(b_.graph().nodes[i]);
     if (flops > 0) decision->useful_share = flops_of(node_) / flops;
     return result;
+  }
+
+  /// The calls that timing the candidates will need kernels for. None if that is not going to
+  /// happen.
+  std::vector<Call> calls_to_time(std::set<std::string>& keys_seen) const {
+    std::vector<Call> calls;
+    const std::string work = key();
+    if (is_layout_forced() || !keys_seen.insert(work).second || !selection_.will_race(work)) {
+      return calls;
+    }
+    for (const Candidate& candidate : candidates_) {
+      try {
+        std::ranges::copy(plan_of(candidate).calls, std::back_inserter(calls));
+      } catch (const Error&) {
+        continue;  // the race rejects it
+      }
+    }
+    return calls;
   }
 
   bool adopt(const std::string& name) override {
@@ -162,7 +180,7 @@ class Region final : public Alternatives {
     return options.layout == ConvLayout::Nchw || options.contiguity == Contiguity::Strided;
   }
 
-  Rewriter& b_;
+  Builder& b_;
   const Node& node_;
   std::vector<Candidate> candidates_;
   Selection& selection_;
@@ -171,11 +189,26 @@ class Region final : public Alternatives {
   const Candidate* adopted_ = nullptr;
 };
 
+/// The races would otherwise compile their kernels one at a time.
+void compile_side_by_side(const Graph& graph, Selection& selection, const Tf32Policy& tf32) {
+  Builder b(graph);
+  std::set<std::string> keys_seen;
+  std::vector<Call> calls;
+  for (const Node& node : graph.nodes) {
+    std::vector<Candidate> candidates = candidates_for(node.op, graph.types(node.inputs));
+    if (candidates.empty()) continue;
+    const Region region(b, node, std::move(candidates), selection, tf32.allows(node.origin));
+    std::ranges::copy(region.calls_to_time(keys_seen), std::back_inserter(calls));
+  }
+  selection.backend().anticipate(calls);
+}
+
 }  // namespace
 
 void choose_candidates(Graph& graph, Selection& selection) {
   if (!selection.backend().target().is_gpu) return;
   const Tf32Policy tf32(selection.options());
+  if (selection.measures()) compile_side_by_side(graph, selection, tf32);
   rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
     std::vector<Candidate> candidates = candidates_for(node.op, b.graph().types(node.inputs));
     if (candidates.empty()) return std::nullopt;

@@ -107,11 +107,21 @@ class Engines final : public Alternatives {
   std::vector<Engine> listed_;
 };
 
+/// Without tuning or saved choices, a tuned op takes its library's first engine and no kernel of
+/// ours.
+std::vector<Call> worth_compiling(const Plan& plan, const Selection& selection) {
+  std::vector<Call> calls = plan.calls;
+  if (!selection.measures() && selection.options().choices.empty()) {
+    std::erase_if(calls, [](const Call& call) { return call.op.traits().tuned; });
+  }
+  return calls;
+}
+
 }  // namespace
 
 Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
   // A trial is short, and would displace what has been compiled for the trials after it.
-  if (purpose == PlanFor::Run) selection.backend().anticipate(plan.calls);
+  if (purpose == PlanFor::Run) selection.backend().anticipate(worth_compiling(plan, selection));
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
   for (size_t i = 0; i < launches.size(); ++i) {

@@ -110,6 +110,10 @@ bool Selection::measures() const {
   return options_.tune && !options_.deterministic && backend_->target().is_gpu;
 }
 
+bool Selection::will_race(const std::string& key) {
+  return measures() && saved_.empty() && tuner_.has_budget() && !tuner_.cached(key);
+}
+
 std::vector<Engine> Selection::engines(const Call& call) const {
   std::vector<Engine> engines = backend_->engines(call);
   std::erase_if(engines, [&](const Engine& engine) { return !objection_to(engine).empty(); });

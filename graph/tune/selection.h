@@ -72,6 +72,8 @@ class Selection {
   /// Whether choices are made by timing. The CPU's engines are in a fixed order of merit, and
   /// timing would make a deterministic run depend on noise.
   bool measures() const;
+  /// Whether `choose` is going to time the alternatives for this key, unless one is pinned.
+  bool will_race(const std::string& key);
   /// The backend's engines that the options admit.
   std::vector<Engine> engines(const Call& call) const;
   /// Why the options rule the engine out; empty if they do not.

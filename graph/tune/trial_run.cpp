@@ -75,10 +75,16 @@ std::vector<Tensor> TrialRun::spot_check() {
 
 double TrialRun::time(double best, int rounds) {
   constexpr double kRoundSeconds = 300e-6;
+  constexpr double kLongestStallSeconds = 8e-3;
   // A short first run may be mostly the loading of its kernels, so that one is made again.
-  const double once =
+  double once =
       first_run_seconds_ > kLongSeconds ? first_run_seconds_ : executable_.recording().time(1);
-  if (once > 1.25 * best + 50e-6 || once > kLongSeconds) return once;
+  const auto is_far_behind = [&] { return once > 1.25 * best + 50e-6; };
+  // One stall of this thread or of the card must not put a contender out.
+  if (is_far_behind() && once < kLongestStallSeconds) {
+    once = std::min(once, executable_.recording().time(1));
+  }
+  if (is_far_behind() || once > kLongSeconds) return once;
 
   // Launching a graph costs more than a short kernel takes, so one graph holds several repetitions.
   const int repeats = static_cast<int>(std::clamp(kRoundSeconds / once, 1.0, 16.0));

@@ -26,7 +26,7 @@ class TrialRun {
   /// Runs once, and returns for each output the elements that SpotCheck names. An element that the
   /// program did not write is a NaN.
   std::vector<Tensor> spot_check();
-  /// Seconds a run: the fastest of `rounds` timings, or just one if that is far above `best`.
+  /// Seconds a run: the fastest of `rounds` timings, or a rough one if it is far above `best`.
   double time(double best, int rounds);
   /// The names of its GPU kernels, joined by " + ".
   std::string kernel_names();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "runtime/base/notice.h"
 #include "runtime/base/stopwatch.h"
@@ -70,18 +71,20 @@ class Tuner::Benchmark {
     std::erase_if(leaders_, [&](const auto& entry) { return entry.first > best_ * kClose; });
     if (leaders_.size() > 1) {
       for (auto& [seconds, entry] : leaders_) {
-        choice_.candidates[entry.index].seconds = trial_run(entry.program).time(best_, 5);
+        TrialRun run = trial_run(entry.program);
+        choice_.candidates[entry.index].seconds = time(run, 5);
       }
     }
     choice_.winner = choice_.candidates[leader()].name;
     return choice_;
   }
 
-  /// Whether some contender lacked time or luck, so that another run could end differently.
+  /// Whether some contender lacked time, memory or a quiet card, so that another run could end
+  /// differently.
   bool is_provisional() const {
     // The tuner's own clock moves only for races within this one, which may have been cut short.
     const bool inner_lacked_time = !tuner_.has_budget() && tuner_.spent_ != spent_before_;
-    return is_cut_short_ || met_transient_error_ || inner_lacked_time ||
+    return is_cut_short_ || met_transient_error_ || was_disturbed_ || inner_lacked_time ||
            tuner_.provisional_uses_ != provisional_uses_before_;
   }
 
@@ -133,6 +136,23 @@ class Tuner::Benchmark {
     }
   }
 
+  /// Repeats a timing that another process disturbed, unless the race is spoiled already.
+  double time(TrialRun& run, int rounds) {
+    constexpr int kMostAttempts = 4;
+    double fastest = HUGE_VAL;
+    for (int attempt = 0; attempt < (was_disturbed_ ? 1 : kMostAttempts); ++attempt) {
+      fastest = std::min(fastest, run.time(best_, rounds));
+      if (!tuner_.probe_.is_shared()) return fastest;
+    }
+    was_disturbed_ = true;
+    if (!std::exchange(tuner_.told_of_sharing_, true)) {
+      notice(
+          "another process is using the GPU, so timings are unreliable; the choices that they "
+          "affect are not cached, and the next run tunes them again");
+    }
+    return fastest;
+  }
+
   void measure(Program program, Measurement& measurement) {
     TrialRun run = trial_run(program);
     measurement.kernel = run.kernel_names();
@@ -144,7 +164,7 @@ class Tuner::Benchmark {
                                  : fmt::format("its result is off by {:.1e}", error);
       return;
     }
-    measurement.seconds = run.time(best_, 2);
+    measurement.seconds = time(run, 2);
     behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + 1;
     best_ = std::min(best_, measurement.seconds);
     leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
@@ -189,6 +209,7 @@ class Tuner::Benchmark {
   int behind_in_a_row_ = 0;
   bool is_cut_short_ = false;
   bool met_transient_error_ = false;
+  bool was_disturbed_ = false;
   std::multimap<double, Entry> leaders_;
 };
 

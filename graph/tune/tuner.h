@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/tune/sharing_probe.h"
 #include "graph/tune/trial_run.h"
 #include "runtime/base/disk_cache.h"
 #include "runtime/execute/choice.h"
@@ -49,8 +50,9 @@ class Tuner {
   /// The result of an earlier race with this key, on the same kind of device and libraries.
   std::optional<Choice> cached(const std::string& key);
   /// Runs each contender on random data, checks it, and times it. Throws if none is usable. The
-  /// result goes to disk unless another run could end differently: because the budget ran out or a
-  /// TransientError kept a contender out, in this race or in one that a contender ran to be built.
+  /// result goes to disk unless another run could end differently: because the budget ran out, a
+  /// TransientError kept a contender out or another process disturbed a timing, in this race or in
+  /// one that a contender ran to be built.
   Choice run(const Race& race);
 
   /// Wall time spent in races so far, less that spent waiting for a DeviceTurn.
@@ -80,6 +82,8 @@ class Tuner {
   DiskCache disk_{"choices"};
   std::map<std::string, Result> known_;
   TrialScratch scratch_;
+  SharingProbe probe_{device_};
+  bool told_of_sharing_ = false;
 };
 
 /// A digest of the source files that decide which engines and candidates exist and how fast they

@@ -147,9 +147,13 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
   for (const Call& call : calls) {
     std::vector<Stage> stages;
     for (const OwnKernel& kernel : own_kernels(call, context_.target())) {
-      // The tuner tries all kernels but the plain one. An op that is not tuned uses the first.
-      if (call.op.traits().tuned ? !kernel.plain : stages.empty())
+      // The tuner times all kernels but the plain one, whose spot check is their reference. An op
+      // that is not tuned uses the first.
+      const bool is_tuned = call.op.traits().tuned;
+      if (is_tuned && kernel.spot_check) stages.push_back(*kernel.spot_check);
+      if (is_tuned ? !kernel.plain : stages.empty()) {
         std::ranges::copy(kernel.stages, std::back_inserter(stages));
+      }
     }
     for (const Stage& stage : stages) {
       std::string source = source_of(stage, call);

@@ -8,9 +8,11 @@
 
 #include <cmath>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "runtime/base/error.h"
+#include "runtime/base/notice.h"
 #include "runtime/execute/host_device.h"
 #include "runtime/execute/plan_memory.h"
 
@@ -55,6 +57,16 @@ class Scripted final : public Recording {
 
 struct ScriptedDevice final : HostDevice {
   using HostDevice::HostDevice;
+
+  /// How many more times the device makes its caller wait for another process's time slice.
+  int busy_waits = 0;
+
+  void synchronize() override {
+    if (busy_waits > 0) {
+      --busy_waits;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
   std::unique_ptr<Recording> record(std::vector<BoundLaunch> launches) override {
     return std::make_unique<Scripted>(std::move(launches));
   }
@@ -217,6 +229,28 @@ TEST_F(Tuning, ATransientErrorKeepsItsRaceAndAnyAroundItOffTheDisk) {
     EXPECT_FALSE(Tuner(device, 100).cached(inner.key));
     EXPECT_FALSE(Tuner(device, 100).cached(race.key));
   }
+}
+
+TEST_F(Tuning, ATimingThatAnotherProcessDisturbedIsRepeated) {
+  race.contenders = {contender("good", 2e-4), contender("best", 1e-2)};
+  Scaling& best = *kernels["best"];
+  best.on_launch = [&] {
+    if (best.runs == 1) device.busy_waits = 3;
+    if (best.runs == 2) best.seconds = 1e-4;
+  };
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "best");
+  EXPECT_TRUE(Tuner(device, 100).cached(race.key));
+}
+
+TEST_F(Tuning, ARaceOnACardThatStaysSharedIsNotStoredAndTheUserIsTold) {
+  race.contenders = {contender("good", 2e-4), contender("best", 1e-4)};
+  device.busy_waits = 1000;
+  std::vector<std::string> notices;
+  set_listener({.notice = [&](const std::string& text) { notices.push_back(text); }});
+  Tuner(device, 100).run(race);
+  set_listener({});
+  EXPECT_THAT(notices, testing::ElementsAre(HasSubstr("another process is using the GPU")));
+  EXPECT_FALSE(Tuner(device, 100).cached(race.key));
 }
 
 TEST(SpotCheckError, ANanOrInfinityIsAMismatchUnlessTheReferenceHasItToo) {
