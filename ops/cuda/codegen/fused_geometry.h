@@ -24,6 +24,8 @@ struct FusedProblem {
   /// An input that is not in memory: a TiledProduct named `tiles` makes it, `trips` rows for each
   /// member of a team at a time.
   std::optional<size_t> tiled_operand;
+  /// Each thread holds its own `batch` results of a tile, at positions that `tiles` gives.
+  bool tiles_in_registers = false;
 
   static FusedProblem of(const Call& call);
 

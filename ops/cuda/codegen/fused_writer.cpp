@@ -118,10 +118,14 @@ class Writer {
   /// Surplus threads take the last position, so that they can load and meet barriers, but not
   /// store.
   void declare_position(bool fixed, const std::string& flat, bool is_exact) {
+    const int64_t count = fixed ? g_.fixed_count : g_.walk_count;
+    declare_position_if(fixed, flat, is_exact ? "true" : fmt::format("{} < {}", flat, count));
+  }
+
+  void declare_position_if(bool fixed, const std::string& flat, const std::string& is_inside) {
     const char* name = fixed ? "fixed" : "walked";
     const int64_t count = fixed ? g_.fixed_count : g_.walk_count;
-    code_.line("const bool {}_inside = {};", name,
-               is_exact ? "true" : fmt::format("{} < {}", flat, count));
+    code_.line("const bool {}_inside = {};", name, is_inside);
     code_.line("const Index {0} = {0}_inside ? {1} : {2};", name, flat, count - 1);
     std::vector<std::string> names;
     Shape sizes;
@@ -162,6 +166,10 @@ class Writer {
   /// the end is what the kernel before left in the cache, and the start what the next one wants.
   void open_batch() {
     code_.open("UNROLL for (int u = 0; u < {}; ++u)", g_.batch);
+    if (p_.tiles_in_registers) {
+      declare_position_if(false, "Index(tiles.position(u))", "tiles.is_inside(u)");
+      return;
+    }
     if (p_.tiled_operand) {
       code_.line("const int row = (trip + u) * {} + member;", g_.team);
       declare_position(false, "Index(tiles.first_row()) + row",
@@ -214,6 +222,10 @@ class Writer {
 
   void read(int s, const std::string& target) {
     const int operand = steps_[s].operand;
+    if (p_.tiled_operand == operand && p_.tiles_in_registers) {
+      code_.line("{} = tiles.values(u);", target);
+      return;
+    }
     if (p_.tiled_operand == operand) {
       code_.line("{0} = load<{1}>(tiles.at(row, team * {1}));", target, g_.width);
       return;
