@@ -40,7 +40,7 @@ class Tuner::Benchmark {
       naming("the reference", [&] { expected_ = trial_run(race_.reference()).spot_check(); });
     }
     for (const bool slow : {false, true}) {
-      if (slow && best_ < HUGE_VAL && choice_.candidates[leader()].tensor_cores) break;
+      if (slow && best_ <= race_.good_seconds + kNotWorthBuildingSeconds) break;
       int tried = 0;
       for (const Contender& contender : race_.contenders) {
         if (contender.slow_to_build != slow || (slow && ++tried > kMostSlowToBuild)) continue;
@@ -95,6 +95,9 @@ class Tuner::Benchmark {
 
  private:
   static constexpr int kMostSlowToBuild = 2;
+  /// A contender that is slow to build must stand to gain this much. Short launches are far from
+  /// their roofline whatever the kernel.
+  static constexpr double kNotWorthBuildingSeconds = 20e-6;
   static constexpr int kPatience = 16;
   static constexpr size_t kMostLeaders = 4;
   /// Leaders within this factor of the best are timed again.

@@ -157,6 +157,22 @@ TEST_F(Tuning, PlainArithmeticIsNotTriedOnceItCannotWin) {
   EXPECT_DOUBLE_EQ(Tuner(rated, 100).run(race).candidates.at(1).seconds, 1e-3);
 }
 
+// cuDNN's depthwise kernels are compiled at run time, and its precompiled ones use the tensor cores
+// at a hundredth of the roofline.
+TEST_F(Tuning, AContenderThatIsSlowToBuildIsTriedUnlessTheLeaderIsGood) {
+  race.contenders = {contender("compiled", 1e-4), contender("tensor", 2e-3)};
+  race.contenders[0].slow_to_build = true;
+  race.contenders[1].build = [build = race.contenders[1].build] {
+    Program program = build();
+    program.launches[0].info.tensor_cores = true;
+    return program;
+  };
+  race.good_seconds = 1e-4;
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "compiled");
+  race.good_seconds = 2e-3;
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "tensor");
+}
+
 TEST_F(Tuning, ContendersRunOnlyWhileTheLockIsHeld) {
   const std::string path = testing::TempDir() + "netlap-turn-" + std::to_string(getpid());
   const auto is_locked = [&] {
