@@ -44,6 +44,10 @@ std::vector<std::string> numbered(std::string_view prefix, int64_t count) {
   return names;
 }
 
+std::string unrolled(std::string_view index, int64_t count) {
+  return fmt::format("UNROLL for (int {0} = 0; {0} < {1}; ++{0})", index, count);
+}
+
 std::string offset_text(const std::vector<std::string>& coordinates, const Shape& strides) {
   std::vector<std::string> terms;
   for (size_t i = 0; i < strides.size(); ++i) {

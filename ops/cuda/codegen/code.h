@@ -53,6 +53,9 @@ class Code {
 /// {"c0", "c1", ...}
 std::vector<std::string> numbered(std::string_view prefix, int64_t count);
 
+/// The head of an unrolled loop: "UNROLL for (int j = 0; j < 8; ++j)".
+std::string unrolled(std::string_view index, int64_t count);
+
 /// "c0 * 64 + c1", or "0".
 std::string offset_text(const std::vector<std::string>& coordinates, const Shape& strides);
 

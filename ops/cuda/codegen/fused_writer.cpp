@@ -165,7 +165,7 @@ class Writer {
   /// Opens the loop over a batch. A split reduction goes from the end of its data to the start:
   /// the end is what the kernel before left in the cache, and the start what the next one wants.
   void open_batch() {
-    code_.open("UNROLL for (int u = 0; u < {}; ++u)", g_.batch);
+    code_.open("{}", unrolled("u", g_.batch));
     if (p_.tiles_in_registers) {
       declare_position_if(false, "Index(tiles.position(u))", "tiles.is_inside(u)");
       return;
@@ -244,7 +244,7 @@ class Writer {
     if (aligned > 0) {
       code_.line("{}{} = load<{}, {}>({});", guard, target, lanes_[s], aligned, address);
     } else {
-      code_.line("EACH({}) {}{}[j] = *({});", lanes_[s], guard, target, address);
+      code_.line("{} {}{}[j] = *({});", unrolled("j", lanes_[s]), guard, target, address);
     }
   }
 
@@ -278,6 +278,11 @@ class Writer {
                        join(args, ", ", [&](int arg) { return lane(arg); }));
   }
 
+  void declare_value(int s, const std::string& value) {
+    code_.line("{0} v{1}[{2}]; {3} v{1}[j] = {4};", wide(steps_[s]), s, lanes_[s],
+               unrolled("j", lanes_[s]), value);
+  }
+
   /// Defines the needed steps that vary along the walk, or those that do not and are still missing.
   void define(const std::vector<bool>& needed, bool walking) {
     for (int s = 0; s < std::ssize(steps_); ++s) {
@@ -289,10 +294,10 @@ class Writer {
         read(s, fmt::format("raw{}", s));
       }
       if (step.kind == Step::Kind::Apply && divides_integers(step.fn, step.dtype)) {
-        code_.line("EACH({}) if ({} == 0) *fault = kDivisionByZero;", lanes_[s],
+        code_.line("{} if ({} == 0) *fault = kDivisionByZero;", unrolled("j", lanes_[s]),
                    lane(step.args[1]));
       }
-      code_.line("{0} v{1}[{2}]; EACH({2}) v{1}[j] = {3};", wide(step), s, lanes_[s], formula(s));
+      declare_value(s, formula(s));
     }
   }
 
@@ -300,13 +305,13 @@ class Writer {
     const std::string_view type = name_of(p_.operands[operand].dtype);
     const std::string value = fmt::format("{}({})", type, lane(result_of(operand)));
     if (p_.fused.is_packed(operand)) {
-      code_.line("{{ u32 bits = 0; EACH(8) bits |= u32({}) << j; *({}) = bits; }}",
+      code_.line("{{ u32 bits = 0; {} bits |= u32({}) << j; *({}) = bits; }}", unrolled("j", 8),
                  lane(result_of(operand)), access(operand, false).address);
     } else if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
-      code_.line("{{ Vector<{0}, {1}> y; EACH({1}) y[j] = {2}; store<{1}, {3}>({4}, y); }}", type,
-                 lanes, value, aligned, access(operand, false).address);
+      code_.line("{{ Vector<{0}, {1}> y; {2} y[j] = {3}; store<{1}, {4}>({5}, y); }}", type, lanes,
+                 unrolled("j", lanes), value, aligned, access(operand, false).address);
     } else {
-      code_.line("EACH({}) *({}) = {};", lanes, access(operand, true).address, value);
+      code_.line("{} *({}) = {};", unrolled("j", lanes), access(operand, true).address, value);
     }
   }
 
@@ -315,21 +320,19 @@ class Writer {
     const std::vector<int> reductions = reductions_of(pass);
     define(needed, false);
     for (const int s : reductions) {
-      code_.line("{0} v{1}[{2}]; EACH({2}) v{1}[j] = {3};", wide(steps_[s]), s, lanes_[s],
-                 literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
+      declare_value(s, literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
       defined_[s] = true;
     }
     if (p_.tiled_operand) code_.open("while (tiles.next())");
     if (loops()) {
-      code_.open("_Pragma(\"unroll 1\") for (int trip = 0; trip < {}; trip += {})", g_.trips,
-                 g_.batch);
+      code_.open("NO_UNROLL for (int trip = 0; trip < {}; trip += {})", g_.trips, g_.batch);
       load_batch(needed);
     }
     open_batch();
     define(needed, true);
     code_.open("if (fixed_inside && walked_inside)");
     for (const int s : reductions) {
-      code_.line("EACH({0}) {1} = scalar::{2}({1}, {3});", g_.width, lane(s),
+      code_.line("{0} {1} = scalar::{2}({1}, {3});", unrolled("j", g_.width), lane(s),
                  info_of(steps_[s].fn).name, lane(steps_[s].args[0]));
     }
     for (const size_t output : outputs(false)) {
@@ -366,8 +369,9 @@ class Writer {
   void store_partials() {
     code_.open("if (fixed_inside && member == 0)");
     for (const int s : reductions_of(0)) {
-      code_.line("EACH({0}) (({1}*)(workspace + {2}))[split * {3} + fixed * {0} + j] = v{4}[j];",
-                 lanes_[s], wide(steps_[s]), partials_offset(p_, g_, s), kept_count(g_), s);
+      code_.line("{} (({}*)(workspace + {}))[split * {} + fixed * {} + j] = v{}[j];",
+                 unrolled("j", lanes_[s]), wide(steps_[s]), partials_offset(p_, g_, s),
+                 kept_count(g_), lanes_[s], s);
     }
     code_.close();
   }

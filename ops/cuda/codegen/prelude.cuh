@@ -18,7 +18,7 @@ constexpr unsigned kIndexOutOfRange = 1;
 constexpr unsigned kDivisionByZero = 2;
 
 #define UNROLL _Pragma("unroll")
-#define EACH(count) UNROLL for (int j = 0; j < (count); ++j)
+#define NO_UNROLL _Pragma("unroll 1")
 
 template <int Count>
 struct Addresses {
@@ -35,7 +35,7 @@ inline T from_bits(u64 bits) {
 
 #ifdef __CUDACC_RTC__
 struct f16 {
-  static constexpr bool kIsBrain = false;
+  static constexpr bool kIsBfloat16 = false;
   u16 bits;
   f16() = default;
   explicit f16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
@@ -47,7 +47,7 @@ struct f16 {
 };
 
 struct bf16 {
-  static constexpr bool kIsBrain = true;
+  static constexpr bool kIsBfloat16 = true;
   u16 bits;
   bf16() = default;
   explicit bf16(float value) {
@@ -120,7 +120,9 @@ template <int Count, int Aligned = Count, class T>
 inline Vector<T, Count> load(const T* from) {
   using W = typename Word<sizeof(T) * Aligned>::Type;
   W words[sizeof(T) * Count / sizeof(W)];
-  EACH(int(sizeof words / sizeof(W))) words[j] = reinterpret_cast<const W*>(from)[j];
+  UNROLL for (int j = 0; j < int(sizeof words / sizeof(W)); ++j) {
+    words[j] = reinterpret_cast<const W*>(from)[j];
+  }
   Vector<T, Count> vector;
   memcpy(&vector, words, sizeof words);
   return vector;
@@ -131,7 +133,9 @@ inline void store(T* to, const Vector<T, Count>& vector) {
   using W = typename Word<sizeof(T) * Aligned>::Type;
   W words[sizeof(T) * Count / sizeof(W)];
   memcpy(words, &vector, sizeof words);
-  EACH(int(sizeof words / sizeof(W))) reinterpret_cast<W*>(to)[j] = words[j];
+  UNROLL for (int j = 0; j < int(sizeof words / sizeof(W)); ++j) {
+    reinterpret_cast<W*>(to)[j] = words[j];
+  }
 }
 
 template <class T>
@@ -156,7 +160,7 @@ inline T across_adjacent(T value, Combine combine) {
     __syncthreads();
     const int first = threadIdx.x / Team * (Team / 32);
     value = warps[first];
-    EACH(Team / 32 - 1) value = combine(value, warps[first + j + 1]);
+    UNROLL for (int j = 0; j < Team / 32 - 1; ++j) value = combine(value, warps[first + j + 1]);
     __syncthreads();
   }
   return value;
@@ -172,16 +176,22 @@ inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
     constexpr int kGroup = 32 % Apart == 0 && Team * Apart % 32 == 0 ? 32 : Apart;
     constexpr int kGroups = Team * Apart / kGroup;
     UNROLL for (int mask = Apart; mask < kGroup; mask *= 2) {
-      EACH(Count) values[j] = combine(values[j], exchange(values[j], mask));
+      UNROLL for (int j = 0; j < Count; ++j) {
+        values[j] = combine(values[j], exchange(values[j], mask));
+      }
     }
     auto* slots = static_cast<T(*)[Count][Apart]>(shared);
     const int team = threadIdx.x % Apart;
-    if (threadIdx.x % kGroup < Apart) EACH(Count) slots[threadIdx.x / kGroup][j][team] = values[j];
+    if (threadIdx.x % kGroup < Apart) {
+      UNROLL for (int j = 0; j < Count; ++j) slots[threadIdx.x / kGroup][j][team] = values[j];
+    }
     __syncthreads();
     if (ForAll || threadIdx.x < Apart) {
-      EACH(Count) values[j] = slots[0][j][team];
+      UNROLL for (int j = 0; j < Count; ++j) values[j] = slots[0][j][team];
       _Pragma("unroll 8") for (int group = 1; group < kGroups; ++group) {
-        EACH(Count) values[j] = combine(values[j], slots[group][j][team]);
+        UNROLL for (int j = 0; j < Count; ++j) {
+          values[j] = combine(values[j], slots[group][j][team]);
+        }
       }
     }
     __syncthreads();

@@ -46,7 +46,7 @@ class Block {
 
   void run() {
     if (threadIdx.x == 0) {
-      EACH(kStages) {
+      UNROLL for (int j = 0; j < kStages; ++j) {
         shared_.filled[j].open();
         shared_.emptied[j].open(4 * N.cluster);
       }
@@ -80,10 +80,10 @@ class Block {
 
   void fetch_all() const {
     for (int turn = 0, step = 0; has_tile(turn); ++turn) {
-      _Pragma("unroll 1") for (int depth = 0; depth < N.depth; depth += 64, ++step) {
+      NO_UNROLL for (int depth = 0; depth < N.depth; depth += 64, ++step) {
         if (step >= kStages) shared_.emptied[step % kStages].wait(step / kStages - 1);
         shared_.filled[step % kStages].expect(kStageBytes);
-        EACH(2) {
+        UNROLL for (int j = 0; j < 2; ++j) {
           char* box = shared_.stages[step % kStages] + j * kBoxBytes;
           Mailbox& mailbox = shared_.filled[step % kStages];
           fetch_box<1>(box, mailbox, maps_[0], depth, row_of(turn) + 64 * j);
@@ -98,7 +98,7 @@ class Block {
 
   void make_tile(int turn) const {
     float sums[2][64];
-    EACH(16) {
+    UNROLL for (int j = 0; j < 16; ++j) {
       const T* bias = bias_ + column_of(turn) + j * 8 + lane_ % 4 * 2;
       const Vector<T, 2> pair = bias_ ? load<2>(bias) : Vector<T, 2>{};
       UNROLL for (int i = 0; i < 8; ++i) sums[i / 4][4 * j + i % 4] = pair[i % 2];
@@ -109,7 +109,7 @@ class Block {
 
   void add_product(int turn, float (&sums)[2][64]) const {
     const auto pin_sums = [&] {
-      EACH(128) asm volatile("" : "+f"(sums[j / 64][j % 64])::"memory");
+      UNROLL for (int j = 0; j < 128; ++j) asm volatile("" : "+f"(sums[j / 64][j % 64])::"memory");
     };
     const auto release = [&](int step) {
       if (lane_ < N.cluster) shared_.emptied[step % kStages].knock(lane_);
@@ -118,12 +118,12 @@ class Block {
     if (turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + turn % 2) : "memory");
     const int first = turn * kSlabs;
     pin_sums();
-    _Pragma("unroll 1") for (int step = first; step < first + kSlabs; ++step) {
+    NO_UNROLL for (int step = first; step < first + kSlabs; ++step) {
       shared_.filled[step % kStages].wait(step / kStages);
       const u32 a = shared_address(shared_.stages[step % kStages]);
       const u32 b = a + 2 * kBoxBytes;
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      EACH(8) {
+      UNROLL for (int j = 0; j < 8; ++j) {
         multiply<N.row_major_b>(T(), sums[j % 2],
                                 matrix_descriptor(a + j % 2 * kBoxBytes + j / 2 * 32),
                                 matrix_descriptor(b + j / 2 * (N.row_major_b ? 2048 : 32)));
@@ -144,7 +144,7 @@ class Block {
     __syncwarp();
     UNROLL for (int box = 0; box < 4; ++box) {
       char* to = shared_.results[warp_][box];
-      EACH(16) {
+      UNROLL for (int j = 0; j < 16; ++j) {
         const float* pair = &sums[box / 2][box % 2 * 32 + 2 * j];
         const int row = lane_ / 4 + j % 2 * 8;
         store(reinterpret_cast<T*>(to + row * 128 + (j / 2 ^ lane_ / 4) * 16 + lane_ % 4 * 4),

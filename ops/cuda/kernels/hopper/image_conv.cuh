@@ -8,7 +8,7 @@
 
 template <class T>
 inline u32 larger_pair(u32 a, u32 b) {
-  if constexpr (T::kIsBrain) {
+  if constexpr (T::kIsBfloat16) {
     asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   } else {
     asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -44,7 +44,7 @@ class ImageConv {
     const int filter = first_filter_ + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
     u32 filters[S::kTapsY * kSteps][4];
     UNROLL for (int step = 0; step < S::kTapsY * kSteps; ++step) {
-      EACH(4) {
+      UNROLL for (int j = 0; j < 4; ++j) {
         const int depth = step % kSteps * 16 + j / 2 * 8 + threadIdx.x % 4 * 2;
         const T* from =
             weights + ((filter + j % 2 * 8) * S::kTapsY + step / kSteps) * S::kTapsX * 4 + depth;
@@ -55,16 +55,16 @@ class ImageConv {
                             bias ? float(bias[filter + 8]) : 0.0F};
 
     u32 largest[S::kColumns / 4];
-    EACH(S::kColumns / 4) largest[j] = kLowest;
-    _Pragma("unroll 1") for (int y = first_y; pooled_y < pooled_end; ++y) {
+    UNROLL for (int j = 0; j < S::kColumns / 4; ++j) largest[j] = kLowest;
+    NO_UNROLL for (int y = first_y; pooled_y < pooled_end; ++y) {
       float sums[S::kColumns / 2];
-      EACH(S::kColumns / 2) sums[j] = shift[j / 2 % 2];
+      UNROLL for (int j = 0; j < S::kColumns / 2; ++j) sums[j] = shift[j / 2 % 2];
       asm volatile("cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(kAhead - 1)
                    : "memory");
       __syncthreads();
-      EACH(S::kColumns / 2) asm volatile("" : "+f"(sums[j])::"memory");
+      UNROLL for (int j = 0; j < S::kColumns / 2; ++j) asm volatile("" : "+f"(sums[j])::"memory");
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      EACH(S::kTapsY * kSteps) {
+      UNROLL for (int j = 0; j < S::kTapsY * kSteps; ++j) {
         // Unswizzled: the next 8 values of a window lie 16 bytes on, the next 8 windows 128.
         const u32 windows = row_address(y * S::kStrideY + j / kSteps) + j % kSteps * 32;
         multiply(sums, filters[j], u64(windows >> 4) | u64(1) << 16 | u64(8) << 32);
@@ -72,16 +72,18 @@ class ImageConv {
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
       fetch_for(y + kAhead, false);
       asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-      EACH(S::kColumns / 2) asm volatile("" : "+f"(sums[j])::"memory");
+      UNROLL for (int j = 0; j < S::kColumns / 2; ++j) asm volatile("" : "+f"(sums[j])::"memory");
 
       u32 row[S::kColumns / 4];
-      EACH(S::kColumns / 4) {
+      UNROLL for (int j = 0; j < S::kColumns / 4; ++j) {
         row[j] = y < S::kConvHeight ? pair_of(sums[2 * j], sums[2 * j + 1]) : kLowest;
         largest[j] = larger_pair<T>(largest[j], row[j]);
       }
       if (y == pooled_y * S::kPoolStrideY - S::kPoolPadY + S::kPoolY - 1) {
         write_row(largest, pooled_y++);
-        EACH(S::kColumns / 4) largest[j] = S::kPoolY > S::kPoolStrideY ? row[j] : kLowest;
+        UNROLL for (int j = 0; j < S::kColumns / 4; ++j) {
+          largest[j] = S::kPoolY > S::kPoolStrideY ? row[j] : kLowest;
+        }
       }
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -92,7 +94,7 @@ class ImageConv {
   static constexpr int kSteps = (S::kTapsX + 3) / 4;
   static constexpr int kPixels = 2 * S::kColumns + 4 * kSteps;
   static constexpr int kPitch = 144;  // bytes of one position's 64 results, and a gap between banks
-  static constexpr u32 kLowest = T::kIsBrain ? 0xff80ff80 : 0xfc00fc00;
+  static constexpr u32 kLowest = T::kIsBfloat16 ? 0xff80ff80 : 0xfc00fc00;
 
   static u32 pair_of(float low, float high) { return u32(T(low).bits) | u32(T(high).bits) << 16; }
   static u32 shared_address() { return u32(__cvta_generic_to_shared(dynamic_shared())) & 0x3ffff; }
@@ -106,7 +108,7 @@ class ImageConv {
     UNROLL for (int tap = 0; tap < S::kTapsY; ++tap) {
       if (!all && tap < S::kTapsY - S::kStrideY) continue;
       const int row = y * S::kStrideY + tap;
-      EACH((kPixels + 127) / 128) {
+      UNROLL for (int j = 0; j < (kPixels + 127) / 128; ++j) {
         const int pixel = threadIdx.x + 128 * j;
         const int x = 2 * first_x_ - S::kPadX + pixel;
         const bool inside = u32(row - S::kPadY) < S::kHeight && u32(x) < S::kWidth;
@@ -125,7 +127,7 @@ class ImageConv {
   void write_row(const u32 (&values)[S::kColumns / 4], int pooled_y) const {
     const u32 mine = shared_address() + threadIdx.x % 8 * kPitch + threadIdx.x / 32 * 32 +
                      threadIdx.x / 8 % 2 * 16;
-    EACH(S::kColumns / 8) {
+    UNROLL for (int j = 0; j < S::kColumns / 8; ++j) {
       asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(
                        mine + j * 8 * kPitch),
                    "r"(values[2 * j]), "r"(values[2 * j + 1])
@@ -136,13 +138,13 @@ class ImageConv {
     const int end = min(first_pooled_x_ + S::kStripWidth, S::kPooledWidth);
     for (int pooled_x = first_pooled_x_ + threadIdx.x / 8; pooled_x < end; pooled_x += 16) {
       Vector<u32, 4> best;
-      EACH(4) best[j] = S::kRelu ? 0 : kLowest;
+      UNROLL for (int j = 0; j < 4; ++j) best[j] = S::kRelu ? 0 : kLowest;
       UNROLL for (int tap = 0; tap < S::kPoolX; ++tap) {
         const int x = pooled_x * S::kPoolStrideX - S::kPoolPadX + tap;
         if (u32(x) >= S::kConvWidth) continue;
         const auto seen = load<4>(
             reinterpret_cast<const u32*>(dynamic_shared() + (x - first_x_) * kPitch) + chunk * 4);
-        EACH(4) best[j] = larger_pair<T>(best[j], seen[j]);
+        UNROLL for (int j = 0; j < 4; ++j) best[j] = larger_pair<T>(best[j], seen[j]);
       }
       T* to = result_ + i64(pooled_y * S::kPooledWidth + pooled_x) * S::kFilters + chunk * 8;
       store(reinterpret_cast<u32*>(to), best);

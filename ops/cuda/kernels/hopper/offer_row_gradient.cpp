@@ -88,7 +88,7 @@ Stage total(const Call& call, int64_t teams) {
   code.line("const int i = blockIdx.x * 256 + threadIdx.x;");
   code.line("if (i >= {}) return;", w.count());
   code.line("float sum = 0;");
-  code.line("EACH({}) sum += ((const float*)workspace)[j * {} + i];", teams, w.count());
+  code.line("{} sum += ((const float*)workspace)[j * {} + i];", unrolled("j", teams), w.count());
   code.declare_coordinates("i", {"row", "tap", "input", "output"}, ordered.shape);
   const Shape& s = ordered.strides;
   code.line("out0[row * {}LL + tap * {}LL + input * {}LL + output * {}LL] = {}(sum);", s[0], s[1],

@@ -58,7 +58,7 @@ class Block {
       cluster::synchronize();
     } else {
       asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      if (lane_ == 0) EACH(S::kSlots - kLag) request(j);
+      if (lane_ == 0) UNROLL for (int j = 0; j < S::kSlots - kLag; ++j) request(j);
       __syncwarp();
       for (int turn = 0; has_tile(turn); ++turn) make_tile(turn);
       if (lane_ == 0) asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
@@ -97,7 +97,7 @@ class Block {
 
   void fetch_weights() const {
     for (int turn = 0, step = 0; has_tile(turn) && (turn == 0 || !kWeightsStay); ++turn) {
-      _Pragma("unroll 1") for (int box = 0; box < S::kMiddleWidth; ++box, ++step) {
+      NO_UNROLL for (int box = 0; box < S::kMiddleWidth; ++box, ++step) {
         const int stage = step % S::kStages;
         if (step >= S::kStages) shared_.emptied[stage].wait(step / S::kStages - 1);
         shared_.filled[stage].expect((kDepth + S::kLastWidth) * kBoxBytes);
@@ -107,9 +107,13 @@ class Block {
                                  64 * (row_major ? column : depth),
                                  64 * (row_major ? depth : column));
         };
-        EACH(S::kDepth0) fetch(j, kB0, S::kRowMajorB0, j, box);
-        EACH(S::kDepth1) fetch(S::kDepth0 + j, kB1, S::kRowMajorB1, j, box);
-        EACH(S::kLastWidth) fetch(kDepth + j, kB2, S::kRowMajorB2, box, j);
+        UNROLL for (int j = 0; j < S::kDepth0; ++j) fetch(j, kB0, S::kRowMajorB0, j, box);
+        UNROLL for (int j = 0; j < S::kDepth1; ++j) {
+          fetch(S::kDepth0 + j, kB1, S::kRowMajorB1, j, box);
+        }
+        UNROLL for (int j = 0; j < S::kLastWidth; ++j) {
+          fetch(kDepth + j, kB2, S::kRowMajorB2, box, j);
+        }
       }
     }
   }
@@ -141,7 +145,7 @@ class Block {
   }
 
   void read(int item, Fragments& f) const {
-    EACH(4) {
+    UNROLL for (int j = 0; j < 4; ++j) {
       asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(f[j][0]), "=r"(f[j][1]), "=r"(f[j][2]), "=r"(f[j][3])
                    : "r"(address_of(item, j))
@@ -151,7 +155,7 @@ class Block {
 
   /// Stores `f`, if any, as box `box` of the matrix `map`, if any, and passes the slots on.
   void finish(int item, const Fragments* f = nullptr, int map = kNone, int box = 0) const {
-    EACH(f ? 4 : 0) {
+    UNROLL for (int j = 0; j < (f ? 4 : 0); ++j) {
       asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                        address_of(item, j)),
                    "r"((*f)[j][0]), "r"((*f)[j][1]), "r"((*f)[j][2]), "r"((*f)[j][3])
@@ -169,7 +173,7 @@ class Block {
   }
 
   void add_bias(float (&sums)[32], const T* bias, int box) const {
-    EACH(bias ? 8 : 0) {
+    UNROLL for (int j = 0; j < (bias ? 8 : 0); ++j) {
       const Vector<T, 2> pair = load<2>(bias + box * 64 + j * 8 + lane_ % 4 * 2);
       UNROLL for (int i = 0; i < 4; ++i) sums[4 * j + i] += pair[i % 2];
     }
@@ -177,12 +181,14 @@ class Block {
 
   template <bool kRelu>
   static void narrow(const float (&sums)[32], Fragments& f) {
-    EACH(16) f[j / 4][j % 4] = pair_of(T(), sums[2 * j], sums[2 * j + 1], kRelu);
+    UNROLL for (int j = 0; j < 16; ++j) {
+      f[j / 4][j % 4] = pair_of(T(), sums[2 * j], sums[2 * j + 1], kRelu);
+    }
   }
 
   template <bool kRowMajor>
   static void add_product(float (&sums)[32], const Fragments& a, const char* weights) {
-    EACH(4) {
+    UNROLL for (int j = 0; j < 4; ++j) {
       multiply_held<kRowMajor>(
           T(), sums, a[j],
           matrix_descriptor(shared_address(weights) + j * (kRowMajor ? 2048 : 32)));
@@ -198,8 +204,8 @@ class Block {
       finish(item);
     }
     float last[S::kLastWidth > 0 ? S::kLastWidth : 1][32] = {};
-    EACH(S::kLastWidth) add_bias(last[j], biases_[2], j);
-    _Pragma("unroll 1") for (int box = 0; box < S::kMiddleWidth; ++box, ++item) {
+    UNROLL for (int j = 0; j < S::kLastWidth; ++j) add_bias(last[j], biases_[2], j);
+    NO_UNROLL for (int box = 0; box < S::kMiddleWidth; ++box, ++item) {
       const int step = kWeightsStay ? box : turn * S::kMiddleWidth + box;
       const auto& weights = shared_.stages[step % S::kStages];
       Fragments middle;
@@ -209,15 +215,20 @@ class Block {
       await(item);
       if constexpr (S::kHasResidual) {
         read(item, middle);
-        EACH(32) sums[j] += from_bits<T>(middle[j / 8][j / 2 % 4] >> j % 2 * 16);
+        UNROLL for (int j = 0; j < 32; ++j) {
+          sums[j] += from_bits<T>(middle[j / 8][j / 2 % 4] >> j % 2 * 16);
+        }
       }
       shared_.filled[step % S::kStages].wait(step / S::kStages);
       __syncwarp();
       pin(sums);
       begin_products();
-      EACH(S::kDepth0) add_product<S::kRowMajorB0>(sums, a[j], weights[j]);
-      EACH(S::kDepth1)
-      add_product<S::kRowMajorB1>(sums, a[S::kDepth0 + j], weights[S::kDepth0 + j]);
+      UNROLL for (int j = 0; j < S::kDepth0; ++j) {
+        add_product<S::kRowMajorB0>(sums, a[j], weights[j]);
+      }
+      UNROLL for (int j = 0; j < S::kDepth1; ++j) {
+        add_product<S::kRowMajorB1>(sums, a[S::kDepth0 + j], weights[S::kDepth0 + j]);
+      }
       end_products();
       pin(sums);
       narrow<S::kMiddleRelu>(sums, middle);
@@ -225,11 +236,13 @@ class Block {
       // it the registers of `a`, which the next round still needs.
       finish(item, &middle, S::kKeepsMiddle ? kMiddle : kNone, box);
       if constexpr (S::kLastWidth > 0) {
-        EACH(S::kLastWidth) pin(last[j]);
+        UNROLL for (int j = 0; j < S::kLastWidth; ++j) pin(last[j]);
         begin_products();
-        EACH(S::kLastWidth) add_product<S::kRowMajorB2>(last[j], middle, weights[kDepth + j]);
+        UNROLL for (int j = 0; j < S::kLastWidth; ++j) {
+          add_product<S::kRowMajorB2>(last[j], middle, weights[kDepth + j]);
+        }
         end_products();
-        EACH(S::kLastWidth) pin(last[j]);
+        UNROLL for (int j = 0; j < S::kLastWidth; ++j) pin(last[j]);
       }
       if (!kWeightsStay && lane_ < S::kCluster) shared_.emptied[step % S::kStages].knock(lane_);
     }

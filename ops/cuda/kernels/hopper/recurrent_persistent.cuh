@@ -125,8 +125,9 @@ void forward_layer(const Operands& at) {
   const int gate = here.warp / kSplits;
 
   Tile<T, L> tiles[kTiles];
-  UNROLL for (int i = 0; i < kTiles; ++i) tiles[i].template load<false>(at, here, gate, here.block,
-                                                                        i * kSplits + split);
+  UNROLL for (int i = 0; i < kTiles; ++i) {
+    tiles[i].template load<false>(at, here, gate, here.block, i * kSplits + split);
+  }
   const auto unit = here.template unit<T>(at);
   const bool has_cells = here.warp < here.sequences;
   auto state = unit.initial_state();
@@ -152,8 +153,9 @@ void forward_layer(const Operands& at) {
     if (!has_cells) continue;
 
     float p[cell::kMostGates] = {};
-    UNROLL for (int i = 0; i < L.gates * kSplits; ++i) p[i / kSplits] +=
-        products[i].at[here.warp][here.lane];
+    UNROLL for (int i = 0; i < L.gates * kSplits; ++i) {
+      p[i / kSplits] += products[i].at[here.warp][here.lane];
+    }
     const auto made = unit.advance(step, projections, p, state);
     if (step + 1 < L.steps) {
       broadcast(here, state.h, states[1 - turn][here.block].at[here.warp], mailboxes[1 - turn]);
@@ -190,15 +192,17 @@ void backward_layer(const Operands& at) {
     const int turn = round & 1;
     const auto made = unit.retreat(step, next, gradient);
     next = unit.recall(step - 1);
-    UNROLL for (int gate = 0; gate < L.gates; ++gate) dp[turn][gate].at[here.warp][here.lane] =
-        T(made.dp[gate]);
+    UNROLL for (int gate = 0; gate < L.gates; ++gate) {
+      dp[turn][gate].at[here.warp][here.lane] = T(made.dp[gate]);
+    }
     __syncthreads();
     UNROLL for (int i = 0; i < kShares; ++i) {
       const int block = i * kWarps + here.warp;
       if (block >= kBlocks) break;
       float sums[4][4] = {};
-      UNROLL for (int gate = 0; gate < L.gates; ++gate) tiles[i][gate].multiply(
-          here.lane, dp[turn][gate], sums);
+      UNROLL for (int gate = 0; gate < L.gates; ++gate) {
+        tiles[i][gate].multiply(here.lane, dp[turn][gate], sums);
+      }
       Tile<T, L>::finish(here.lane, sums, [&](int sequence, int row, uint4 words) {
         float* place = &shares[turn][here.block].at[sequence][row];
         if (sequence < here.sequences) mailboxes[turn].send(block, place, words);
@@ -207,8 +211,9 @@ void backward_layer(const Operands& at) {
     if (threadIdx.x == 0) mailboxes[turn].expect(kBlocks * here.sequences * 32 * sizeof(float));
     unit.record(step, made);
     mailboxes[turn].wait(round / 2);
-    UNROLL for (int block = 0; block < kBlocks; ++block) gradient.h +=
-        shares[turn][block].at[here.warp][here.lane];
+    UNROLL for (int block = 0; block < kBlocks; ++block) {
+      gradient.h += shares[turn][block].at[here.warp][here.lane];
+    }
   }
   unit.store_state(gradient);
   __syncwarp();

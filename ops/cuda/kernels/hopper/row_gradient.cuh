@@ -26,13 +26,15 @@ class Block {
       shared_.left[threadIdx.x] = 0;
     }
     __syncthreads();
-    if (threadIdx.x == 0) EACH(S::kStages) fetch(j);
+    if (threadIdx.x == 0) UNROLL for (int j = 0; j < S::kStages; ++j) fetch(j);
     __syncwarp();
     Sums sums = {};
     u32 offsets[S::kTiles];
-    EACH(S::kTiles) offsets[j] = offset_of(slice_of(j) % kSlices);
-    _Pragma("unroll 1") for (int step = 0; has_stretch(step); ++step) add(step, offsets, sums);
-    EACH(S::kTiles) if (slice_of(j) < kSlices) store_slice(parts, slice_of(j), sums[j]);
+    UNROLL for (int j = 0; j < S::kTiles; ++j) offsets[j] = offset_of(slice_of(j) % kSlices);
+    NO_UNROLL for (int step = 0; has_stretch(step); ++step) add(step, offsets, sums);
+    UNROLL for (int j = 0; j < S::kTiles; ++j) {
+      if (slice_of(j) < kSlices) store_slice(parts, slice_of(j), sums[j]);
+    }
   }
 
  private:
@@ -95,12 +97,12 @@ class Block {
     const int row = stretch_of(step) / S::kStretches % S::kRows;
     const int image = stretch_of(step) / S::kStretches / S::kRows;
     mailbox.expect(sizeof stage);
-    EACH(S::kInputPlanes) {
+    UNROLL for (int j = 0; j < S::kInputPlanes; ++j) {
       fetch_pixels(stage.x[j], mailbox, maps_[0], image,
                    row + filter_row() * S::kRowDilation - S::kPadTop, column - S::kPadLeft,
                    first_input() + 32 * j);
     }
-    EACH(S::kOutputPlanes) {
+    UNROLL for (int j = 0; j < S::kOutputPlanes; ++j) {
       fetch_pixels(stage.dy[j], mailbox, maps_[1], image, row, column, first_output() + 32 * j);
     }
   }
@@ -109,10 +111,10 @@ class Block {
     const Stage& stage = shared_.stages[step % S::kStages];
     shared_.filled[step % S::kStages].wait(step / S::kStages);
     __syncwarp();
-    EACH(S::kTiles) pin(sums[j]);
+    UNROLL for (int j = 0; j < S::kTiles; ++j) pin(sums[j]);
     UNROLL for (int pixel = 0; pixel < S::kStretch; pixel += 16) {
       u32 x[S::kTiles][4];
-      EACH(S::kTiles) {
+      UNROLL for (int j = 0; j < S::kTiles; ++j) {
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(x[j][0]), "=r"(x[j][1]), "=r"(x[j][2]), "=r"(x[j][3])
                      : "r"(shared_address(stage.x) + offsets[j] + pixel * 64)
@@ -120,12 +122,12 @@ class Block {
       }
       const u64 dy = descriptor_of(shared_address(stage.dy) + pixel * 64);
       begin_products();
-      EACH(S::kTiles) multiply_held<1>(T(), sums[j], x[j], dy);
+      UNROLL for (int j = 0; j < S::kTiles; ++j) multiply_held<1>(T(), sums[j], x[j], dy);
       asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
                        : "memory");
     }
     end_products();
-    EACH(S::kTiles) pin(sums[j]);
+    UNROLL for (int j = 0; j < S::kTiles; ++j) pin(sums[j]);
     // The last warp to leave the stage fills it again.
     if (threadIdx.x % 32 == 0 &&
         atomicInc(&shared_.left[step % S::kStages], kWarps - 1) == kWarps - 1) {
@@ -140,7 +142,7 @@ class Block {
         (team() * S::kFilterRows + filter_row()) * S::kTaps + slice / (2 * S::kInputPlanes);
     const int input = first_input() + slice % (2 * S::kInputPlanes) * 16 + lane / 4;
     float* to = parts + (tap * S::kInputs + input) * S::kOutputs + first_output() + lane % 4 * 2;
-    EACH(8 * S::kOutputPlanes) {
+    UNROLL for (int j = 0; j < 8 * S::kOutputPlanes; ++j) {
       store(to + j % 2 * 8 * S::kOutputs + j / 2 * 8,
             Vector<float, 2>{sums[2 * j], sums[2 * j + 1]});
     }

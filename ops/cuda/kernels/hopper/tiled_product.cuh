@@ -28,7 +28,7 @@ class TiledProduct {
         bias_(bias ? bias + first_column : nullptr),
         split_(split) {
 #ifdef __CUDACC_RTC__
-    EACH(Shape::kStages - 1) fetch_stage(j);
+    UNROLL for (int j = 0; j < Shape::kStages - 1; ++j) fetch_stage(j);
 #endif
   }
 
@@ -80,13 +80,13 @@ class TiledProduct {
       const u32 a = stage_address(step);
       const u32 b = a + 128 * 128;
       const i64 top = first_row_of(tile) + row;
-      EACH(4) {
+      UNROLL for (int j = 0; j < 4; ++j) {
         const bool inside =
             is_deep_enough && (Shape::kRows % 128 == 0 || top + 32 * j < Shape::kRows);
         const T* from = a_ + (top + 32 * j) * Shape::kStrideA + slab + chunk * 8;
         fetch(a, row + 32 * j, chunk, inside ? from : a_, inside);
       }
-      EACH(Shape::kColumns / 32) {
+      UNROLL for (int j = 0; j < Shape::kColumns / 32; ++j) {
         const int depth = slab + row + j % 2 * 32;
         const bool inside =
             Shape::kRowMajorB ? Shape::kDepth % 64 == 0 || depth < Shape::kDepth : is_deep_enough;
@@ -101,7 +101,7 @@ class TiledProduct {
 
   void compute() const {
     float sums[Shape::kColumns / 2] = {};
-    _Pragma("unroll 1") for (int slab = 0; slab < kSlabs; ++slab) {
+    NO_UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
       const int step = tile_ * kSlabs + slab;
       asm volatile(
           "cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(Shape::kStages - 2)
@@ -110,19 +110,21 @@ class TiledProduct {
       __syncthreads();
       const u32 a = stage_address(step) + threadIdx.x / 128 * 64 * 128;
       const u32 b = stage_address(step) + 128 * 128;
-      EACH(Shape::kColumns / 2) asm volatile("" : "+f"(sums[j])::"memory");
+      UNROLL for (int j = 0; j < Shape::kColumns / 2;
+                  ++j) asm volatile("" : "+f"(sums[j])::"memory");
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      EACH(4) {
+      UNROLL for (int j = 0; j < 4; ++j) {
         multiply<Shape::kRowMajorB>(T(), sums, matrix_descriptor(a + j * 32),
                                     matrix_descriptor(b + j * (Shape::kRowMajorB ? 2048 : 32)));
       }
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
       fetch_stage(step + Shape::kStages - 1);
       asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-      EACH(Shape::kColumns / 2) asm volatile("" : "+f"(sums[j])::"memory");
+      UNROLL for (int j = 0; j < Shape::kColumns / 2;
+                  ++j) asm volatile("" : "+f"(sums[j])::"memory");
     }
     const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    EACH(Shape::kColumns / 4) {
+    UNROLL for (int j = 0; j < Shape::kColumns / 4; ++j) {
       const int column = j / 2 * 8 + threadIdx.x % 4 * 2;
       float low = sums[2 * j];
       float high = sums[2 * j + 1];

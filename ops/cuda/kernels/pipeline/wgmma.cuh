@@ -52,7 +52,7 @@ NETLAP_MULTIPLY_HELD(bf16)
 /// Keeps the compiler from touching the sums while the tensor cores have them.
 template <int Count>
 inline void pin(float (&sums)[Count]) {
-  EACH(Count) asm volatile("" : "+f"(sums[j])::"memory");
+  UNROLL for (int j = 0; j < Count; ++j) asm volatile("" : "+f"(sums[j])::"memory");
 }
 
 inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

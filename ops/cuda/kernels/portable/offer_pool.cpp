@@ -36,8 +36,8 @@ void open_window_axis(Code& code, int64_t axis, int64_t trips, bool unroll,
 }
 
 void store(Code& code, int output, const View& view, int64_t width, std::string_view value) {
-  code.line("{{ Vector<{0}, {1}> y; EACH({1}) y[j] = {0}({2}); store(out{3} + ({4}), y); }}",
-            name_of(view.dtype), width, value, output,
+  code.line("{{ Vector<{0}, {1}> y; {2} y[j] = {0}({3}); store(out{4} + ({5}), y); }}",
+            name_of(view.dtype), width, unrolled("j", width), value, output,
             offset_text(numbered("c", view.rank()), view.strides));
 }
 
@@ -46,7 +46,7 @@ void write_forward(Code& code, const Call& call, const Pool& pool, int64_t width
   const bool is_max = pool.kind == Pool::Kind::Max;
   const int64_t taps = element_count(pool.kernel);
   code.line("{0} total[{1}]; int winner[{1}];", name_of(widened(x.dtype)), width);
-  code.line("EACH({}) {{ total[j] = {}; winner[j] = -1; }}", width,
+  code.line("{} {{ total[j] = {}; winner[j] = -1; }}", unrolled("j", width),
             literal_text(identity_of(is_max ? Fn::Max : Fn::Add, x.dtype)));
   std::string tap = "0";
   for (int64_t i = 0; i < pool.window.rank(); ++i) {
@@ -58,7 +58,7 @@ void write_forward(Code& code, const Call& call, const Pool& pool, int64_t width
   }
   code.line("const auto x = load<{}>(in0 + ({}));", width,
             offset_text(with_spatial("p", x.rank()), x.strides));
-  code.open("if (inside{}) EACH({})", x.rank() - 1, width);
+  code.open("if (inside{}) {}", x.rank() - 1, unrolled("j", width));
   code.line("const {} value = x[j];", name_of(widened(x.dtype)));
   if (pool.with_taps) {
     code.line(
@@ -97,7 +97,7 @@ void write_backward(Code& code, const Call& call, const Pool& pool, int64_t widt
               offset_text(position, call.inputs[1].strides));
     covered += " && winner[j] == " + tap;
   }
-  code.line("EACH({}) if ({}) total[j] += dy[j];", width, covered);
+  code.line("{} if ({}) total[j] += dy[j];", unrolled("j", width), covered);
   code.close(pool.window.rank());
   store(code, 0, call.outputs[0], width, is_max ? "total[j]" : fmt::format("total[j] / {}", taps));
 }

@@ -28,9 +28,11 @@ class Stepper {
       W sums[L.gates] = {};
 #pragma unroll 4
       for (int k = lane_; k < L.hidden; k += 32) {
-        EACH(L.gates) sums[j] += h[k] * W(*weight<T, L>(at_, direction_, j, first_unit_ + row, k));
+        UNROLL for (int j = 0; j < L.gates; ++j) {
+          sums[j] += h[k] * W(*weight<T, L>(at_, direction_, j, first_unit_ + row, k));
+        }
       }
-      EACH(L.gates) {
+      UNROLL for (int j = 0; j < L.gates; ++j) {
         const W sum = across_adjacent<32>(sums[j], [](W a, W b) { return a + b; });
         if (lane_ == 0) products[row][j] = sum;
       }
@@ -58,7 +60,7 @@ class Stepper {
     end_products(round);
     if (!has_cell()) return;
     State gradient = state();
-    EACH(kWarps) gradient.h += parts[j][lane_];
+    UNROLL for (int j = 0; j < kWarps; ++j) gradient.h += parts[j][lane_];
     if (round == L.steps - 1) return unit_.store_state(gradient);
     retreat(round + 1, gradient);
   }
@@ -93,7 +95,9 @@ class Stepper {
     const auto made = unit_.retreat(step, unit_.recall(step), gradient);
     unit_.record(step, made);
     state() = gradient;
-    EACH(L.gates) factors(round)[j * L.hidden + first_unit_ + lane_] = made.dp[j];
+    UNROLL for (int j = 0; j < L.gates; ++j) {
+      factors(round)[j * L.hidden + first_unit_ + lane_] = made.dp[j];
+    }
   }
 
   const Operands& at_;
