@@ -121,13 +121,13 @@ TEST_P(Convolutions, ThePlainEngineMatchesTheInterpreter) {
 }
 
 TEST_P(Convolutions, WeightGradientsByRowsMatchTheInterpreter) {
-  if (GetParam() != "gpu") GTEST_SKIP() << "the kernel is all tensor-core instructions";
   if (!backend()->target().features.wgmma) GTEST_SKIP() << "it needs Hopper";
   for (const test::ConvCase& conv : test::row_cases()) {
     SCOPED_TRACE(conv.name);
-    const bool is_brain = conv.name == "dilated";
-    expect_matches_interpreter(conv.graph(Result::W, is_brain ? DType::BF16 : DType::F16),
-                               is_brain ? 5e-3 : 1e-3,
+    if (GetParam() == "emulated" && conv.name == "many_segments") continue;  // it takes minutes
+    const bool is_bfloat16 = conv.name == "dilated";
+    expect_matches_interpreter(conv.graph(Result::W, is_bfloat16 ? DType::BF16 : DType::F16),
+                               is_bfloat16 ? 5e-3 : 1e-3,
                                {.tune = false, .pins = {{"conv", "wgmma-rows"}}});
   }
 }

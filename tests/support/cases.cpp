@@ -142,14 +142,47 @@ std::vector<Case> chain_cases() {
     const Value g = b.where(b.less(0.0, y), b.add(to_channels_last(b, dx), skipped), 0.0);
     return Values{g, b.sum(b.mul(b.widen(g), b.widen(y)), {0, 1, 2})};
   };
+  const auto linear = [&](Builder& b, Value x, int64_t columns) {
+    return product(b, MatMul{{.bias = true}},
+                   {x, other(b, x, {b.shape(x).back(), columns}), other(b, x, {columns})});
+  };
   const auto gelu = [&](Builder& b, Value x) {
-    const Value y =
-        product(b, MatMul{{.bias = true}}, {x, other(b, x, {64, 128}), other(b, x, {128})});
-    return Values{b.apply(Fn::Gelu, {y})};
+    return Values{b.apply(Fn::Gelu, {linear(b, x, 128)})};
+  };
+  const auto kept_gelu = [&](Builder& b, Value x) {
+    const Value before = linear(b, x, 256);
+    // The product is read again by a second one, as it would be in a backward pass.
+    const Value after = b.apply(Fn::Gelu, {before});
+    return Values{b.matmul(b.swap_axes(after, 0, 1), before)};
+  };
+  const auto gated_silu = [&](Builder& b, Value x) {
+    const Value y = linear(b, x, 232);
+    return Values{b.mul(b.mul(y, b.apply(Fn::Sigmoid, {y})), other(b, x, b.shape(y)))};
+  };
+  const auto layer_scale = [&](Builder& b, Value x) {
+    const Value y = b.widen(linear(b, x, 96));
+    const Value kept_samples = other(b, y, {b.shape(x)[0], 1, 1});
+    return Values{b.add(b.mul(b.mul(y, other(b, y, {96})), kept_samples), other(b, y, b.shape(y)))};
+  };
+  const auto gelu_gradient = [&](Builder& b, Value dy) {
+    const Value w = b.swap_axes(other(b, dy, {384, b.shape(dy)[1]}), 0, 1);
+    const Value dx = b.widen(product(b, MatMul{}, {dy, w}));
+    const Value x = b.widen(other(b, dy, b.shape(dx)));
+    const Value below = b.mul(b.add(b.apply(Fn::Erf, {b.mul(x, 0.70710678)}), 1.0), 0.5);
+    const Value density = b.mul(b.exp(b.mul(b.mul(x, x), -0.5)), 0.39894228);
+    const Value g = b.mul(dx, b.add(below, b.mul(x, density)));
+    return Values{b.cast(g, b.dtype(dy)), b.sum(g, {0})};
   };
   return {make_case("statistics", {DType::F16, {2, 13, 11, 72}}, 2e-3, statistics),
           make_case("masked_gradient", {DType::F16, {3, 10, 10, 136}}, 1e-3, masked_gradient),
           make_case("gelu", {DType::BF16, {2, 64, 64}}, 1e-2, gelu),
+          make_case("gelu_of_one_row", {DType::F16, {1, 400}}, 1e-3, gelu),
+          make_case("kept_gelu", {DType::F16, {130, 40}}, 1e-3, kept_gelu),
+          make_case("gated_silu", {DType::F16, {270, 136}}, 1e-3, gated_silu),
+          make_case("layer_scale", {DType::BF16, {6, 128, 24}}, 1e-2, layer_scale),
+          make_case("gelu_gradient", {DType::F16, {140, 72}}, 1e-3, gelu_gradient),
+          make_case("gelu_of_many_tiles", {DType::F16, {40000, 200}}, 1e-3, gelu),
+          make_case("many_gelu_gradients", {DType::F16, {20000, 136}}, 1e-3, gelu_gradient),
           make_case("many_tiles", {DType::F16, {9, 99, 99, 200}}, 2e-3, statistics)};
 }
 
@@ -167,6 +200,8 @@ std::vector<Case> image_cases() {
   const auto halving = [](int64_t pad) { return Window{{2, 2}, {1, 1}, {pad, pad}, {pad, pad}}; };
   const Pool overlapping{Pool::Kind::Max, {3, 3}, halving(1)};
   return {make_case("resnet", {DType::F16, {8, 224, 224, 4}}, 1e-3,
+                    layer({64, 4, 7, 7}, halving(3), overlapping)),
+          make_case("thumbnail", {DType::BF16, {1, 30, 38, 4}}, 1e-2,
                     layer({64, 4, 7, 7}, halving(3), overlapping)),
           make_case("wide", {DType::BF16, {2, 37, 501, 4}}, 1e-2,
                     layer({128, 4, 7, 7}, halving(3), overlapping)),
@@ -253,7 +288,7 @@ std::vector<ConvCase> conv_cases() {
 
 std::vector<ConvCase> row_cases() {
   return {
-      {"many_stretches", {2, 96, 21, 250}, {96, 96, 5, 5}, Window::plain(2, 2)},
+      {"many_segments", {2, 96, 21, 250}, {96, 96, 5, 5}, Window::plain(2, 2)},
       {"dilated", {1, 96, 9, 128}, {96, 96, 2, 5}, {{1, 1}, {3, 32}, {1, 64}, {2, 64}}},
       {"groups_of_planes", {3, 192, 1, 45}, {128, 192, 1, 3}, {{1, 1}, {1, 3}, {0, 1}, {0, 2}}},
   };

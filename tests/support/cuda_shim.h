@@ -7,13 +7,33 @@ struct Emulation {
     unsigned x = 0;
   };
 
+  struct Barrier {
+    unsigned arrived = 0;
+    unsigned char phase = 0;
+  };
+
+  /// Of a 16-bit tensor, with the innermost axis first.
+  struct TensorMap {
+    unsigned short* data = nullptr;
+    long long sizes[4] = {1, 1, 1, 1};
+    long long strides[4] = {};
+    long long box[4] = {1, 1, 1, 1};
+  };
+
+  static constexpr unsigned kLargestCluster = 2;
+
   Dimensions thread;
   Dimensions block;
   Dimensions threads;
   Dimensions blocks;
+  unsigned cluster = 1;
   void (*wait)(bool whole_block) = nullptr;
+  void (*wait_while)(const unsigned char* flag, unsigned char value) = nullptr;
   unsigned long long* lanes = nullptr;  ///< a slot for each thread, for shuffles
   char* shared = nullptr;
+  long long shared_bytes = 0;  ///< from one block's shared memory to the next's in its cluster
+  Barrier cluster_barrier;
+  Barrier named_barriers[kLargestCluster][16];
 };
 
 #ifdef NETLAP_KERNEL_SIDE
@@ -29,6 +49,7 @@ Emulation* emulation = nullptr;
 #define blockDim (emulation->threads)
 #define gridDim (emulation->blocks)
 #define __global__
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -68,6 +89,12 @@ template <class T>
 T atomicAdd(T* address, T value) {
   const T old = *address;
   *address += value;
+  return old;
+}
+
+inline unsigned atomicInc(unsigned* address, unsigned last) {
+  const unsigned old = *address;
+  *address = old >= last ? 0 : old + 1;
   return old;
 }
 #endif

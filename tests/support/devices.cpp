@@ -80,6 +80,11 @@ void OnEveryDevice::SetUp() {
   if (GetParam() == "gpu") {
     backend_ = gpu();
     if (!backend_) GTEST_SKIP() << why_no_gpu();
+  } else if (GetParam() == "emulated_small") {
+    // On so small a card even small cases give each persistent block several tiles.
+    DeviceInfo card = described_gpu(90);
+    card.multiprocessors = 2;
+    backend_ = emulated_gpu(card);
   } else {
     backend_ = GetParam() == "cpu" ? open_backend("cpu") : emulated_gpu();
   }
@@ -87,7 +92,7 @@ void OnEveryDevice::SetUp() {
 
 Program OnEveryDevice::compile(const Graph& graph, const CompileOptions& options) const {
   CompileOptions chosen = options;
-  chosen.tune &= GetParam() != "emulated";  // its times would mean nothing
+  chosen.tune &= !GetParam().starts_with("emulated");  // its times would mean nothing
   return Compiler(backend_, chosen).compile(prepare(graph, chosen));
 }
 

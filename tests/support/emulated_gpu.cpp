@@ -85,7 +85,11 @@ class EmulatedBackend final : public Backend {
 }  // namespace
 
 std::shared_ptr<Backend> emulated_gpu(int compute_capability) {
-  return std::make_shared<EmulatedBackend>(described_gpu(compute_capability));
+  return emulated_gpu(described_gpu(compute_capability));
+}
+
+std::shared_ptr<Backend> emulated_gpu(const DeviceInfo& card) {
+  return std::make_shared<EmulatedBackend>(card);
 }
 
 }  // namespace netlap::test

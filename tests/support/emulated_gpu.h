@@ -11,5 +11,6 @@ namespace netlap::test {
 /// GPU kernels compiled as host code. Each run takes the launches in another order that their edges
 /// allow, and fresh memory is poisoned.
 std::shared_ptr<Backend> emulated_gpu(int compute_capability = 90);
+std::shared_ptr<Backend> emulated_gpu(const DeviceInfo& card);
 
 }  // namespace netlap::test

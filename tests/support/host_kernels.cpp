@@ -1,8 +1,8 @@
 #include "tests/support/host_kernels.h"
 
 #include <dlfcn.h>
-#include <ucontext.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -13,31 +13,30 @@
 #include "runtime/base/file.h"
 #include "runtime/base/hash.h"
 #include "runtime/base/text.h"
-#include "tests/support/cuda_shim.h"
+#include "tests/support/fibers.h"
 
 namespace netlap::test {
 namespace {
 
-using Entry = void (*)(Emulation*, void** addresses);
+using Entry = void (*)(Emulation*, void** addresses, const void* maps);
 
 /// Compiles kernels in batches, since starting the compiler costs more than one kernel does.
 class Workshop {
  public:
   /// The name under which `entry` will find it.
   std::string order(const cuda::Stage& stage, const Call& call) {
-    std::string text;
-    for (const std::string& file : stage.includes) text += cuda::embedded_file(file);
+    const std::string text = join(stage.includes, " ");
     cuda::Stage renamed = stage;
     const std::string name = renamed.name = "k" + digest(text + definition_of(stage, call));
     if (entries_.try_emplace(name).second) {
-      for (const std::string& file : stage.includes) {
-        if (included_.insert(file).second) waiting_ += cuda::embedded_file(file);
-      }
-      waiting_ += definition_of(renamed, call) +
-                  fmt::format(R"(extern "C" void run_{0}(Emulation* e, void** a) {{
-                    emulation = e; {0}(*(Addresses<{1}>*)a); }})"
+      const std::string maps =
+          fmt::format(", *(const netlap::TensorMaps<{}>*)m", stage.maps.size());
+      waiting_ += includes_of(stage, included_) + definition_of(renamed, call) +
+                  fmt::format(R"(extern "C" void run_{0}(Emulation* e, void** a, const void* m) {{
+                    emulation = e; {0}(*(Addresses<{1}>*)a{2}); }})"
                               "\n",
-                              name, call.inputs.size() + call.outputs.size() + 2);
+                              name, call.inputs.size() + call.outputs.size() + 2,
+                              stage.maps.empty() ? "" : maps);
     }
     return name;
   }
@@ -63,7 +62,8 @@ class Workshop {
     const std::string header = folder + "/prelude.h";
     if (batches_++ == 0) {
       std::filesystem::create_directories(folder);
-      write_file(header, "#include \"tests/support/cuda_shim.h\"\n" + cuda::prelude());
+      write_file(header, "#include \"tests/support/cuda_shim.h\"\n" + cuda::prelude() +
+                             "#include \"tests/support/hopper_shim.h\"\n");
       compile(fmt::format("-x c++-header '{0}' -o '{0}.gch'", header));
     }
     const std::string stem = fmt::format("{}/batch{}", folder, batches_);
@@ -91,67 +91,13 @@ Workshop& workshop() {
   return instance;
 }
 
-/// The threads of one block, taking turns at their barriers.
-class Block {
- public:
-  static void run(Emulation& emulation, const std::function<void()>& thread) {
-    Block block(emulation, thread);
-    current = &block;
-    emulation.wait = [](bool whole_block) { current->wait(whole_block); };
-    block.schedule();
-    current = nullptr;
-  }
-
- private:
-  enum class State : uint8_t { Ready, AtWarpBarrier, AtBlockBarrier, Done };
-  static constexpr size_t kStackBytes = 64 << 10;
-
-  Block(Emulation& emulation, const std::function<void()>& thread)
-      : emulation_(emulation),
-        thread_(thread),
-        fibers_(emulation.threads.x),
-        states_(fibers_.size()) {
-    static const Memory stacks = allocate_host_memory(1024 * kStackBytes);
-    for (size_t i = 0; i < fibers_.size(); ++i) {
-      getcontext(&fibers_[i]);
-      fibers_[i].uc_stack = {stacks.get() + i * kStackBytes, 0, kStackBytes};
-      fibers_[i].uc_link = &scheduler_;
-      makecontext(&fibers_[i], start, 0);
-    }
-  }
-
-  static void start() {
-    current->thread_();
-    current->states_[current->emulation_.thread.x] = State::Done;
-  }
-
-  void wait(bool whole_block) {
-    states_[emulation_.thread.x] = whole_block ? State::AtBlockBarrier : State::AtWarpBarrier;
-    swapcontext(&fibers_[emulation_.thread.x], &scheduler_);
-  }
-
-  bool release(State waiting) {
-    const bool any = std::ranges::count(states_, waiting) > 0;
-    std::ranges::replace(states_, waiting, State::Ready);
-    return any;
-  }
-
-  void schedule() {
-    do {
-      for (unsigned i = 0; i < fibers_.size(); ++i) {
-        emulation_.thread.x = i;
-        if (states_[i] == State::Ready) swapcontext(&scheduler_, &fibers_[i]);
-      }
-    } while (release(State::AtWarpBarrier) || release(State::AtBlockBarrier));
-  }
-
-  static inline Block* current = nullptr;
-  Emulation& emulation_;
-  const std::function<void()>& thread_;
-  std::vector<ucontext_t> fibers_;
-  std::vector<State> states_;
-  ucontext_t scheduler_{};
-};
+Emulation::TensorMap emulated(const cuda::TensorMap& map, void* address) {
+  Emulation::TensorMap result{static_cast<unsigned short*>(address)};
+  std::ranges::reverse_copy(map.view.shape, result.sizes);
+  std::ranges::reverse_copy(map.view.strides, result.strides);
+  std::ranges::reverse_copy(map.box, result.box);
+  return result;
+}
 
 class HostKernel final : public Kernel {
  public:
@@ -175,20 +121,26 @@ class HostKernel final : public Kernel {
  private:
   static void run(const cuda::Stage& stage, std::vector<void*>& addresses) {
     const Entry entry = workshop().entry(stage.name);
-    const Memory shared = allocate_host_memory(stage.shared_bytes);
-    std::vector<unsigned long long> lanes(round_up(stage.threads, 32));
+    const int64_t shared_bytes = round_up(stage.shared_bytes, kBufferAlignment);
+    const Memory shared = allocate_host_memory(stage.cluster * shared_bytes);
+    std::vector<Emulation::TensorMap> maps;
+    maps.reserve(stage.maps.size());
+    for (const cuda::TensorMap& map : stage.maps)
+      maps.push_back(emulated(map, addresses[map.operand]));
     Emulation emulation{.threads = {static_cast<unsigned>(stage.threads)},
                         .blocks = {static_cast<unsigned>(stage.blocks)},
-                        .lanes = lanes.data(),
-                        .shared = reinterpret_cast<char*>(shared.get())};
-    const std::function<void()> thread = [&] { entry(&emulation, addresses.data()); };
+                        .cluster = static_cast<unsigned>(stage.cluster),
+                        .shared = reinterpret_cast<char*>(shared.get()),
+                        .shared_bytes = shared_bytes};
+    const std::function<void()> thread = [&] { entry(&emulation, addresses.data(), maps.data()); };
     const auto mentions = [&](const char* word) {
       return stage.body.find(word) != std::string::npos;
     };
     const bool cooperates =
         !stage.includes.empty() || mentions("across_") || mentions("sync") || mentions("exchange");
-    for (unsigned& block = emulation.block.x; block < emulation.blocks.x; ++block) {
-      if (cooperates) Block::run(emulation, thread);
+    for (unsigned& block = emulation.block.x; block < emulation.blocks.x;
+         block += emulation.cluster) {
+      if (cooperates) run_cluster(emulation, thread);
       for (emulation.thread.x = 0; !cooperates && emulation.thread.x < emulation.threads.x;
            ++emulation.thread.x) {
         thread();

@@ -7,7 +7,7 @@ namespace netlap::test {
 
 /// Runs the very text of one of our GPU kernels on the CPU. It is compiled as host code behind a
 /// shim for CUDA's built-ins, together with all others that are waiting, when it is first prepared.
-/// Blocks run one after another, and each thread of a block is a fiber, for barriers and shuffles.
+/// Clusters run one after another, and each of their threads is a fiber, for barriers and shuffles.
 Engine host_engine(const cuda::OwnKernel& kernel, const Call& call);
 
 }  // namespace netlap::test

@@ -21,8 +21,10 @@ struct FusedProblem {
   std::vector<Operand> operands;  ///< in the order of `Loop::strides`
   size_t inputs = 0;
   bool may_split = true;  ///< whether several blocks may share a reduction
-  /// An input that is not in memory: a TiledProduct named `tiles` makes it, `trips` rows for each
-  /// member of a team at a time.
+  /// An input that is not in memory, which makes the kernel the epilogue of an object named
+  /// `tiles`. Its `next()` computes a tile, with `trips` rows for each member of a team, or says
+  /// that there is none. `first_row()` and `at(row, column)` locate the tile and its elements, and
+  /// `release()` gives up its shared memory.
   std::optional<size_t> tiled_operand;
   /// Each thread holds its own `batch` results of a tile, at positions that `tiles` gives.
   bool tiles_in_registers = false;
@@ -34,7 +36,9 @@ struct FusedProblem {
 
 /// How the domain is dealt out to threads. Each thread has one position on the *fixed* loops and
 /// walks the others, so operands that vary only with the fixed loops are loaded once. Reductions
-/// walk the reduced loops. Pointwise kernels fix the innermost loop, where the channels are.
+/// walk the reduced loops. Pointwise kernels fix the innermost loop, where the channels are. A
+/// *trip* is one iteration of a thread's walk, and a *team* is the threads that share a fixed
+/// position.
 struct Geometry {
   std::vector<bool> is_fixed;  ///< for each loop
   int64_t width = 1;        ///< adjacent elements of the innermost loop that a thread takes at once
@@ -45,6 +49,10 @@ struct Geometry {
   int64_t splits = 1;         ///< blocks that share a fixed position
   int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
   int64_t batch = 1;          ///< trips whose loads are in flight together
+  /// With a `tiled_operand`: each tile takes the place of a block, and is number `tiles.index()`.
+  /// Its threads are those of `tiles.thread()` and `tiles.sync()`. `tiles.next()` only moves on, so
+  /// that the first loads can start before `tiles.multiply()` computes it.
+  bool block_per_tile = false;
 
   static Geometry choose(const FusedProblem& problem, int multiprocessors);
 

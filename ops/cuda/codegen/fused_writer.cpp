@@ -28,9 +28,11 @@ class Writer {
   }
 
   void write() {
+    if (g_.block_per_tile) code_.open("while (tiles.next())");
     place_thread();
     const bool is_split = p_.reduces() && g_.splits > 1;
     const int last = last_pass();
+    if (g_.block_per_tile) multiply_tile(p_.fused.needed_for(roots_of(last, last)));
     // What the results need besides the reductions is asked for now, to arrive during the walk.
     if (!is_split) define(loads_among(p_.fused.needed_for(reduced_roots())), false);
     if (!loops()) {
@@ -42,6 +44,7 @@ class Writer {
     }
     for (int pass = 0; pass <= last; ++pass) write_pass(pass, last);
     is_split ? store_partials() : store_reduced();
+    if (g_.block_per_tile) code_.close();
   }
 
  private:
@@ -143,14 +146,15 @@ class Writer {
 
   void place_thread() {
     const bool strided = g_.innermost_is_fixed();
-    code_.line("const int member = threadIdx.x {} {};", strided ? '/' : '%',
+    const char* thread = g_.block_per_tile ? "tiles.thread()" : "threadIdx.x";
+    const char* block = g_.block_per_tile ? "tiles.index()" : "blockIdx.x";
+    code_.line("const int member = {} {} {};", thread, strided ? '/' : '%',
                strided ? g_.fixed_threads : g_.team);
-    code_.line("const int team = threadIdx.x {} {};", strided ? '%' : '/',
+    code_.line("const int team = {} {} {};", thread, strided ? '%' : '/',
                strided ? g_.fixed_threads : g_.team);
-    code_.line("const Index split = blockIdx.x / {};", g_.fixed_blocks());
+    code_.line("const Index split = {} / {};", block, g_.fixed_blocks());
     declare_position(
-        true,
-        fmt::format("Index(blockIdx.x % {}) * {} + team", g_.fixed_blocks(), g_.fixed_threads),
+        true, fmt::format("Index({} % {}) * {} + team", block, g_.fixed_blocks(), g_.fixed_threads),
         g_.fixed_count % g_.fixed_threads == 0);
     if (strided && p_.reduces() && !p_.tiled_operand) {
       int64_t size = 1;
@@ -164,16 +168,16 @@ class Writer {
 
   /// Opens the loop over a batch. A split reduction goes from the end of its data to the start:
   /// the end is what the kernel before left in the cache, and the start what the next one wants.
-  void open_batch() {
+  void open_batch(std::string_view trip = "trip") {
     code_.open("{}", unrolled("u", g_.batch));
     if (p_.tiles_in_registers) {
       declare_position_if(false, "Index(tiles.position(u))", "tiles.is_inside(u)");
       return;
     }
     if (p_.tiled_operand) {
-      code_.line("const int row = (trip + u) * {} + member;", g_.team);
-      declare_position(false, "Index(tiles.first_row()) + row",
-                       g_.walk_count % (g_.trips * g_.team) == 0);
+      code_.line("const int row = ({} + u) * {} + member;", trip, g_.team);
+      const int64_t rows = g_.trips * g_.team * (g_.block_per_tile ? g_.splits : 1);
+      declare_position(false, "Index(tiles.first_row()) + row", g_.walk_count % rows == 0);
       return;
     }
     const std::string row =
@@ -253,15 +257,51 @@ class Writer {
     return fmt::format("Vector<{}, {}>", name_of(steps_[s].dtype), lanes_[s]);
   }
 
-  void load_batch(const std::vector<bool>& needed) {
+  std::vector<int> walking_loads(const std::vector<bool>& needed) const {
     std::vector<int> loads;
     for (int s = 0; s < std::ssize(steps_); ++s) {
-      if (!needed[s] || !walks_[s] || steps_[s].kind != Step::Kind::Load) continue;
-      code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
-      loads.push_back(s);
+      if (needed[s] && walks_[s] && steps_[s].kind == Step::Kind::Load) loads.push_back(s);
     }
+    return loads;
+  }
+
+  /// So few threads share a tile that only loads started a batch ahead keep them from waiting.
+  bool is_prefetched(int s) const {
+    return g_.block_per_tile && p_.tiled_operand != steps_[s].operand;
+  }
+
+  void prefetch_batch(const std::vector<bool>& needed, std::string_view trip) {
+    open_batch(trip);
+    for (const int s : walking_loads(needed)) {
+      if (is_prefetched(s)) read(s, fmt::format("next{}[u]", s));
+    }
+    code_.close();
+  }
+
+  /// The first batch's loads are in flight during the product's main loop.
+  void multiply_tile(const std::vector<bool>& needed) {
+    for (const int s : walking_loads(needed)) {
+      if (is_prefetched(s)) code_.line("{} next{}[{}];", raw_type(s), s, g_.batch);
+    }
+    prefetch_batch(needed, "0");
+    code_.line("tiles.multiply();");
+  }
+
+  void load_batch(const std::vector<bool>& needed) {
+    const std::vector<int> loads = walking_loads(needed);
+    for (const int s : loads) code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
     open_batch();
-    for (const int s : loads) read(s, fmt::format("raw{}[u]", s));
+    for (const int s : loads) {
+      if (is_prefetched(s)) {
+        code_.line("raw{0}[u] = next{0}[u];", s);
+      } else {
+        read(s, fmt::format("raw{}[u]", s));
+      }
+    }
+    code_.close();
+    if (!g_.block_per_tile) return;
+    code_.open("if (trip + {} < {})", g_.batch, g_.trips);
+    prefetch_batch(needed, fmt::format("trip + {}", g_.batch));
     code_.close();
   }
 
@@ -323,7 +363,8 @@ class Writer {
       declare_value(s, literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
       defined_[s] = true;
     }
-    if (p_.tiled_operand) code_.open("while (tiles.next())");
+    const bool loops_over_tiles = p_.tiled_operand && !g_.block_per_tile;
+    if (loops_over_tiles) code_.open("while (tiles.next())");
     if (loops()) {
       code_.open("NO_UNROLL for (int trip = 0; trip < {}; trip += {})", g_.trips, g_.batch);
       load_batch(needed);
@@ -339,18 +380,16 @@ class Writer {
       if (pass == last) write_output(output, g_.width);
     }
     code_.close(loops() ? 3 : 2);
-    if (p_.tiled_operand) {
-      code_.close();
-      code_.line("void* shared = tiles.release();");
-    }
+    if (loops_over_tiles) code_.close();
+    if (p_.tiled_operand && p_.reduces()) code_.line("void* shared = tiles.release();");
     for (const int s : reductions) combine_team(s, pass < last);
   }
 
   void combine_team(int s, bool for_all) {
     const std::string combine = combiner_text(steps_[s].fn);
     if (g_.innermost_is_fixed()) {
-      code_.line("across_strided<{}, {}, {}>(v{}, shared, {});", g_.team, g_.fixed_threads, for_all,
-                 s, combine);
+      code_.line("across_strided<{}, {}, {}>(v{}, shared, {}{});", g_.team, g_.fixed_threads,
+                 for_all, s, combine, g_.block_per_tile ? ", tiles" : "");
     } else {
       code_.line("v{0}[0] = across_adjacent<{1}>(v{0}[0], {2});", s, g_.team, combine);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,11 +10,11 @@
 #include "ops/launch/target.h"
 #include "ops/primitives/matmul.h"
 
-// Our own GPU kernels, as text. Nothing in this folder includes a CUDA header or touches a device,
-// so all of it can be tested anywhere.
+// Our own GPU kernels, as text. Nothing in codegen/ or kernels/ includes a CUDA header or touches a
+// device, so all of it can be tested anywhere.
 namespace netlap::cuda {
 
-/// A 16-bit tensor as Hopper's copy engine moves it.
+/// A 16-bit tensor as TMA moves it.
 struct TensorMap {
   size_t operand = 0;  ///< counting the call's inputs and then its outputs
   View view;           ///< its last axis has unit stride
@@ -31,12 +32,14 @@ struct Stage {
   std::string body;
   int64_t blocks = 1;
   int threads = 256;
-  /// Files of this folder to put before the kernel, such as "ctc.cuh".
+  /// Files to put before the kernel, by their bare names, such as "ctc.cuh". They may include
+  /// others.
   std::vector<std::string> includes;
+  std::string declarations;           ///< text between those and the kernel
   int shared_bytes = 0;               ///< dynamic; the body gets them from `dynamic_shared()`
   int cluster = 1;                    ///< blocks in a thread-block cluster
   int blocks_per_multiprocessor = 0;  ///< the least that registers must allow; 0 leaves it open
-  std::vector<TensorMap> maps;        ///< the body gets them as `maps.of`; see tensor_map.cuh
+  std::vector<TensorMap> maps;        ///< the body gets them as `maps.of`; see tma.cuh
   int64_t repeats = 1;                ///< launches of it in a row
 };
 
@@ -48,8 +51,8 @@ struct OwnKernel {
   bool tensor_cores = false;
   bool deterministic = true;
   bool plain = false;
-  /// False if it uses what the tests' host emulation lacks: inline PTX, clusters, or blocks that
-  /// wait for each other.
+  /// False if it uses what the tests' host emulation lacks: PTX that tests/support/hopper_shim.h
+  /// does not have, or blocks of different clusters that wait for each other.
   bool portable = true;
   /// For a plain kernel: computes only the elements of runtime/measure/spot_check.h.
   std::optional<Stage> spot_check;
@@ -63,10 +66,12 @@ std::vector<OwnKernel> own_kernels(const Call& call, const Target& target);
 /// tensor maps, if there are any, are the second.
 std::string definition_of(const Stage& stage, const Call& call);
 std::string prelude();
+/// The text of the stage's includes, and of what they include, but for the files in `seen`.
+std::string includes_of(const Stage& stage, std::set<std::string>& seen);
 /// All that the compiler needs.
 std::string source_of(const Stage& stage, const Call& call);
 
-/// The text of a .cuh file of this folder, or of a header that cuda.cmake lists, as it was when
+/// The text of a .cuh file under ops/cuda/, or of a header that cuda.cmake lists, as it was when
 /// netlap was built.
 std::string_view embedded_file(std::string_view name);
 

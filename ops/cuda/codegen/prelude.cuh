@@ -35,7 +35,6 @@ inline T from_bits(u64 bits) {
 
 #ifdef __CUDACC_RTC__
 struct f16 {
-  static constexpr bool kIsBfloat16 = false;
   u16 bits;
   f16() = default;
   explicit f16(float value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); }
@@ -47,7 +46,6 @@ struct f16 {
 };
 
 struct bf16 {
-  static constexpr bool kIsBfloat16 = true;
   u16 bits;
   bf16() = default;
   explicit bf16(float value) {
@@ -61,7 +59,8 @@ struct bf16 {
   operator float() const { return __uint_as_float(u32(bits) << 16); }
 };
 
-/// On Hopper a kernel is launched while its predecessors drain, and waits here for their results.
+/// With programmatic dependent launch, from sm_90, a kernel starts while its predecessors drain. It
+/// waits here for their results.
 inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -78,6 +77,8 @@ inline char* dynamic_shared() {
 template <class T> struct Widening { using Type = T; };
 template <> struct Widening<f16> { using Type = float; };
 template <> struct Widening<bf16> { using Type = float; };
+template <class T> constexpr bool kIsBfloat16 = false;
+template <> constexpr bool kIsBfloat16<bf16> = true;
 // clang-format on
 
 /// The type in which arithmetic on T is done.
@@ -166,11 +167,19 @@ inline T across_adjacent(T value, Combine combine) {
   return value;
 }
 
-/// The same for `Count` values each, over teams of `Team` threads that lie `Apart` from each other
-/// in a block of `Team * Apart`. Only each team's first thread gets the result, unless `ForAll`.
-/// `shared` has room for `Count` values a thread.
-template <int Team, int Apart, bool ForAll = false, int Count, class T, class Combine>
-inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
+/// The threads that work together: here a block's, elsewhere a warpgroup's.
+struct WholeBlock {
+  static u32 thread() { return threadIdx.x; }
+  static void sync() { __syncthreads(); }
+};
+
+/// As `across_adjacent`, for `Count` values each, over teams of `Team` threads that lie `Apart`
+/// from each other in a block of `Team * Apart`. Only each team's first thread gets the result,
+/// unless `ForAll`. `shared` has room for `Count` values a thread.
+template <int Team, int Apart, bool ForAll = false, int Count, class T, class Combine,
+          class Threads = WholeBlock>
+inline void across_strided(T (&values)[Count], void* shared, Combine combine,
+                           const Threads& threads = {}) {
   if constexpr (Team > 1) {
     // The members of a team that share a warp meet in registers first.
     constexpr int kGroup = 32 % Apart == 0 && Team * Apart % 32 == 0 ? 32 : Apart;
@@ -181,12 +190,12 @@ inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
       }
     }
     auto* slots = static_cast<T(*)[Count][Apart]>(shared);
-    const int team = threadIdx.x % Apart;
-    if (threadIdx.x % kGroup < Apart) {
-      UNROLL for (int j = 0; j < Count; ++j) slots[threadIdx.x / kGroup][j][team] = values[j];
+    const int team = threads.thread() % Apart;
+    if (threads.thread() % kGroup < Apart) {
+      UNROLL for (int j = 0; j < Count; ++j) slots[threads.thread() / kGroup][j][team] = values[j];
     }
-    __syncthreads();
-    if (ForAll || threadIdx.x < Apart) {
+    threads.sync();
+    if (ForAll || threads.thread() < Apart) {
       UNROLL for (int j = 0; j < Count; ++j) values[j] = slots[0][j][team];
       _Pragma("unroll 8") for (int group = 1; group < kGroups; ++group) {
         UNROLL for (int j = 0; j < Count; ++j) {
@@ -194,6 +203,6 @@ inline void across_strided(T (&values)[Count], void* shared, Combine combine) {
         }
       }
     }
-    __syncthreads();
+    threads.sync();
   }
 }

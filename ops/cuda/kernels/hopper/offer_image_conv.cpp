@@ -3,6 +3,8 @@
 
 #include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/kernels/pipeline/mma_atom.h"
+#include "ops/cuda/kernels/pipeline/sizes.h"
 #include "ops/primitives/chained.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/pool.h"
@@ -12,7 +14,14 @@ namespace {
 
 /// With the filters, more accumulators than this would not fit three blocks' registers.
 constexpr int64_t kMostColumns = 112;
-constexpr int kBlocksTogether = 3;
+constexpr int kBlocksPerMultiprocessor = 3;
+constexpr int64_t kHighestBand = 128;
+/// What it costs a block to start, counted in rows.
+constexpr int64_t kStartRows = 3;
+/// Enough for a filter of 7 rows, and for the loads of the next three results.
+constexpr int64_t kRingRows = 16;
+/// The bytes of one position's 64 results in shared memory, padded to avoid bank conflicts.
+constexpr int64_t kPitch = 144;
 
 bool lies_channels_last(const View& view) { return !unless_dense(view, channels_last(4)); }
 
@@ -34,19 +43,6 @@ bool suits(const Pool& pool) {
          std::ranges::max(pool.window.pad_after) < std::ranges::min(pool.kernel);
 }
 
-std::string multiply_text(int64_t columns, DType dtype) {
-  const Axes sums = all_axes(columns / 2);
-  const int64_t next = columns / 2;
-  return fmt::format(
-      R"([](float (&d)[{0}], const u32 (&a)[4], u64 b) {{ asm volatile()"
-      R"("wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {{{3}}}, {{%{0},%{4},%{5},%{6}}}, %{7}, 1, 1, 1, 0;")"
-      R"( : {8} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); }})",
-      next, columns, name_of(dtype),
-      join(sums, ",", [](int64_t i) { return fmt::format("%{}", i); }), next + 1, next + 2,
-      next + 3, next + 4,
-      join(sums, ", ", [](int64_t i) { return fmt::format(R"("+f"(d[{}]))", i); }));
-}
-
 OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled,
                      int multiprocessors) {
   const int64_t stride = pool.window.strides[1];
@@ -57,13 +53,13 @@ OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled
       round_up(std::min((strip_width - 1) * stride + pool.kernel[1], p.y.shape[3]), 8);
   // Low bands fill the card evenly, and high ones load the filters and shared rows less often.
   const int64_t others = pooled[0] * strips * (pooled[1] / 64);
-  const int64_t slots = int64_t{kBlocksTogether} * multiprocessors;
+  const int64_t slots = int64_t{kBlocksPerMultiprocessor} * multiprocessors;
   const auto cost = [&](int64_t height) {
     const int64_t rows = (height - 1) * pool.window.strides[0] + pool.kernel[0];
-    return ceil_div(others * ceil_div(pooled[2], height), slots) * (rows + 3);
+    return ceil_div(others * ceil_div(pooled[2], height), slots) * (rows + kStartRows);
   };
   int64_t band_height = 1;
-  for (int64_t height = 2; height <= std::min<int64_t>(pooled[2], 128); ++height) {
+  for (int64_t height = 2; height <= std::min(pooled[2], kHighestBand); ++height) {
     if (cost(height) < cost(band_height)) band_height = height;
   }
   const int64_t bands = ceil_div(pooled[2], band_height);
@@ -92,23 +88,26 @@ OwnKernel kernel_for(const ConvProblem& p, const Pool& pool, const Shape& pooled
       {"kStripWidth", strip_width},
       {"kBands", bands},
       {"kBandHeight", band_height},
-      {"kColumns", columns}};
+      {"kColumns", columns},
+      {"kRingRows", kRingRows},
+      {"kPitch", kPitch}};
   Code code;
   code.declare_constants("Shape", constants);
-  code.line("ImageConv<{}, Shape>(in0, out0).run(in1, {}, {});", name_of(p.x.dtype),
-            p.epilogue.bias ? "in2" : "nullptr", multiply_text(columns, p.x.dtype));
-  const int64_t staging = columns * 144;
-  const int64_t ring = 16 * (2 * columns + 8) * 8;
+  code.line("netlap::image_conv::Block<{}, Shape>(in0, out0).run(in1, {});", name_of(p.x.dtype),
+            p.epilogue.bias ? "in2" : "nullptr");
+  const int64_t staging = columns * kPitch;
+  const int64_t ring = kRingRows * (2 * columns + 8) * 8;
   // compute-sanitizer takes an operand's windows not to overlap, and so checks twice what is read.
   const int64_t margin = columns * 16;
   const Stage stage{.name = "netlap_wgmma_image_conv",
                     .body = code.text(),
                     .blocks = others * bands,
-                    .threads = 128,
+                    .threads = kWarpgroupThreads,
                     .includes = {"image_conv.cuh"},
+                    .declarations = mma_atom(p.x.dtype, columns),
                     .shared_bytes = static_cast<int>(staging + ring + margin),
-                    .blocks_per_multiprocessor = kBlocksTogether};
-  return {.name = "wgmma-image", .stages = {stage}, .tensor_cores = true, .portable = false};
+                    .blocks_per_multiprocessor = kBlocksPerMultiprocessor};
+  return {.name = "wgmma-image", .stages = {stage}, .tensor_cores = true};
 }
 
 }  // namespace

@@ -3,17 +3,26 @@
 
 #include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/kernels/pipeline/mma_atom.h"
+#include "ops/cuda/kernels/pipeline/sizes.h"
 #include "ops/cuda/kernels/pipeline/wgmma_problem.h"
 #include "ops/primitives/chained.h"
 
 namespace netlap::cuda {
 namespace {
 
-constexpr int64_t kBoxBytes = int64_t{64} * 128;
-constexpr int64_t kSlotBytes = int64_t{8} * 16 * 128;  // one for each warp
-constexpr int64_t kRoom = int64_t{224} * 1024;
+constexpr int64_t kTileRows = 128;
+/// Of one slot for each of the eight consumer warps.
+constexpr int64_t kSlotBytes = 2 * kBoxBytes;
+/// Two slots hold stores, and the others the loads that hide the memory's latency.
+constexpr int64_t kFewestSlots = 6;
+constexpr int64_t kMostSlots = 8;
+/// Of a thread's 232 registers, those for its share of a and of the last result. The others hold 64
+/// columns of the middle, and addresses.
+constexpr int64_t kRegistersForOperands = 160;
 
-/// One of a chain's products, and where its inputs lie among the chain's.
+/// One of a chain's products, and where its inputs lie among the chain's. Its depth and width count
+/// boxes of 64 columns.
 struct Part {
   GemmProblem gemm;
   std::vector<size_t> inputs;
@@ -35,6 +44,9 @@ struct Pair {
   int64_t depth() const { return first.depth() + (shortcut ? shortcut->depth() : 0); }
   bool reads_residual() const { return first.gemm.epilogue.residual && !shortcut; }
   int64_t last_width() const { return second ? second->width() : 0; }
+  /// The weights for 64 columns of the middle.
+  int64_t stage_bytes() const { return (depth() + last_width()) * kBoxBytes; }
+  int64_t operand_registers() const { return 16 * depth() + 32 * last_width(); }
 };
 
 std::optional<Part> part_of(const Call& call, const std::vector<size_t>& inputs) {
@@ -95,13 +107,15 @@ std::vector<TensorMap> maps_of(const Pair& pair, const Call& call) {
 }
 
 Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
-               int multiprocessors) {
+               const Target& target) {
   const Part& first = pair.first;
-  const int64_t bands = ceil_div(first.gemm.c.rows, int64_t{128} * cluster);
-  const int64_t blocks = cluster * std::min<int64_t>(bands, multiprocessors / cluster);
-  const int64_t weight_bytes = stages * (pair.depth() + pair.last_width()) * kBoxBytes;
-  const int64_t slots = std::min<int64_t>((kRoom - weight_bytes) / kSlotBytes, 8);
-  const int64_t shared_bytes = weight_bytes + slots * kSlotBytes + 1024;
+  const int64_t cluster_tiles = ceil_div(first.gemm.c.rows, kTileRows * cluster);
+  const int64_t blocks =
+      cluster * std::min<int64_t>(cluster_tiles, target.multiprocessors / cluster);
+  const int64_t weight_bytes = stages * pair.stage_bytes();
+  const int64_t slots =
+      std::min((shared_bytes_for_data(target) - weight_bytes) / kSlotBytes, kMostSlots);
+  const int64_t shared_bytes = weight_bytes + slots * kSlotBytes + kBarrierBytes;
   Code code;
   code.declare_constants("Shape",
                          {{"kRows", first.gemm.c.rows},
@@ -128,8 +142,9 @@ Stage stage_of(const Pair& pair, const Call& call, int64_t stages, int cluster,
   return {.name = "netlap_wgmma_product_pair",
           .body = code.text(),
           .blocks = blocks,
-          .threads = 384,
-          .includes = {"cluster.cuh", "tensor_map.cuh", "wgmma.cuh", "product_pair.cuh"},
+          .threads = kWarpSpecializedThreads,
+          .includes = {"product_pair.cuh"},
+          .declarations = mma_atom(first.gemm.types.a, 64),
           .shared_bytes = static_cast<int>(shared_bytes),
           .cluster = cluster,
           .blocks_per_multiprocessor = 1,
@@ -142,19 +157,18 @@ void offer_product_pair(const Call& call, const Target& target, std::vector<OwnK
   if (!call.op.as<Chained>() || !target.features.wgmma) return;
   const Axes numbers = all_axes(std::ssize(call.inputs));
   const std::optional<Pair> pair = pair_of(call, {numbers.begin(), numbers.end()});
-  // A thread holds its share of a and of the last result, beside that of 64 columns of the middle.
-  if (!pair || 16 * pair->depth() + 32 * pair->last_width() > 160) return;
+  if (!pair || pair->operand_registers() > kRegistersForOperands) return;
   const int64_t width = pair->first.width();
   const int64_t stages = std::min(
-      width, (kRoom - 6 * kSlotBytes) / ((pair->depth() + pair->last_width()) * kBoxBytes));
+      width, (shared_bytes_for_data(target) - kFewestSlots * kSlotBytes) / pair->stage_bytes());
   if (stages < std::min<int64_t>(width, 2)) return;
   const auto offer = [&](const char* name, int cluster) {
     kernels.push_back({.name = name,
-                       .stages = {stage_of(*pair, call, stages, cluster, target.multiprocessors)},
-                       .tensor_cores = true,
-                       .portable = false});
+                       .stages = {stage_of(*pair, call, stages, cluster, target)},
+                       .tensor_cores = true});
   };
   offer("wgmma-pair", 1);
+  // Multicast saves traffic only if the weights are loaded again for each tile.
   if (stages < width) offer("wgmma-pair-cluster", 2);
 }
 

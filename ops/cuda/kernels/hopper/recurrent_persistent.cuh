@@ -3,8 +3,11 @@
 // results straight to the others' shared memory. In the cells a warp is a sequence and a lane a
 // unit; in the products each warp has its own tiles of the weights.
 //
-// Messages go to two buffers in turn. That is safe because a block cannot send round r + 2 until
-// all others have sent round r + 1, which they do after reading round r.
+// What the blocks send each other is double-buffered. That is safe because a block cannot send
+// round r + 2 until all others have sent round r + 1, which they do after reading round r.
+#include "ops/cuda/kernels/pipeline/mbarrier.cuh"
+#include "ops/cuda/kernels/portable/warp_mma.cuh"
+
 namespace netlap::recurrent {
 
 constexpr int kWarps = 8;
@@ -16,7 +19,7 @@ struct FastMath {
   static float tanh(float a) { return 2.0F * sigmoid(2.0F * a) - 1.0F; }
 };
 
-/// 32 numbers for each sequence, as a product takes them and as it gives them.
+/// 32 numbers for each sequence: a product's operand b, and its result.
 template <class T>
 struct alignas(16) Factors {
   T at[kSequences][32];
@@ -25,6 +28,7 @@ struct alignas(16) Sums {
   float at[kSequences][36];  // padded, so that a warp's stores fall in different banks
 };
 
+/// Where this thread is in its cluster, and which sequences the cluster serves.
 template <Layer L, int kBlocks>
 struct Place {
   int lane = threadIdx.x % 32;
@@ -71,7 +75,7 @@ class Tile {
   void multiply(int lane, const Factors<T>& factors, float (&sums)[4][4]) const {
     const uint4 b = reinterpret_cast<const uint4*>(&factors)[lane];
     UNROLL for (int i = 0; i < 4; ++i) {
-      cluster::multiply_add(T(), words_[i], i % 2 ? b.z : b.x, i % 2 ? b.w : b.y, sums[i]);
+      mma_sync(T(), sums[i], words_[i], i % 2 ? b.z : b.x, i % 2 ? b.w : b.y);
     }
   }
 
@@ -91,15 +95,15 @@ class Tile {
   unsigned words_[4][4];
 };
 
-inline void open(cluster::Mailbox (&mailboxes)[2]) {
-  if (threadIdx.x < 2) mailboxes[threadIdx.x].open();
+inline void init_barriers(Mbarrier (&barriers)[2]) {
+  if (threadIdx.x < 2) barriers[threadIdx.x].init();
   __syncwarp();
-  cluster::synchronize();
+  cluster_sync();
 }
 
 /// Sends a warp's 32 values to `row` in every block.
 template <Layer L, int kBlocks, class T>
-void broadcast(const Place<L, kBlocks>& here, float value, T* row, cluster::Mailbox& mailbox) {
+void broadcast(const Place<L, kBlocks>& here, float value, T* row, Mbarrier& barrier) {
   const unsigned bits = T(value).bits;
   const int piece = here.lane % 4 * 8;
   const auto pair = [&](int i) {
@@ -108,7 +112,7 @@ void broadcast(const Place<L, kBlocks>& here, float value, T* row, cluster::Mail
   const uint4 words{pair(0), pair(2), pair(4), pair(6)};
   UNROLL for (int first = 0; first < kBlocks; first += 8) {
     const int block = first + here.lane / 4;
-    if (block < kBlocks) mailbox.send(block, row + piece, words);
+    if (block < kBlocks) barrier.store_async(block, row + piece, words);
   }
 }
 
@@ -119,7 +123,7 @@ void forward_layer(const Operands& at) {
   constexpr int kTiles = (kBlocks + kSplits - 1) / kSplits;
   __shared__ Factors<T> states[2][kBlocks];
   __shared__ Sums products[kWarps];
-  __shared__ cluster::Mailbox mailboxes[2];
+  __shared__ Mbarrier barriers[2];
   const Place<L, kBlocks> here;
   const int split = here.warp % kSplits;
   const int gate = here.warp / kSplits;
@@ -132,19 +136,20 @@ void forward_layer(const Operands& at) {
   const bool has_cells = here.warp < here.sequences;
   auto state = unit.initial_state();
   auto next = unit.project(0);
-  open(mailboxes);
-  if (has_cells) broadcast(here, state.h, states[0][here.block].at[here.warp], mailboxes[0]);
+  init_barriers(barriers);
+  if (has_cells) broadcast(here, state.h, states[0][here.block].at[here.warp], barriers[0]);
 
   for (int step = 0; step < L.steps; ++step) {
     const auto projections = next;
     next = unit.project(step + 1);
-    const int turn = step & 1;
-    if (threadIdx.x == 0) mailboxes[turn].expect(kBlocks * here.sequences * 32 * sizeof(T));
-    mailboxes[turn].wait(step / 2);
+    const int buffer = step & 1;
+    if (threadIdx.x == 0)
+      barriers[buffer].arrive_and_expect_tx(kBlocks * here.sequences * 32 * sizeof(T));
+    barriers[buffer].wait(step / 2);
     float sums[4][4] = {};
     UNROLL for (int i = 0; i < kTiles; ++i) {
       const int part = i * kSplits + split;
-      if (part < kBlocks) tiles[i].multiply(here.lane, states[turn][part], sums);
+      if (part < kBlocks) tiles[i].multiply(here.lane, states[buffer][part], sums);
     }
     Tile<T, L>::finish(here.lane, sums, [&](int sequence, int row, uint4 words) {
       reinterpret_cast<uint4&>(products[here.warp].at[sequence][row]) = words;
@@ -158,13 +163,13 @@ void forward_layer(const Operands& at) {
     }
     const auto made = unit.advance(step, projections, p, state);
     if (step + 1 < L.steps) {
-      broadcast(here, state.h, states[1 - turn][here.block].at[here.warp], mailboxes[1 - turn]);
+      broadcast(here, state.h, states[1 - buffer][here.block].at[here.warp], barriers[1 - buffer]);
     }
     unit.record(step, made);
   }
   unit.store_state(state);
   __syncwarp();
-  cluster::synchronize();
+  cluster_sync();
 }
 
 /// A block multiplies only its own units' dp, and sends each block its share of the result. A warp
@@ -174,7 +179,7 @@ void backward_layer(const Operands& at) {
   constexpr int kShares = (kBlocks + kWarps - 1) / kWarps;
   __shared__ Factors<T> dp[2][L.gates];
   __shared__ Sums shares[2][kBlocks];
-  __shared__ cluster::Mailbox mailboxes[2];
+  __shared__ Mbarrier barriers[2];
   const Place<L, kBlocks> here;
 
   Tile<T, L> tiles[kShares][L.gates];
@@ -185,15 +190,15 @@ void backward_layer(const Operands& at) {
   const auto unit = here.template unit<T>(at);
   auto gradient = unit.load_state(3);
   auto next = unit.recall(L.steps - 1);
-  open(mailboxes);
+  init_barriers(barriers);
 
   for (int round = 0; round < L.steps; ++round) {
     const int step = L.steps - 1 - round;
-    const int turn = round & 1;
+    const int buffer = round & 1;
     const auto made = unit.retreat(step, next, gradient);
     next = unit.recall(step - 1);
     UNROLL for (int gate = 0; gate < L.gates; ++gate) {
-      dp[turn][gate].at[here.warp][here.lane] = T(made.dp[gate]);
+      dp[buffer][gate].at[here.warp][here.lane] = T(made.dp[gate]);
     }
     __syncthreads();
     UNROLL for (int i = 0; i < kShares; ++i) {
@@ -201,23 +206,24 @@ void backward_layer(const Operands& at) {
       if (block >= kBlocks) break;
       float sums[4][4] = {};
       UNROLL for (int gate = 0; gate < L.gates; ++gate) {
-        tiles[i][gate].multiply(here.lane, dp[turn][gate], sums);
+        tiles[i][gate].multiply(here.lane, dp[buffer][gate], sums);
       }
       Tile<T, L>::finish(here.lane, sums, [&](int sequence, int row, uint4 words) {
-        float* place = &shares[turn][here.block].at[sequence][row];
-        if (sequence < here.sequences) mailboxes[turn].send(block, place, words);
+        float* place = &shares[buffer][here.block].at[sequence][row];
+        if (sequence < here.sequences) barriers[buffer].store_async(block, place, words);
       });
     }
-    if (threadIdx.x == 0) mailboxes[turn].expect(kBlocks * here.sequences * 32 * sizeof(float));
+    if (threadIdx.x == 0)
+      barriers[buffer].arrive_and_expect_tx(kBlocks * here.sequences * 32 * sizeof(float));
     unit.record(step, made);
-    mailboxes[turn].wait(round / 2);
+    barriers[buffer].wait(round / 2);
     UNROLL for (int block = 0; block < kBlocks; ++block) {
-      gradient.h += shares[turn][block].at[here.warp][here.lane];
+      gradient.h += shares[buffer][block].at[here.warp][here.lane];
     }
   }
   unit.store_state(gradient);
   __syncwarp();
-  cluster::synchronize();
+  cluster_sync();
 }
 
 }  // namespace netlap::recurrent

@@ -1,161 +1,248 @@
-// c = a b on Hopper's tensor cores, a tile at a time, for a kernel that goes on to work on each
-// tile.
+// c = a b + bias on Hopper, with a generated epilogue: each tile of 128 rows is rounded to 16 bits
+// and staged in shared memory, from where the code of a fused kernel reads it in place of c.
 //
-// A block of two warpgroups makes the tiles of 128 rows in one strip of `Columns` columns. Operands
-// stream through a ring of shared-memory stages, 64 deep each, which runs on from one tile into the
-// next, so the next tile's loads are in flight while the caller works on this one. Two blocks share
-// a multiprocessor, which overlaps one's arithmetic with the other's memory traffic.
+// Blocks are persistent, and the ring of K tiles runs on from one tile into the next, so loads are
+// in flight during the epilogue. There are two schedules:
+//
+// - Ping-pong, for products that the tensor cores limit. A block has a producer warp, and two
+//   consumer warpgroups that take whole tiles in turn: one runs its epilogue while the other has
+//   the tensor cores. The blocks of a cluster work on the same columns, and multicast b to each
+//   other.
+// - Cooperative, for products that memory limits. Two warpgroups share each tile, and refill the
+//   ring themselves. That leaves room for two blocks on a multiprocessor, and so for twice as many
+//   threads in the epilogue.
+#include "ops/cuda/kernels/pipeline/epilogue.cuh"
+#include "ops/cuda/kernels/pipeline/stage_ring.cuh"
+#include "ops/cuda/kernels/pipeline/tile_scheduler.cuh"
+#include "ops/cuda/kernels/pipeline/warp_specialization.cuh"
+#include "ops/cuda/kernels/portable/fast_math.cuh"
 
-#ifdef __CUDACC_RTC__
-/// Copies 16 bytes to chunk `chunk` of row `row` of such a matrix, or zeros if not `inside`.
-inline void fetch(u32 matrix, int row, int chunk, const void* from, bool inside) {
-  const u32 to = matrix + row * 128 + (chunk ^ row % 8) * 16;
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "r"(inside ? 16 : 0)
-               : "memory");
-}
-#endif
+namespace netlap::tiled_product {
 
-/// `Shape` has the constants kRows, kDepth, kColumns (of a tile), kStages, kStrideA, kStrideB,
-/// kRowMajorB, kSplits (the blocks that share a strip) and kBackwards (the order of the tiles).
-template <class T, class Shape>
-class TiledProduct {
+constexpr int kTileRows = 128;
+constexpr int kTileDepth = 64;
+
+/// What the schedules share. `S` has the constants that offer_tiled_product.cpp writes.
+template <class T, class S>
+class Mainloop {
  public:
-  /// `bias` may be null.
-  TiledProduct(const T* a, const T* b, const T* bias, int split, int first_column)
-      : a_(a),
-        b_(b + i64(first_column) * (Shape::kRowMajorB ? 1 : Shape::kStrideB)),
-        bias_(bias ? bias + first_column : nullptr),
-        split_(split) {
-#ifdef __CUDACC_RTC__
-    UNROLL for (int j = 0; j < Shape::kStages - 1; ++j) fetch_stage(j);
-#endif
+  using Scheduler = TileScheduler<(S::kRows + kTileRows - 1) / kTileRows, S::kColumnTiles,
+                                  S::kBlocks, S::kCluster, S::kBackwards>;
+  using State = PipelineState<S::kStages>;
+  using Tile = SwizzledTile<kTileRows, S::kTileColumns>;
+  using Accumulators = float[S::kTileColumns / 2];
+
+  static constexpr int kKTiles = (S::kDepth + kTileDepth - 1) / kTileDepth;
+
+  struct Stage {
+    char a[kTileRows / 64][kBoxBytes];
+    char b[S::kTileColumns / 64][kBoxBytes];
+  };
+
+  /// The maps are those of a and b. `bias` may be null.
+  Mainloop(const TensorMap* maps, const T* bias) : maps_(maps), bias_(bias) {}
+
+  /// By one thread. Each block of a cluster loads a share of b for all.
+  void load(Stage& stage, Mbarrier& full, int turn, int k_tile) const {
+    const int k = k_tile * kTileDepth;
+    tma_load(stage.a, full, maps_[0], k, Scheduler::row(turn) * kTileRows);
+    UNROLL for (int box = 0; box < S::kTileColumns / 64; ++box) {
+      if (box % S::kCluster != Scheduler::rank()) continue;
+      const int column = Scheduler::column(turn) * S::kTileColumns + 64 * box;
+      tma_load<S::kCluster>(stage.b[box], full, maps_[1], S::kRowMajorB ? column : k,
+                            S::kRowMajorB ? k : column);
+    }
   }
 
-  /// Makes this block's next tile. False if there is none. All threads must call.
-  bool next() {
-    if (split_ + ++tile_ * Shape::kSplits >= kTiles) return false;
-    compute();
-    __syncthreads();
-    return true;
+  /// Starts `kAtoms` times 64 rows from the bias.
+  template <int kAtoms>
+  void init(Accumulators (&d)[kAtoms], int turn) const {
+    const int first = Scheduler::column(turn) * S::kTileColumns;
+    Accumulators bias = {};
+    if constexpr (S::kHasBias) {
+      add_bias(bias, bias_ + first,
+               S::kColumns % S::kTileColumns == 0 ? S::kTileColumns : S::kColumns - first);
+    }
+    UNROLL for (int i = 0; i < S::kTileColumns / 2; ++i) {
+      UNROLL for (int atom = 0; atom < kAtoms; ++atom) d[atom][i] = bias[i];
+    }
   }
 
-  i64 first_row() const { return first_row_of(tile_); }
-  T* at(int row, int column) const {
-    return reinterpret_cast<T*>(dynamic_shared() + Shape::kStages * kStageBytes) + row * kPitch +
-           column;
+  /// Starts the products of one K tile, for the rows from `64 * first_atom`, as one batch.
+  template <int kAtoms>
+  static void multiply(Accumulators (&d)[kAtoms], const Stage& stage, int first_atom) {
+    wgmma_fence();
+    UNROLL for (int step = 0; step < kTileDepth / 16; ++step) {
+      UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
+        wgmma<T, S::kRowMajorB>(d[atom], k_tile_descriptor(stage.a[first_atom + atom], step),
+                                k_tile_descriptor<S::kRowMajorB>(stage.b, step));
+      }
+    }
+    wgmma_commit();
   }
 
-  /// Shared memory that the caller may use after the last tile. All threads must call.
-  void* release() const {
-    __syncthreads();
-    return at(0, 0);
+  /// Hands the accumulators to the epilogue, once all of `threads` are done with the last tile.
+  template <int kAtoms, class Threads>
+  static void stage_result(const Accumulators (&d)[kAtoms], Tile& tile, const Threads& threads) {
+    threads.sync();
+    UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
+      tile.store(Fragments<S::kTileColumns>::template round_to<T>(d[atom]),
+                 64 * atom + threads.thread() / 32 * 16);
+    }
+    threads.sync();
   }
 
  private:
-  static constexpr int kTiles = (Shape::kRows + 127) / 128;
-  static constexpr int kSlabs = (Shape::kDepth + 63) / 64;
-  static constexpr int kStageBytes = (128 + Shape::kColumns) * 128;
-  static constexpr int kPitch =
-      Shape::kColumns + 8;  // puts the 8 rows of a store in different banks
-
-  i64 first_row_of(int tile) const {
-    const int number = split_ + tile * Shape::kSplits;
-    return i64(Shape::kBackwards ? kTiles - 1 - number : number) * 128;
-  }
-
-#ifdef __CUDACC_RTC__
-  static u32 stage_address(int step) {
-    return u32(__cvta_generic_to_shared(dynamic_shared())) + step % Shape::kStages * kStageBytes;
-  }
-
-  /// A step is one slab of one tile. Past the last, only an empty group is committed.
-  void fetch_stage(int step) const {
-    const int tile = step / kSlabs;
-    if (split_ + tile * Shape::kSplits < kTiles) {
-      const int row = threadIdx.x / 8;
-      const int chunk = threadIdx.x % 8;
-      const int slab = step % kSlabs * 64;
-      const bool is_deep_enough = Shape::kDepth % 64 == 0 || slab + chunk * 8 < Shape::kDepth;
-      const u32 a = stage_address(step);
-      const u32 b = a + 128 * 128;
-      const i64 top = first_row_of(tile) + row;
-      UNROLL for (int j = 0; j < 4; ++j) {
-        const bool inside =
-            is_deep_enough && (Shape::kRows % 128 == 0 || top + 32 * j < Shape::kRows);
-        const T* from = a_ + (top + 32 * j) * Shape::kStrideA + slab + chunk * 8;
-        fetch(a, row + 32 * j, chunk, inside ? from : a_, inside);
-      }
-      UNROLL for (int j = 0; j < Shape::kColumns / 32; ++j) {
-        const int depth = slab + row + j % 2 * 32;
-        const bool inside =
-            Shape::kRowMajorB ? Shape::kDepth % 64 == 0 || depth < Shape::kDepth : is_deep_enough;
-        const T* from = Shape::kRowMajorB
-                            ? b_ + i64(depth) * Shape::kStrideB + j / 2 * 64 + chunk * 8
-                            : b_ + i64(row + 32 * j) * Shape::kStrideB + slab + chunk * 8;
-        fetch(b, row + 32 * j, chunk, inside ? from : b_, inside);
-      }
-    }
-    asm volatile("cp.async.commit_group;" ::: "memory");
-  }
-
-  void compute() const {
-    float sums[Shape::kColumns / 2] = {};
-    NO_UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
-      const int step = tile_ * kSlabs + slab;
-      asm volatile(
-          "cp.async.wait_group %0; fence.proxy.async.shared::cta;" ::"n"(Shape::kStages - 2)
-          : "memory");
-      // This also says that all are done with the last step's stage, and with the last tile.
-      __syncthreads();
-      const u32 a = stage_address(step) + threadIdx.x / 128 * 64 * 128;
-      const u32 b = stage_address(step) + 128 * 128;
-      UNROLL for (int j = 0; j < Shape::kColumns / 2;
-                  ++j) asm volatile("" : "+f"(sums[j])::"memory");
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      UNROLL for (int j = 0; j < 4; ++j) {
-        multiply<Shape::kRowMajorB>(T(), sums, matrix_descriptor(a + j * 32),
-                                    matrix_descriptor(b + j * (Shape::kRowMajorB ? 2048 : 32)));
-      }
-      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-      fetch_stage(step + Shape::kStages - 1);
-      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-      UNROLL for (int j = 0; j < Shape::kColumns / 2;
-                  ++j) asm volatile("" : "+f"(sums[j])::"memory");
-    }
-    const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-    UNROLL for (int j = 0; j < Shape::kColumns / 4; ++j) {
-      const int column = j / 2 * 8 + threadIdx.x % 4 * 2;
-      float low = sums[2 * j];
-      float high = sums[2 * j + 1];
-      if (bias_) {
-        const auto bias = load<2>(bias_ + column);
-        low += bias[0];
-        high += bias[1];
-      }
-      store(at(row + j % 2 * 8, column), Vector<T, 2>{T(low), T(high)});
-    }
-  }
-#else
-  // The host has no tensor cores; this lets the tests run all that surrounds them.
-  void compute() const {
-    __syncthreads();
-    for (int i = threadIdx.x; i < 128 * Shape::kColumns; i += blockDim.x) {
-      const int row = i / Shape::kColumns;
-      const int column = i % Shape::kColumns;
-      float sum = bias_ ? float(bias_[column]) : 0;
-      for (int k = 0; k < Shape::kDepth && first_row() + row < Shape::kRows; ++k) {
-        sum += a_[(first_row() + row) * Shape::kStrideA + k] *
-               b_[Shape::kRowMajorB ? k * Shape::kStrideB + column : column * Shape::kStrideB + k];
-      }
-      *at(row, column) = T(sum);
-    }
-  }
-#endif
-
-  const T* a_;
-  const T* b_;
+  const TensorMap* maps_;
   const T* bias_;
-  int split_;
-  int tile_ = -1;
 };
+
+/// `run` calls the generated epilogue, which drives the other public functions: see `tiled_operand`
+/// and `block_per_tile` in ops/cuda/codegen/fused_geometry.h.
+template <class T, class S>
+class PingPong {
+ public:
+  PingPong(const TensorMap* maps, const T* bias) : mainloop_(maps, bias) {
+    static_assert(sizeof(Shared) <= S::kSharedBytes);
+  }
+
+  template <class Epilogue>
+  void run(Epilogue epilogue) {
+    shared_.ring.init(threadIdx.x);
+    run_warp_specialized(warp_, [&] { produce(); }, epilogue);
+  }
+
+  bool next() { return Scheduler::has_tile(turn_ += 2); }
+
+  void multiply() const {
+    typename Loop::Accumulators d[2];
+    mainloop_.init(d, turn_);
+    // The order also keeps a warpgroup from mistaking an earlier phase of a stage for its own.
+    if (turn_ > 0) named_barrier_sync<256>(kOrderBarriers + warpgroup());
+    State state{u32(turn_ * Loop::kKTiles)};
+    fence_accumulators(d);
+    NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
+      shared_.ring.consumer_wait(state);
+      Loop::multiply(d, shared_.stages[state.index()], 0);
+      wgmma_wait<1>();
+      if (k_tile > 0) shared_.ring.consumer_release(state - 1);
+    }
+    if (Scheduler::has_tile(turn_ + 1)) named_barrier_arrive<256>(kOrderBarriers + 1 - warpgroup());
+    wgmma_wait<0>();
+    fence_accumulators(d);
+    shared_.ring.consumer_release(state - 1);
+    Loop::stage_result(d, tile(), *this);
+  }
+
+  u32 index() const { return Scheduler::row(turn_) * S::kColumnTiles + Scheduler::column(turn_); }
+  int first_row() const { return Scheduler::row(turn_) * kTileRows; }
+  const T* at(int row, int column) const { return tile().template at<T>(row, column); }
+  static u32 thread() { return threadIdx.x % 128; }
+  void sync() const { named_barrier_sync<128>(kEpilogueBarriers + warpgroup()); }
+
+  void* release() const {
+    sync();
+    return &tile();
+  }
+
+ private:
+  using Loop = Mainloop<T, S>;
+  using Scheduler = typename Loop::Scheduler;
+  using State = typename Loop::State;
+
+  // Named barriers, one of each kind for each consumer.
+  static constexpr int kOrderBarriers = 1;
+  static constexpr int kEpilogueBarriers = 3;
+
+  struct Shared {
+    typename Loop::Stage stages[S::kStages];
+    typename Loop::Tile tiles[2];
+    ProducerRing<S::kStages, 4, S::kCluster> ring;
+  };
+
+  int warpgroup() const { return warp_ / 4; }
+  auto& tile() const { return shared_.tiles[warpgroup()]; }
+
+  void produce() const {
+    State state;
+    for (int turn = 0; Scheduler::has_tile(turn); ++turn) {
+      NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
+        auto& stage = shared_.stages[state.index()];
+        mainloop_.load(stage, shared_.ring.producer_acquire(state, sizeof stage), turn, k_tile);
+      }
+    }
+  }
+
+  Loop mainloop_;
+  Shared& shared_ = *reinterpret_cast<Shared*>(dynamic_shared());
+  int warp_ = uniform_warp_index();
+  int turn_ = warpgroup() - 2;
+};
+
+/// The same without `block_per_tile`.
+template <class T, class S>
+class Cooperative : public WholeBlock {
+ public:
+  Cooperative(const TensorMap* maps, const T* bias) : mainloop_(maps, bias) {
+    static_assert(sizeof(Shared) <= S::kSharedBytes);
+  }
+
+  template <class Epilogue>
+  void run(Epilogue epilogue) {
+    shared_.ring.start([&](State state) { load(state); });
+    epilogue();
+  }
+
+  bool next() {
+    if (!Scheduler::has_tile(++turn_)) return false;
+    typename Loop::Accumulators d[1];
+    mainloop_.init(d, turn_);
+    State state{u32(turn_ * Loop::kKTiles)};
+    NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
+      shared_.ring.consumer_wait(state);
+      __syncwarp();
+      fence_accumulators(d);
+      Loop::multiply(d, shared_.stages[state.index()], warpgroup_);
+      // The ring is short, so a stage is released at once. Three other warpgroups fill the gap.
+      wgmma_wait<0>();
+      fence_accumulators(d);
+      shared_.ring.consumer_release(state, [&](State later) { load(later); });
+    }
+    Loop::stage_result(d, shared_.tile, *this);
+    return true;
+  }
+
+  int first_row() const { return Scheduler::row(turn_) * kTileRows; }
+  const T* at(int row, int column) const { return shared_.tile.template at<T>(row, column); }
+
+  void* release() const {
+    sync();
+    return &shared_.tile;
+  }
+
+ private:
+  using Loop = Mainloop<T, S>;
+  using Scheduler = typename Loop::Scheduler;
+  using State = typename Loop::State;
+
+  struct Shared {
+    typename Loop::Stage stages[S::kStages];
+    typename Loop::Tile tile;
+    RefillRing<S::kStages, 8> ring;
+  };
+
+  void load(State state) const {
+    const int turn = state.count / Loop::kKTiles;
+    if (!Scheduler::has_tile(turn)) return;
+    auto& stage = shared_.stages[state.index()];
+    mainloop_.load(stage, shared_.ring.producer_expect(state, sizeof stage), turn,
+                   state.count % Loop::kKTiles);
+  }
+
+  Loop mainloop_;
+  Shared& shared_ = *reinterpret_cast<Shared*>(dynamic_shared());
+  int warpgroup_ = uniform_warp_index() / 4;
+  int turn_ = -1;
+};
+
+}  // namespace netlap::tiled_product

@@ -1,67 +1,80 @@
-// Hopper's matrix product for a warpgroup of 128 threads.
+// The MMA atom: wgmma, with which a warpgroup of 128 threads starts d += a b for 64 rows, N columns
+// and a depth of 16. b lies in shared memory, and a there or in registers.
+//
+// Each warp has 16 rows of d, and each thread N / 2 accumulators. Accumulator i is in the warp's
+// row lane / 4 + i / 2 % 2 * 8, and in column i / 4 * 8 + lane % 4 * 2 + i % 2.
+#include "ops/cuda/kernels/portable/shared_memory.cuh"
+
+namespace netlap {
 #ifdef __CUDACC_RTC__
-#define NETLAP_8(d, i)                                                                        \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
-      "+f"(d[i + 6]), "+f"(d[i + 7])
-#define NETLAP_32(d, i) NETLAP_8(d, i), NETLAP_8(d, i + 8), NETLAP_8(d, i + 16), NETLAP_8(d, i + 24)
-#define NETLAP_FIRST_32                                                                        \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24," \
-  "%25,%26,%27,%28,%29,%30,%31"
-#define NETLAP_THIRD_16 "%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define NETLAP_SECOND_32 \
-  NETLAP_THIRD_16 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
-/// d += a b for one warpgroup, 64 rows and 16 deep. `a` and `b` are matrix descriptors.
-#define NETLAP_MULTIPLY(T)                                                                     \
-  template <int Transposed>                                                                    \
-  inline void multiply(T, float (&d)[32], u64 a, u64 b) {                                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." #T "." #T " {" NETLAP_FIRST_32  \
-                 "}, %32, %33, 1, 1, 1, 0, %34;"                                               \
-                 : NETLAP_32(d, 0)                                                             \
-                 : "l"(a), "l"(b), "n"(Transposed));                                           \
-  }                                                                                            \
-  template <int Transposed>                                                                    \
-  inline void multiply(T, float (&d)[64], u64 a, u64 b) {                                      \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." #T "." #T " {" NETLAP_FIRST_32 \
-                 "," NETLAP_SECOND_32 "}, %64, %65, 1, 1, 1, 0, %66;"                          \
-                 : NETLAP_32(d, 0), NETLAP_32(d, 32)                                           \
-                 : "l"(a), "l"(b), "n"(Transposed));                                           \
-  }
-NETLAP_MULTIPLY(f16)
-NETLAP_MULTIPLY(bf16)
+/// The instruction names each accumulator, so mma_atom.cpp writes it out for a kernel's T and N.
+template <class T, int N>
+struct MmaAtom;
 
-/// The same with a in registers.
-#define NETLAP_MULTIPLY_HELD(T)                                                               \
-  template <int Transposed>                                                                   \
-  inline void multiply_held(T, float (&d)[32], const u32(&a)[4], u64 b) {                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." #T "." #T " {" NETLAP_FIRST_32 \
-                 "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"                                \
-                 : NETLAP_32(d, 0)                                                            \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Transposed));      \
-  }                                                                                           \
-  template <int Transposed>                                                                   \
-  inline void multiply_held(T, float (&d)[48], const u32(&a)[4], u64 b) {                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n96k16.f32." #T "." #T " {" NETLAP_FIRST_32 \
-                 "," NETLAP_THIRD_16 "}, {%48, %49, %50, %51}, %52, 1, 1, 1, %53;"            \
-                 : NETLAP_32(d, 0), NETLAP_8(d, 32), NETLAP_8(d, 40)                          \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(Transposed));      \
-  }
-NETLAP_MULTIPLY_HELD(f16)
-NETLAP_MULTIPLY_HELD(bf16)
+/// Comes before a batch of wgmma, once their registers have been written.
+inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-/// Keeps the compiler from touching the sums while the tensor cores have them.
-template <int Count>
-inline void pin(float (&sums)[Count]) {
-  UNROLL for (int j = 0; j < Count; ++j) asm volatile("" : "+f"(sums[j])::"memory");
+/// Closes the batch.
+inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/// Waits until at most `kPending` batches are still in flight.
+template <int kPending>
+inline void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-inline void end_products() {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+/// Keeps the compiler from moving uses of an accumulator to where wgmma has it in flight.
+inline void fence_accumulators(float& d) { asm volatile("" : "+f"(d)::"memory"); }
+
+/// Makes this thread's writes to shared memory visible to wgmma and TMA.
+inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// The reverse of `ldmatrix`.
+inline void stmatrix(u32 row, const u32 (&fragment)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(fragment[0]), "r"(fragment[1]), "r"(fragment[2]), "r"(fragment[3])
+               : "memory");
 }
 
-/// Rows of 128 bytes, swizzled, in groups of 8 rows; strips of 64 columns lie 64 rows apart.
-inline u64 matrix_descriptor(u32 address) {
-  return u64((address & 0x3ffff) >> 4) | u64(8192 >> 4) << 16 | u64(1024 >> 4) << 32 | u64(1) << 62;
+/// Stores two matrices, for which the first 16 lanes give the rows.
+inline void stmatrix_transposed(u32 row, u32 first, u32 second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row),
+               "r"(first), "r"(second)
+               : "memory");
 }
+
 #endif
+
+template <class Element, int kCount>
+inline void fence_accumulators(Element (&d)[kCount]) {
+  UNROLL for (int i = 0; i < kCount; ++i) fence_accumulators(d[i]);
+}
+
+/// `a` is a descriptor of K-major data or a thread's four registers, and `b` a descriptor. A
+/// row-major b is what PTX calls MN-major, or transposed.
+template <class T, bool kRowMajorB, int kCount, class A>
+inline void wgmma(float (&d)[kCount], const A& a, u64 b) {
+  MmaAtom<T, 2 * kCount>::template multiply<kRowMajorB>(d, a, b);
+}
+
+enum class Swizzle : u64 { kNone = 0, k128Bytes = 1, k64Bytes = 2 };
+
+/// A matrix descriptor, with PTX's leading and stride byte offsets. Adding 1 to it moves the
+/// matrix 16 bytes on.
+inline u64 matrix_descriptor(u32 address, u32 leading, u32 stride, Swizzle swizzle) {
+  return u64((address & 0x3ffff) >> 4) | u64(leading >> 4) << 16 | u64(stride >> 4) << 32 |
+         u64(swizzle) << 62;
+}
+
+/// Describes the `step`-th 16 of the depth of a K tile that TMA loaded as adjacent 64 x 64 boxes.
+template <bool kRowMajorB = false>
+inline u64 k_tile_descriptor(const void* boxes, int step) {
+  constexpr int kRowBytes = 128;
+  constexpr int kStepBytes = kRowMajorB ? 16 * kRowBytes : 32;
+  return matrix_descriptor(shared_address(boxes), 64 * kRowBytes, 8 * kRowBytes,
+                           Swizzle::k128Bytes) +
+         step * kStepBytes / 16;
+}
+
+}  // namespace netlap

@@ -1,0 +1,36 @@
+#include "ops/cuda/kernels/pipeline/mma_atom.h"
+
+#include "ops/cuda/codegen/code.h"
+
+namespace netlap::cuda {
+
+std::string mma_atom(DType operands, int64_t columns) {
+  const int64_t count = columns / 2;  // of a thread's accumulators
+  const std::string instruction =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}", columns,
+                  name_of(operands), join(numbered("%", count), ", "));
+  const std::string accumulators =
+      join(all_axes(count), ", ", [](int64_t i) { return fmt::format(R"("+f"(d[{}]))", i); });
+  Code code;
+  code.line("#ifdef __CUDACC_RTC__");
+  code.line("template <> struct netlap::MmaAtom<{}, {}> {{", name_of(operands), columns);
+  // The three ones scale d, a and b. The flags after them transpose a, if it is in memory, and b.
+  code.open("template <int kTransposeB> static void multiply(float (&d)[{}], u64 a, u64 b)", count);
+  code.line(R"(asm volatile("{}, %{}, %{}, 1, 1, 1, 0, %{};")", instruction, count, count + 1,
+            count + 2);
+  code.line(R"(    : {} : "l"(a), "l"(b), "n"(kTransposeB));)", accumulators);
+  code.close();
+  code.open(
+      "template <int kTransposeB> static void multiply(float (&d)[{}], const u32 (&a)[4], u64 b)",
+      count);
+  code.line(R"(asm volatile("{}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, %{};")", instruction, count,
+            count + 1, count + 2, count + 3, count + 4, count + 5);
+  code.line(R"(    : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposeB));)",
+            accumulators);
+  code.close();
+  code.line("}};");
+  code.line("#endif");
+  return code.text();
+}
+
+}  // namespace netlap::cuda

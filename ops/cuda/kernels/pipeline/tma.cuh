@@ -1,0 +1,73 @@
+// TMA, the Tensor Memory Accelerator: one thread has it copy a box of a tensor between global and
+// shared memory. What lies outside the tensor is loaded as zeros, and is not stored.
+#include "ops/cuda/kernels/pipeline/mbarrier.cuh"
+
+namespace netlap {
+
+/// A box of 64 x 64 16-bit elements.
+constexpr int kBoxBytes = 64 * 128;
+
+#ifdef __CUDACC_RTC__
+
+/// The driver's CUtensorMap.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+/// Loads the box of a matrix that starts at (`outer`, `inner`), and counts its bytes on `barrier`.
+/// With `kMulticast` above 1, that many blocks of the cluster get it, each on its own barrier.
+template <int kMulticast = 1>
+inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int inner, int outer) {
+  if constexpr (kMulticast > 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(inner), "r"(outer), "r"(shared_address(&barrier)),
+        "h"(u16((1 << kMulticast) - 1))
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
+        "l"(&map), "r"(inner), "r"(outer), "r"(shared_address(&barrier))
+        : "memory");
+  }
+}
+
+/// The same for a box of channels-last images.
+inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int channel, int column,
+                     int row, int image) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+inline void tma_store(const void* from, const TensorMap& map, int inner, int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+      "r"(inner), "r"(outer), "r"(shared_address(from))
+      : "memory");
+}
+
+/// Closes the group of stores that this thread has started since the last call.
+inline void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until all but the last `kPending` groups have read their shared memory.
+template <int kPending>
+inline void tma_store_wait_read() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+inline void tma_store_wait_all() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+#endif
+
+/// A kernel's second parameter.
+template <int kCount>
+struct TensorMaps {
+  TensorMap of[kCount];
+};
+
+}  // namespace netlap
