@@ -2,6 +2,7 @@
 // registers into a fused kernel's loop. A convolution on its own gets a tail that only stores.
 #include <algorithm>
 
+#include "ops/cuda/codegen/chained_tail.h"
 #include "ops/cuda/codegen/fused_stages.h"
 #include "ops/cuda/kernels/portable/depthwise/depthwise_tiling.h"
 #include "ops/primitives/chained.h"
@@ -16,32 +17,6 @@ Chained with_storing_tail(const Call& conv) {
                     .results = {0},
                     .paddings = {{}}};
   return {conv, {store, {result}, {result}}};
-}
-
-/// The tail with the channels as its innermost loop, if it reads the result once, in its order.
-std::optional<FusedProblem> tail_of(const Chained& op, int64_t channels) {
-  FusedProblem tail = FusedProblem::of(op.tail);
-  const Loop inner = tail.loops.back();
-  if (!tail.may_split || inner.size % channels != 0) return std::nullopt;
-  if (inner.size > channels || tail.loops.size() == 1) {
-    const auto is_padded = [](const auto& padding) { return padding.has_value(); };
-    if (std::ranges::any_of(inner.paddings, is_padded)) return std::nullopt;
-    tail.loops.back().size /= channels;
-    for (int64_t& stride : tail.loops.back().strides) stride *= channels;
-    tail.loops.push_back(inner);
-    tail.loops.back().size = channels;
-  }
-  int64_t stride = 1;
-  for (auto loop = tail.loops.rbegin(); loop != tail.loops.rend(); stride *= loop++->size) {
-    if (loop->strides[op.link] != stride || loop->paddings[op.link]) return std::nullopt;
-  }
-  if (stride != op.product.outputs[0].count()) return std::nullopt;
-  size_t input = op.product.inputs.size();
-  for (size_t i = 0; i < tail.inputs; ++i) {
-    if (i != op.link) tail.operands[i].pointer = fmt::format("in{}", input++);
-  }
-  tail.tiled_operand = op.link;
-  return tail;
 }
 
 /// The positions that the tail's reductions keep apart, such as the images of a squeeze-and-excite
@@ -120,7 +95,7 @@ void offer_depthwise(const Call& call, const Target& target, std::vector<OwnKern
     return;
   }
   const Chained op = chained ? *chained : with_storing_tail(call);
-  std::optional<FusedProblem> tail = tail_of(op, problem->output_channels());
+  std::optional<FusedProblem> tail = chained_tail(op, problem->output_channels());
   const std::optional<int64_t> kept = tail ? kept_positions(*tail) : std::nullopt;
   if (!kept || (*kept > 1 && *kept != problem->axes[0].outputs)) return;
   if (*kept > 1) {
