@@ -2,29 +2,28 @@
 
 #include <algorithm>
 #include <cstring>
-#include <list>
 
 #include "graph/compiler.h"
 #include "graph/ir/leaves.h"
 #include "graph/prepare.h"
+#include "models/plan_cache.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/error.h"
 
 namespace netlap {
 namespace {
 
-constexpr size_t kMostPlans = 16;
-/// Whether a guarded plan fits shows only by running it, so few of those are tried.
-constexpr int kMostTries = 4;
-/// Ever longer inputs would leave each plan with an arena of its own, so the plans in one that is
-/// larger than this go when it is outgrown.
-constexpr int64_t kSmallArena = 1 << 20;
+constexpr size_t kMaxPlans = 16;
+/// Only a run shows whether a guarded plan suits the inputs, so few cached plans are tried.
+constexpr int kMaxTries = 4;
+/// An arena up to this size is cheaper to keep than its plans are to compile again.
+constexpr int64_t kSmallArenaBytes = 1 << 20;
 
 struct Plan {
   std::shared_ptr<Executable> executable;
   std::vector<Input> inputs;
-  NamedTensors assumed;
-  bool guarded = false;
+  NamedTensors assumed;  ///< inputs whose values were compiled into the plan
+  bool guarded = false;  ///< its last output says whether the traced control flow still holds
 
   bool accepts(const NamedTensors& given) const {
     const auto has_type = [&](const Input& input) {
@@ -45,7 +44,8 @@ struct Plan {
     executable->finish();
   }
 
-  /// False if the inputs take the model another way than the one that was planned.
+  /// False if the guard fails: these inputs take another branch, or give another size, than the
+  /// plan was made for.
   bool try_run(const NamedTensors& given) const {
     try {
       run(given);
@@ -64,35 +64,27 @@ struct Model::State {
   Network network;
   Compiler compiler;
   Residents residents{compiler.backend().device()};
-  Arena arena;
-  std::list<Plan> plans;  ///< the most recently used first
+  PlanCache<Plan> plans{kMaxPlans, kSmallArenaBytes};
 
+  /// Runs a cached plan that suits the inputs and returns it; null if there is none. Comparing
+  /// assumed values needs the inputs `on_host`.
   std::shared_ptr<Executable> run_cached(const NamedTensors& inputs, bool on_host) {
     int tries = 0;
-    for (auto plan = plans.begin(); plan != plans.end() && tries < kMostTries; ++plan) {
-      if ((!on_host && !plan->assumed.empty()) || !plan->accepts(inputs)) continue;
-      ++tries;
-      if (!plan->try_run(inputs)) continue;
-      plans.splice(plans.begin(), plans, plan);
-      return plan->executable;
-    }
-    return nullptr;
+    const Plan* found = plans.find([&](const Plan& plan) {
+      const bool suits = (on_host || plan.assumed.empty()) && plan.accepts(inputs);
+      return suits && ++tries <= kMaxTries && plan.try_run(inputs);
+    });
+    return found != nullptr ? found->executable : nullptr;
   }
 
-  Plan make_plan(const NamedTensors& inputs) {
+  const Plan& add_plan(const NamedTensors& inputs) {
     Trace trace = network.trace(inputs);
     Plan plan{.assumed = std::move(trace.assumed), .guarded = trace.guarded};
     for (const Value input : trace.graph.inputs) {
       plan.inputs.push_back(*trace.graph.producer(input).as<Input>());
     }
     Program program = compiler.compile(prepare(std::move(trace.graph), compiler.options()));
-    if (program.arena_bytes > arena.bytes && arena.bytes > kSmallArena) {
-      plans.clear();
-      arena = {};
-    }
-    plan.executable = std::make_shared<Executable>(std::move(program), residents, arena);
-    arena = plan.executable->arena();
-    return plan;
+    return plans.add(std::move(plan), std::move(program), residents);
   }
 };
 
@@ -115,13 +107,11 @@ double Model::tuning_seconds() const { return state_->compiler.tuning_seconds();
 
 std::shared_ptr<Executable> Model::plan(const NamedTensors& inputs) {
   network().expect_inputs(inputs);
-  std::list<Plan>& plans = state_->plans;
   if (auto executable = state_->run_cached(inputs, true)) return executable;
-  plans.push_front(state_->make_plan(inputs));
-  if (plans.size() > kMostPlans) plans.pop_back();
-  // It was made for these very inputs, so its guard could fail only by rounding.
-  plans.front().run(inputs);
-  return plans.front().executable;
+  const Plan& added = state_->add_plan(inputs);
+  // The plan was traced on these inputs, so its guard is not checked: only rounding could fail it.
+  added.run(inputs);
+  return added.executable;
 }
 
 std::shared_ptr<Executable> Model::rerun(const NamedTensors& inputs) {

@@ -8,8 +8,6 @@
 namespace netlap {
 namespace {
 
-constexpr size_t kMostPlans = 32;
-
 int64_t sample_count(const BatchTypes& batch) {
   for (const auto& [name, type] : batch) {
     if (type.rank() > 0) return type.shape[0];
@@ -20,15 +18,9 @@ int64_t sample_count(const BatchTypes& batch) {
 }  // namespace
 
 StepPlan StepPlans::find(const BatchTypes& batch, Purpose purpose) {
-  const auto found = std::ranges::find_if(
-      plans_, [&](const StepPlan& plan) { return plan.purpose == purpose && plan.batch == batch; });
-  if (found != plans_.end()) {
-    std::rotate(plans_.begin(), found, found + 1);
-    return plans_.front();
-  }
-  plans_.push_front(compile(batch, purpose));
-  if (plans_.size() > kMostPlans) plans_.pop_back();
-  return plans_.front();
+  const StepPlan* cached = plans_.find(
+      [&](const StepPlan& plan) { return plan.purpose == purpose && plan.batch == batch; });
+  return cached != nullptr ? *cached : compile(batch, purpose);
 }
 
 StepPlan StepPlans::compile(const BatchTypes& batch, Purpose purpose) {
@@ -36,19 +28,12 @@ StepPlan StepPlans::compile(const BatchTypes& batch, Purpose purpose) {
     variables_.upload(writer_.write(batch, Purpose::Training).graph);
   }
   const StepGraph step = writer_.write(batch, purpose);
-  const int64_t free = compiler_.backend().device().free_bytes() + arena_.bytes;
+  const int64_t free = compiler_.backend().device().free_bytes() + arena().bytes;
   expect_fit(compiler_.outline(step.graph), free, batch, purpose);
   Program program = compiler_.compile(step.graph);
   expect_fit(program, free, batch, purpose);
   variables_.upload(step.graph);
-  if (program.arena_bytes > arena_.bytes) {
-    plans_.clear();
-    arena_ = {};
-  }
-  auto executable =
-      std::make_shared<Executable>(std::move(program), variables_.residents(), arena_);
-  arena_ = executable->arena();
-  return {batch, purpose, step.classes, std::move(executable)};
+  return plans_.add({batch, purpose, step.classes}, std::move(program), variables_.residents());
 }
 
 int64_t StepPlans::bytes_needed(const Program& program) const {
@@ -60,7 +45,7 @@ void StepPlans::expect_fit(const Program& program, int64_t free, const BatchType
   const int64_t needed = bytes_needed(program);
   if (needed <= free) return;
   const DeviceInfo& device = compiler_.backend().device().info();
-  // An outline has no workspaces, and the advice must hold with them.
+  // An outline has no workspaces, so leave room for them in the batch size that is suggested.
   const int64_t reserve = std::min(compiler_.options().workspace_limit, free / 10);
   const int64_t largest = largest_batch(batch, purpose, free - reserve);
   fail_device<OutOfMemory>(

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 
 #include "graph/compiler.h"
+#include "models/plan_cache.h"
 #include "models/train/step_graph.h"
 #include "models/train/variable_store.h"
-#include "runtime/execute/executable.h"
 
 namespace netlap {
 
@@ -17,32 +16,33 @@ struct StepPlan {
   std::shared_ptr<Executable> executable;
 };
 
-/// The steps that were last used, compiled. They share one arena, so a plan that needs a larger
-/// one replaces all the others: ask for the largest first.
+/// Compiles training and evaluation steps on demand, and caches them. They share one arena, and a
+/// plan that needs a larger one evicts all the others, so ask for the largest batch first.
 class StepPlans {
  public:
   /// All three must outlive it.
   StepPlans(StepWriter& writer, Compiler& compiler, VariableStore& variables)
       : writer_(writer), compiler_(compiler), variables_(variables) {}
 
-  /// Throws a DeviceError that gives the largest batch that fits if this one does not.
+  /// If the batch does not fit in memory, throws a DeviceError that names the largest that does.
   StepPlan find(const BatchTypes& batch, Purpose purpose);
-  const Arena& arena() const { return arena_; }
+  const Arena& arena() const { return plans_.arena(); }
 
  private:
+  static constexpr size_t kMaxPlans = 32;
+
   StepPlan compile(const BatchTypes& batch, Purpose purpose);
-  /// What a program would add to the memory that is taken apart from the arena.
+  /// The program's arena, and its variables if they are not yet on the device.
   int64_t bytes_needed(const Program& program) const;
-  /// `free` counts the arena.
+  /// `free` includes the present arena, which a new plan reuses or replaces.
   void expect_fit(const Program& program, int64_t free, const BatchTypes& batch, Purpose purpose);
-  /// 0 if there is none, or the model's batch size is fixed.
+  /// The largest that fits in `bytes`; 0 if none does, or if the model's batch size is fixed.
   int64_t largest_batch(BatchTypes batch, Purpose purpose, int64_t bytes);
 
   StepWriter& writer_;
   Compiler& compiler_;
   VariableStore& variables_;
-  Arena arena_;
-  std::deque<StepPlan> plans_;  ///< the last used first
+  PlanCache<StepPlan> plans_{kMaxPlans, /*small_arena_bytes=*/0};
 };
 
 }  // namespace netlap
