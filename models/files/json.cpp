@@ -1,7 +1,6 @@
 #include "models/files/json.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -13,24 +12,33 @@
 namespace netlap {
 namespace {
 
-/// Builds a Json from the library's parser events.
-class Assembler {
- public:
-  explicit Assembler(const std::string& name) : name_(name) {}
+using Node = nlohmann::ordered_json;
 
-  Json take() { return std::move(result_); }
+/// The library's own insertion first searches for the key, which would make a vocabulary of 250,000
+/// tokens take minutes. It would also hide a duplicate key from the readers that refuse those.
+void append_member(Node& object, std::string key, Node value) {
+  object.get_ref<Node::object_t&>().emplace_back(std::move(key), std::move(value));
+}
+
+/// Parser events, handled here so as to use `append_member` and to limit the nesting depth.
+class SaxHandler {
+ public:
+  explicit SaxHandler(const std::string& name) : name_(name) {}
+
+  Node take() { return std::move(result_); }
 
   bool null() { return put({}); }
   bool boolean(bool value) { return put(value); }
   bool number_integer(int64_t value) { return put(value); }
   bool number_unsigned(uint64_t value) {
-    return std::in_range<int64_t>(value) ? put(value) : put(static_cast<double>(value));
+    return std::in_range<int64_t>(value) ? put(static_cast<int64_t>(value))
+                                         : put(static_cast<double>(value));
   }
   bool number_float(double value, const std::string& /*text*/) { return put(value); }
   bool string(std::string& value) { return put(std::move(value)); }
-  static bool binary(nlohmann::json::binary_t& /*value*/) { return false; }
-  bool start_object(size_t /*size*/) { return open(Json::object()); }
-  bool start_array(size_t /*size*/) { return open(Json::array()); }
+  static bool binary(Node::binary_t& /*value*/) { return false; }
+  bool start_object(size_t /*size*/) { return open(Node::value_t::object); }
+  bool start_array(size_t /*size*/) { return open(Node::value_t::array); }
   bool end_object() { return close(); }
   bool end_array() { return close(); }
   bool key(std::string& key) {
@@ -42,63 +50,111 @@ class Assembler {
   }
 
  private:
-  bool put(Json value) {
+  bool put(Node value) {
     if (open_.empty()) {
       result_ = std::move(value);
     } else if (auto& [key, parent] = open_.back(); parent.is_array()) {
-      parent.push(std::move(value));
+      parent.push_back(std::move(value));
     } else {
-      parent.add(std::move(key), std::move(value));
+      append_member(parent, std::move(key), std::move(value));
     }
     return true;
   }
 
-  bool open(Json container) {
-    constexpr size_t kDeepest = 64;
-    if (open_.size() == kDeepest) fail("{} nests deeper than {} levels", name_, kDeepest);
-    open_.emplace_back("", std::move(container));
+  bool open(Node::value_t type) {
+    constexpr size_t kMaxDepth = 64;  // copying and writing a value are recursive
+    if (open_.size() == kMaxDepth) fail("{} nests deeper than {} levels", name_, kMaxDepth);
+    open_.emplace_back("", Node(type));
     return true;
   }
 
   bool close() {
-    Json container = std::move(open_.back().second);
+    Node container = std::move(open_.back().second);
     open_.pop_back();
     return put(std::move(container));
   }
 
   const std::string& name_;
-  std::vector<Json::Member> open_;  ///< each unfinished container, with the key that it awaits
-  Json result_;
+  /// Each unfinished container, with the key of the member that is being read.
+  std::vector<std::pair<std::string, Node>> open_;
+  Node result_;
 };
 
-std::string in_quotes(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+std::string scalar_text(const Node& node) {
+  if (node.is_number_float()) return fmt::format("{}", node.get<double>());  // 2, not 2.0
+  return node.dump(-1, ' ', false, Node::error_handler_t::replace);
 }
 
-void start_line(std::string& out, int depth) {
-  if (depth >= 0) out.append(1, '\n').append(2 * static_cast<size_t>(depth), ' ');
+/// Unlike the library's indentation, this keeps a list of numbers, such as a shape, on one line. A
+/// negative depth keeps everything on one line.
+void write(const Node& node, std::string& out, int depth) {
+  if (node.is_primitive()) {
+    out += scalar_text(node);
+    return;
+  }
+  const auto is_number = [](const Node& item) { return item.is_number(); };
+  if (node.empty() || (node.is_array() && std::all_of(node.begin(), node.end(), is_number))) {
+    depth = -1;
+  }
+  const auto start_line = [&](int level) {
+    if (depth >= 0) out.append(1, '\n').append(2 * static_cast<size_t>(level), ' ');
+  };
+  out += node.is_array() ? '[' : '{';
+  for (auto item = node.begin(); item != node.end(); ++item) {
+    if (item != node.begin()) out += ',';
+    start_line(depth + 1);
+    if (node.is_object()) out += scalar_text(item.key()) + (depth < 0 ? ":" : ": ");
+    write(*item, out, depth < 0 ? depth : depth + 1);
+  }
+  start_line(depth);
+  out += node.is_array() ? ']' : '}';
+}
+
+void expect(bool holds, const char* wanted, const Node& found) {
+  if (holds) return;
+  std::string shown = found.is_array() ? "a list" : "an object";
+  if (found.is_primitive()) shown = found.is_string() ? "text" : scalar_text(found);
+  fail("expected {} in the JSON, found {}", wanted, shown);
 }
 
 }  // namespace
 
-Json::Json() = default;
-Json::Json(bool value) : kind_(Kind::Boolean), integer_(value ? 1 : 0) {}
-Json::Json(int64_t value) : kind_(Kind::Integer), integer_(value) {}
-Json::Json(double value) : kind_(std::isfinite(value) ? Kind::Real : Kind::Null), real_(value) {}
-Json::Json(std::string value) : kind_(Kind::Text), text_(std::move(value)) {}
+Json::Json(bool value) : Json(owning(value)) {}
+Json::Json(int64_t value) : Json(owning(value)) {}
+Json::Json(double value) : Json(std::isfinite(value) ? owning(value) : Json()) {}
+Json::Json(std::string value) : Json(owning(std::move(value))) {}
 Json::Json(std::string_view value) : Json(std::string(value)) {}
 Json::Json(const char* value) : Json(std::string(value)) {}
-Json::Json(const Json&) = default;
-Json::Json(Json&&) noexcept = default;
-Json& Json::operator=(const Json&) = default;
-Json& Json::operator=(Json&&) noexcept = default;
-Json::~Json() = default;
+
+Json Json::owning(Node&& node) {
+  Json json;
+  json.node_ = std::make_shared<Node>(std::move(node));
+  return json;
+}
+
+Json Json::sharing(const Node& part) const {
+  Json json;
+  json.node_ = {node_, const_cast<Node*>(&part)};  // `writable_node` copies it while it is shared
+  return json;
+}
+
+const Node& Json::node() const {
+  static const Node null;
+  return node_ ? *node_ : null;
+}
+
+Node& Json::writable_node() {
+  if (node_.use_count() != 1) node_ = std::make_shared<Node>(node());
+  return *node_;
+}
+
+Node Json::take() && { return std::move(writable_node()); }
 
 Json Json::object(std::initializer_list<Member> members) {
-  Json json;
-  json.kind_ = Kind::Object;
-  json.members_ = members;
-  return json;
+  Node object(Node::value_t::object);
+  object.get_ref<Node::object_t&>().reserve(members.size());
+  for (const auto& [key, value] : members) append_member(object, key, value.node());
+  return owning(std::move(object));
 }
 
 Json Json::of(const std::map<std::string, std::string>& texts) {
@@ -107,16 +163,12 @@ Json Json::of(const std::map<std::string, std::string>& texts) {
   return json;
 }
 
-Json Json::array() {
-  Json json;
-  json.kind_ = Kind::Array;
-  return json;
-}
+Json Json::array() { return owning(Node::value_t::array); }
 
 Json Json::parse(std::string_view text, const std::string& name) {
-  Assembler assembler(name);
-  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &assembler);
-  return assembler.take();
+  SaxHandler handler(name);
+  Node::sax_parse(text.data(), text.data() + text.size(), &handler);
+  return owning(handler.take());
 }
 
 Json Json::load(const std::filesystem::path& path) {
@@ -126,84 +178,61 @@ Json Json::load(const std::filesystem::path& path) {
 
 std::string Json::dump(bool indented) const {
   std::string out;
-  write(out, indented ? 0 : -1);
+  write(node(), out, indented ? 0 : -1);
   return indented ? out + '\n' : out;
 }
 
-/// A negative depth keeps it on one line.
-void Json::write(std::string& out, int depth) const {
-  switch (kind_) {
-    case Kind::Null: out += "null"; return;
-    case Kind::Boolean: out += integer_ != 0 ? "true" : "false"; return;
-    case Kind::Integer: out += std::to_string(integer_); return;
-    case Kind::Real: out += fmt::format("{}", real_); return;
-    case Kind::Text: out += in_quotes(text_); return;
-    case Kind::Array:
-    case Kind::Object: break;
-  }
-  const size_t count = items_.size() + members_.size();
-  if (members_.empty() && std::ranges::all_of(items_, &Json::is_number)) depth = -1;
-  const int inner = depth < 0 ? depth : depth + 1;
-  out += is_array() ? '[' : '{';
-  for (size_t i = 0; i < count; ++i) {
-    if (i > 0) out += ',';
-    start_line(out, inner);
-    if (is_object()) out += in_quotes(members_[i].first) + (depth < 0 ? ":" : ": ");
-    (is_array() ? items_[i] : members_[i].second).write(out, inner);
-  }
-  start_line(out, depth);
-  out += is_array() ? ']' : '}';
-}
-
-void Json::expect(Kind kind) const {
-  static constexpr std::array kNames = {"null", "true or false", "a whole number", "a number",
-                                        "text", "a list",        "an object"};
-  if (kind == kind_) return;
-  const bool is_short = kind_ < Kind::Text;
-  fail("expected {} in the JSON, found {}", kNames[static_cast<size_t>(kind)],
-       is_short ? dump(false) : kNames[static_cast<size_t>(kind_)]);
-}
-
 void Json::add(std::string key, Json value) {
-  expect(Kind::Object);
-  members_.emplace_back(std::move(key), std::move(value));
+  expect(is_object(), "an object", node());
+  append_member(writable_node(), std::move(key), std::move(value).take());
 }
 
 void Json::push(Json value) {
-  expect(Kind::Array);
-  items_.push_back(std::move(value));
+  expect(is_array(), "a list", node());
+  writable_node().push_back(std::move(value).take());
 }
 
+bool Json::is_null() const { return node().is_null(); }
+bool Json::is_text() const { return node().is_string(); }
+bool Json::is_number() const { return node().is_number(); }
+bool Json::is_array() const { return node().is_array(); }
+bool Json::is_object() const { return node().is_object(); }
+
 bool Json::boolean() const {
-  expect(Kind::Boolean);
-  return integer_ != 0;
+  expect(node().is_boolean(), "true or false", node());
+  return node().get<bool>();
 }
 
 int64_t Json::integer() const {
-  expect(Kind::Integer);
-  return integer_;
+  expect(node().is_number_integer(), "a whole number", node());
+  return node().get<int64_t>();
 }
 
 double Json::number() const {
-  if (kind_ == Kind::Null) return std::numeric_limits<double>::quiet_NaN();
-  if (kind_ == Kind::Integer) return static_cast<double>(integer_);
-  expect(Kind::Real);
-  return real_;
+  if (is_null()) return std::numeric_limits<double>::quiet_NaN();
+  expect(is_number(), "a number", node());
+  return node().get<double>();
 }
 
 const std::string& Json::text() const {
-  expect(Kind::Text);
-  return text_;
+  expect(is_text(), "text", node());
+  return node().get_ref<const std::string&>();
 }
 
-const std::vector<Json>& Json::items() const {
-  expect(Kind::Array);
-  return items_;
+std::vector<Json> Json::items() const {
+  expect(is_array(), "a list", node());
+  std::vector<Json> items;
+  for (const Node& item : node()) items.push_back(sharing(item));
+  return items;
 }
 
-const std::vector<Json::Member>& Json::members() const {
-  expect(Kind::Object);
-  return members_;
+std::vector<Json::Member> Json::members() const {
+  expect(is_object(), "an object", node());
+  std::vector<Member> members;
+  for (const auto& [key, value] : node().get_ref<const Node::object_t&>()) {
+    members.emplace_back(key, sharing(value));
+  }
+  return members;
 }
 
 std::vector<int64_t> Json::integers() const {
@@ -218,21 +247,21 @@ std::vector<std::string> Json::texts() const {
   return values;
 }
 
-const Json* Json::find(std::string_view key) const {
-  const auto found = std::ranges::find(members_, key, &Member::first);
-  return found == members_.end() ? nullptr : &found->second;
+std::optional<Json> Json::find(std::string_view key) const {
+  const auto found = node().find(std::string(key));
+  if (found == node().end()) return std::nullopt;
+  return sharing(*found);
 }
 
-const Json& Json::operator[](std::string_view key) const {
-  expect(Kind::Object);
-  const Json* found = find(key);
-  if (found == nullptr) fail("the JSON lacks the field \"{}\"", key);
+Json Json::operator[](std::string_view key) const {
+  expect(is_object(), "an object", node());
+  const std::optional<Json> found = find(key);
+  if (!found) fail("the JSON lacks the field \"{}\"", key);
   return *found;
 }
 
 Json Json::get(std::string_view key, const Json& fallback) const {
-  const Json* found = find(key);
-  return found != nullptr ? *found : fallback;
+  return find(key).value_or(fallback);
 }
 
 }  // namespace netlap

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <initializer_list>
 #include <map>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,13 +15,16 @@
 
 namespace netlap {
 
-/// A JSON value whose objects keep their order. It keeps the JSON library's long header out of
-/// other files, and turns a missing field or a wrong type into an InputError.
+/// A handle to an nlohmann JSON value whose objects keep their order. It keeps that library's slow
+/// header out of other files, and turns a missing field or a wrong type into an InputError.
+///
+/// It behaves as a value. A copy, an item or a member shares the document that it came from and
+/// keeps it alive; `add` and `push` copy on write.
 class Json {
  public:
   using Member = std::pair<std::string, Json>;
 
-  Json();  ///< null
+  Json() = default;  ///< null
   Json(bool value);
   Json(int64_t value);
   template <std::integral T>
@@ -34,11 +39,6 @@ class Json {
   Json(const std::vector<T>& values) : Json(array()) {
     for (const T& value : values) push(value);
   }
-  Json(const Json&);
-  Json(Json&&) noexcept;
-  Json& operator=(const Json&);
-  Json& operator=(Json&&) noexcept;
-  ~Json();
 
   static Json object(std::initializer_list<Member> members = {});
   static Json of(const std::map<std::string, std::string>& texts);
@@ -62,39 +62,39 @@ class Json {
   /// Adds an item to an array.
   void push(Json value);
 
-  bool is_null() const { return kind_ == Kind::Null; }
-  bool is_text() const { return kind_ == Kind::Text; }
-  bool is_number() const { return kind_ == Kind::Integer || kind_ == Kind::Real; }
-  bool is_array() const { return kind_ == Kind::Array; }
-  bool is_object() const { return kind_ == Kind::Object; }
+  bool is_null() const;
+  bool is_text() const;
+  bool is_number() const;
+  bool is_array() const;
+  bool is_object() const;
 
   bool boolean() const;
   int64_t integer() const;
   double number() const;  ///< NaN for null
   const std::string& text() const;
-  const std::vector<Json>& items() const;
-  const std::vector<Member>& members() const;
+  std::vector<Json> items() const;
+  std::vector<Member> members() const;
   std::vector<int64_t> integers() const;
   std::vector<std::string> texts() const;
 
-  /// Null unless this is an object with that key.
-  const Json* find(std::string_view key) const;
-  const Json& operator[](std::string_view key) const;
+  /// Nothing unless this is an object with that key.
+  std::optional<Json> find(std::string_view key) const;
+  Json operator[](std::string_view key) const;
   /// The member, or `fallback` if there is none.
   Json get(std::string_view key, const Json& fallback) const;
 
  private:
-  enum class Kind : uint8_t { Null, Boolean, Integer, Real, Text, Array, Object };
+  using Node = nlohmann::ordered_json;
 
-  void expect(Kind kind) const;
-  void write(std::string& out, int depth) const;
+  static Json owning(Node&& node);
+  /// A handle to `part`, which lies within this value.
+  Json sharing(const Node& part) const;
+  const Node& node() const;
+  Node& writable_node();
+  /// The value, moved out if no other handle shares it.
+  Node take() &&;
 
-  Kind kind_ = Kind::Null;
-  int64_t integer_ = 0;
-  double real_ = 0;
-  std::string text_;
-  std::vector<Json> items_;
-  std::vector<Member> members_;
+  std::shared_ptr<Node> node_;  ///< empty for a default-constructed null
 };
 
 }  // namespace netlap

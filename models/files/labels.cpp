@@ -82,7 +82,7 @@ Labels from_lines(std::string_view text) {
 }
 
 Labels from_json(const Json& json) {
-  if (const Json* inner = json.find("id2label")) return from_json(*inner);
+  if (const auto inner = json.find("id2label")) return from_json(*inner);
   // Keras's list gives each class as its WordNet id and then its name.
   const auto name_of = [](const Json& entry) {
     return entry.is_array() && !entry.items().empty() ? entry.items().back().text() : entry.text();

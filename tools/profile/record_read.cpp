@@ -35,7 +35,7 @@ double seconds_in(const Json& json, const char* key) { return seconds_of(json.ge
 template <class Read>
 auto list_in(const Json& json, const char* key, Read read) {
   std::vector<decltype(read(json))> items;
-  if (const Json* list = json.find(key)) {
+  if (const auto list = json.find(key)) {
     for (const Json& item : list->items()) items.push_back(read(item));
   }
   return items;
@@ -171,7 +171,7 @@ void expect_schema(const Json& json) {
 bool is_saved_profile(const std::string& operand) { return extension_of(operand) == ".json"; }
 
 ProfileRecord record_from_json(const Json& json) {
-  if (json.find("step_ms") == nullptr) fail("it is not the result of `netlap profile --json`");
+  if (!json.find("step_ms")) fail("it is not the result of `netlap profile --json`");
   expect_schema(json);
   ProfileRecord record{
       .model = text_in(json, "model"),
@@ -191,7 +191,7 @@ ProfileRecord record_from_json(const Json& json) {
       .tuning_seconds = amount_in(json, "tuning_seconds"),
       .method = text_in(json, "method"),
       .ops = list_in(json, "ops", op_of)};
-  if (const Json* settings = json.find("settings")) {
+  if (const auto settings = json.find("settings")) {
     for (const auto& [name, value] : settings->members()) record.settings[name] = value.text();
   }
   const size_t ops = record.ops.size();

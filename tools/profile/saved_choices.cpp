@@ -30,7 +30,7 @@ void save_choices(const Arguments& arguments, const Program& program) {
 std::map<std::string, std::string> load_choices(const std::string& path) {
   const Json file = Json::load(path);
   return reading(path, [&] {
-    if (file.find("choices") == nullptr) fail("it was not written by --save-choices");
+    if (!file.find("choices")) fail("it was not written by --save-choices");
     expect_schema(file);
     std::map<std::string, std::string> choices;
     for (const Json& choice : file["choices"].items()) {

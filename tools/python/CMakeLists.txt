@@ -9,6 +9,7 @@ cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED)
 find_path(NETLAP_FMT_INCLUDE fmt/core.h)
 
 if(NETLAP_BUILD)
@@ -41,7 +42,7 @@ if(NOT NETLAP_BUILD)
 endif()
 target_compile_features(_native PRIVATE cxx_std_20)
 target_include_directories(_native PRIVATE "${root}" ${NETLAP_FMT_INCLUDE})
-target_link_libraries(_native PRIVATE "${tools}" "${library}")
+target_link_libraries(_native PRIVATE "${tools}" "${library}" nlohmann_json::nlohmann_json)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 
 install(TARGETS _native DESTINATION netlap COMPONENT python)

@@ -53,7 +53,7 @@ std::vector<Expected> read_listed(const fs::path& folder, const Json& manifest,
 }
 
 Optimizer read_optimizer(const Json& json) {
-  const std::vector<Json>& betas = json["betas"].items();
+  const std::vector<Json> betas = json["betas"].items();
   if (betas.size() != 2) fail("\"betas\" must be two numbers");
   return {.kind = parse_optimizer(json["kind"].text()),
           .learning_rate = json["lr"].number(),
@@ -110,8 +110,8 @@ ModuleCall read_call(const Json& json) {
 }
 
 FrameworkRun read_framework(const Json& manifest) {
-  const Json& settings = manifest["framework"];
-  const Json& step = manifest["step_ms"];
+  const Json settings = manifest["framework"];
+  const Json step = manifest["step_ms"];
   FrameworkRun run{
       .name = settings["name"].text(),
       .version = settings["version"].text(),
