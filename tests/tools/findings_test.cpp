@@ -24,36 +24,34 @@ ProfileRecord healthy() {
                      .fp32_flops = 1e13,
                      .tf32_flops = 5e13,
                      .fp16_flops = 1e14},
-          .ops = {{.name = "conv",
-                   .layer = "conv",
-                   .op = "Conv",
-                   .nodes = {"conv"},
-                   .inputs = {nhwc({8, 64, 8, 8}), nhwc({32, 64, 3, 3})},
-                   .outputs = {nhwc({8, 32, 8, 8})},
-                   .engine = "fast",
-                   .tensor_cores = true,
-                   .math = Math::Fp16,
-                   .seconds = 2e-3,
-                   .flops = 1e11,
-                   .bytes = 100'000'000}}};
+          .ops = {OpRecord{{.info = {.op = "Conv",
+                             .origin = Origin(Source{"conv"}),
+                             .engine = "fast",
+                             .tensor_cores = true,
+                             .math = Math::Fp16,
+                             .flops = 1e11,
+                             .bytes = 100'000'000},
+                    .inputs = {nhwc({8, 64, 8, 8}), nhwc({32, 64, 3, 3})},
+                    .outputs = {nhwc({8, 32, 8, 8})},
+                    .seconds = 2e-3}}}};
 }
 
 OpRecord small_op(const std::string& name, double seconds) {
-  return {.name = name, .layer = name, .op = "Pointwise", .nodes = {name}, .seconds = seconds};
+  return {{.info = {.op = "Pointwise", .origin = Origin(Source{name})}, .seconds = seconds}};
 }
 
 OpRecord copy_op(double seconds) {
   OpRecord copy = small_op("conv", seconds);
-  copy.op = "Copy";
+  copy.info.op = "Copy";
   copy.inputs = {nhwc({8, 128, 8, 8}).sliced({0, 0, 0, 0}, {1, 2, 1, 1}, {8, 64, 8, 8})};
   copy.outputs = {nhwc({8, 64, 8, 8})};
-  copy.note = "Slice \"even\" leaves gaps";
+  copy.info.note = "Slice \"even\" leaves gaps";
   return copy;
 }
 
 void leave_tensor_cores(OpRecord& op, Math math) {
-  op.tensor_cores = false;
-  op.math = math;
+  op.info.tensor_cores = false;
+  op.info.math = math;
   op.seconds = 2e-2;
 }
 
@@ -66,7 +64,7 @@ struct Case {
 TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
   const Case cases[] = {
       {"", "healthy", [](auto&, auto&) {}},
-      {"on-cpu", "on the CPU", [](auto&, auto& op) { op.on_host = true, op.seconds = 1; }},
+      {"on-cpu", "on the CPU", [](auto&, auto& op) { op.info.on_host = true, op.seconds = 1; }},
       {"off-tensor-cores", "tf32", [](auto&, auto& op) { leave_tensor_cores(op, Math::Fp32); }},
       {"", "FP32 was asked for",
        [](auto& record, auto& op) {
@@ -76,7 +74,7 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"", "memory is the limit",
        [](auto&, auto& op) {
          leave_tensor_cores(op, Math::Fp32);
-         op.bytes = 15'000'000'000;
+         op.info.bytes = 15'000'000'000;
        }},
       {"off-tensor-cores", "--tensor-ops off",
        [](auto& record, auto& op) {
@@ -92,17 +90,17 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"", "a cheap copy", [](auto& record, auto&) { record.ops.push_back(copy_op(5e-5)); }},
       {"strided-operand", "--contiguity auto",
        [](auto&, auto& op) { op.inputs[0] = copy_op(0).inputs[0], op.seconds = 1; }},
-      {"sequential", "time steps", [](auto&, auto& op) { op.op = "Recurrent", op.seconds = 5e-2; }},
+      {"sequential", "time steps", [](auto&, auto& op) { op.info.op = "Recurrent", op.seconds = 5e-2; }},
       {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
       {"launch-bound", "50 launches",
        [](auto& record, auto&) { record.ops.assign(50, small_op("a", 3e-6)); }},
       {"slow-candidate", "--pin conv=best",
        [](auto&, auto& op) {
-         op.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.2e-3}}};
+         op.info.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.2e-3}}};
        }},
       {"", "the faster candidate was wrong",
        [](auto&, auto& op) {
-         op.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1e-3, 0, true, true, "wrong"}}};
+         op.info.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1e-3, 0, true, true, "wrong"}}};
        }},
   };
   for (const auto& [kind, words, change] : cases) {
@@ -120,7 +118,7 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
 
 TEST(Findings, AlikeOnesMergeAndTheLargestComesFirst) {
   ProfileRecord record = healthy();
-  record.ops[0].engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.5e-3}}};
+  record.ops[0].info.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1.5e-3}}};
   record.ops.insert(record.ops.end(), {copy_op(3e-4), copy_op(4e-4)});
   const std::vector<Finding> found = find_problems(record);
   ASSERT_EQ(found.size(), 2U);
@@ -190,7 +188,8 @@ TEST(LineUp, LayersThatOneSideFusesShareARow) {
   ProfileRecord apart = healthy();
   apart.ops.push_back(small_op("relu", 1e-3));
   ProfileRecord fused = healthy();
-  fused.ops[0].nodes.emplace_back("relu");
+  Origin& origin = fused.ops[0].info.origin;
+  origin = origin.merged(apart.ops[1].info.origin);
   const std::vector<LayerChange> changes = line_up(apart, fused);
   ASSERT_EQ(changes.size(), 1U);
   EXPECT_DOUBLE_EQ(changes[0].saved_seconds(), 1e-3);

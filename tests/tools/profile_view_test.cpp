@@ -69,29 +69,29 @@ ProfileRecord gpu_record() {
                        .method = "CUPTI"};
   const std::string kernel = "sm90_fprop_" + std::string(200, 'k');
   for (int i = 0; i < 12; ++i) {
-    record.ops.push_back(
-        {.name = fmt::format("/conv{}", i),
-         .layer = fmt::format("{}.conv{}", std::string(90, 'm'), i),
-         .op = "Conv",
-         .inputs = {x, w},
-         .outputs = {x},
-         .engine = "cudnn eng4_k2=1",
-         .kernels = {kernel, "memset"},
-         .tensor_cores = true,
-         .math = Math::Fp16,
-         .engine_choice = {"key", "a", {{"a", 1e-3}, {.name = "b", .rejected = "no"}}},
-         .seconds = 1e-3,
-         .flops = 5e10,
-         .bytes = 1'000'000});
+    const Source node{fmt::format("/conv{}", i), "Conv",
+                      fmt::format("{}.conv{}", std::string(90, 'm'), i)};
+    const Choice choice{"key", "a", {{"a", 1e-3}, {.name = "b", .rejected = "no"}}};
+    record.ops.push_back({{.info = {.op = "Conv",
+                                    .origin = Origin(node),
+                                    .engine = "cudnn eng4_k2=1",
+                                    .tensor_cores = true,
+                                    .math = Math::Fp16,
+                                    .flops = 5e10,
+                                    .bytes = 1'000'000,
+                                    .engine_choice = choice},
+                           .inputs = {x, w},
+                           .outputs = {x},
+                           .kernels = {kernel, "memset"},
+                           .seconds = 1e-3}});
     record.timeline.push_back({i, kernel, i * 1e-3, (i + 1) * 1e-3});
     record.timeline.push_back({i, "memset", i * 1e-3, i * 1e-3 + 1e-6});
   }
-  record.ops.push_back({.name = "/in",
-                        .layer = "in",
-                        .op = "Copy",
-                        .inputs = {View::row_major(x.type())},
-                        .outputs = {x},
-                        .note = "Conv needs channels-last"});
+  record.ops.push_back({{.info = {.op = "Copy",
+                                  .origin = Origin(Source{"/in", "Conv", "in"}),
+                                  .note = "Conv needs channels-last"},
+                         .inputs = {View::row_major(x.type())},
+                         .outputs = {x}}});
   record.findings = {{"/in", "It is copied.", "Store it channels-last.", "layout-copy", {12}}};
   return record;
 }
@@ -129,7 +129,7 @@ TEST(ProfileView, OpsThatRunSideBySideStayUnderTheRoofline) {
   record.findings.clear();
   record.timeline = {{0, "a", 0, 1e-3}, {1, "b", 0, 1e-3}};
   for (OpRecord& op : record.ops) op.seconds = 0.5e-3;
-  note_overlaps(record);
+  compute_overlaps(record);
   const std::string text = render_profile(record, false);
   EXPECT_THAT(text, testing::ContainsRegex("500 us +50.0% +50.0 +1.00 +50% math"));
   EXPECT_THAT(text, HasSubstr("ran for 1.00 ms, beside other ops"));
@@ -141,8 +141,24 @@ TEST(ProfileRecord, ReadsBackWhatItWrites) {
   const ProfileRecord read = record_from_json(Json::parse(text, "text"));
   EXPECT_EQ(to_json(read).dump(), text);
   EXPECT_EQ(read.ops[0].inputs, gpu_record().ops[0].inputs);
-  EXPECT_EQ(read.ops[0].engine_choice.candidates[1].rejected, "no");
+  EXPECT_EQ(read.ops[0].info.engine_choice.candidates[1].rejected, "no");
   EXPECT_DOUBLE_EQ(read.step.median, 12.5e-3);
+}
+
+TEST(ProfileRecord, KeepsEachOpsOrigin) {
+  ProfileRecord record = gpu_record();
+  record.ops[0].info.origin = Origin(Source{"", "Conv", "stem"}, Phase::Backward)
+                                  .merged(Origin(Source{"", "Relu"}))
+                                  .decided(std::make_shared<Decision>(Decision{{}, 0.75}));
+  record.ops[1].info.origin = Origin().in_phase(Phase::Update);
+  const std::vector<OpRecord> ops = record_from_json(to_json(record)).ops;
+  EXPECT_EQ(ops[0].name(), "Conv");
+  EXPECT_EQ(ops[0].layer(), "stem");
+  EXPECT_THAT(ops[0].nodes(), testing::ElementsAre("", ""));
+  EXPECT_EQ(ops[0].phase(), Phase::Backward);
+  EXPECT_EQ(ops[0].useful_share(), 0.75);
+  EXPECT_THAT(ops[1].nodes(), testing::IsEmpty());
+  EXPECT_EQ(ops[1].phase(), Phase::Update);
 }
 
 TEST(ProfileRecord, NeedsOnlyTheFieldsOfTheFirstVersion) {

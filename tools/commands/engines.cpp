@@ -18,7 +18,7 @@ namespace {
 std::vector<Listing> with_alternatives(const ProfileRecord& record) {
   std::vector<Listing> found;
   for (const OpRecord& op : record.ops) {
-    if (op.is_product() || op.engine_choice.candidates.size() > 1) found.push_back({op});
+    if (op.is_product() || op.info.engine_choice.candidates.size() > 1) found.push_back({op});
   }
   return found;
 }
@@ -26,12 +26,12 @@ std::vector<Listing> with_alternatives(const ProfileRecord& record) {
 std::vector<Listing> launches_of(const ProfileRecord& record, const std::string& node) {
   std::vector<Listing> found;
   for (const OpRecord& op : record.ops) {
-    if (op.layer == node || std::ranges::count(op.nodes, node) > 0) found.push_back({op});
+    if (op.layer() == node || std::ranges::count(op.nodes(), node) > 0) found.push_back({op});
   }
   if (!found.empty()) return found;
   std::set<std::string> similar;
   for (const OpRecord& op : record.ops) {
-    if (similar.size() < 5 && op.name.find(node) != std::string::npos) similar.insert(op.name);
+    if (similar.size() < 5 && op.name().find(node) != std::string::npos) similar.insert(op.name());
   }
   fail("no launch does the work of a node or module named \"{}\"; {}", node,
        similar.empty() ? "without --node, this command lists them"
@@ -53,16 +53,16 @@ ProfileRecord trace(ReadyStep step, const Arguments& arguments) {
 std::optional<OpRecord> trace_pinned(const OpRecord& op, const std::string& engine,
                                      const Arguments& arguments,
                                      const std::shared_ptr<Backend>& backend) {
-  if (engine == op.engine) return op;
-  progress(fmt::format("tracing {} on {}", op.name, engine));
-  Arguments pinned = arguments.with("pin", op.name + '=' + engine);
+  if (engine == op.info.engine) return op;
+  progress(fmt::format("tracing {} on {}", op.name(), engine));
+  Arguments pinned = arguments.with("pin", op.name() + '=' + engine);
   // Without the rewrite, the engine would be looked for among the launches of the plain op first.
-  const std::string& rewrite = op.region_choice.winner;
-  if (!rewrite.empty()) pinned.options["pin"].push_back(op.name + '=' + rewrite);
+  const std::string& rewrite = op.info.region_choice.winner;
+  if (!rewrite.empty()) pinned.options["pin"].push_back(op.name() + '=' + rewrite);
   try {
     for (const OpRecord& other : trace(build_step(pinned, backend), arguments).ops) {
-      const bool same = other.name == op.name && other.op == op.op && other.inputs == op.inputs;
-      if (same && other.engine == engine) return other;
+      const bool same = other.name() == op.name() && other.info.op == op.info.op && other.inputs == op.inputs;
+      if (same && other.info.engine == engine) return other;
     }
   } catch (const Error& error) {
     notice(error.what());
@@ -85,7 +85,7 @@ std::string recorded_kernels(std::string_view joined) {
 /// off or --deterministic), each engine is pinned and traced.
 void trace_candidates(Listing& listing, double seconds, const Arguments& arguments,
                       const std::shared_ptr<Backend>& backend) {
-  Choice& choice = listing.op.engine_choice;
+  Choice& choice = listing.op.info.engine_choice;
   const bool raced = fastest(choice) != nullptr;
   choice.candidates = fastest_first(choice);
   const Stopwatch watch;
@@ -116,7 +116,7 @@ Status engines(const Arguments& arguments) {
   std::vector<Listing> listings = arguments.has("node")
                                       ? launches_of(record, arguments.text("node"))
                                       : with_alternatives(record);
-  const auto of_first_node = [&](const Listing& one) { return one.op.name == listings[0].op.name; };
+  const auto of_first_node = [&](const Listing& one) { return one.op.name() == listings[0].op.name(); };
 
   Report report(fmt::format("{}: {}, batch {}", record.model, record.precision, record.batch));
   report.facts(setting_of(record));

@@ -5,6 +5,7 @@
 #include "ops/launch/open_backend.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/layers.h"
+#include "tools/explain/symptoms.h"
 #include "tools/profile/saved_choices.h"
 #include "tools/profile/short_shapes.h"
 #include "tools/report/table.h"
@@ -60,10 +61,10 @@ void report_operators(const Network& network, Json& json) {
 }
 
 OpRecord planned_op(const Launch& launch) {
-  OpProfile op{launch.info};
+  OpRecord op{{launch.info}};
   for (const Operand& operand : launch.inputs) op.inputs.push_back(operand.view);
   for (const Operand& operand : launch.outputs) op.outputs.push_back(operand.view);
-  return record_of(op);
+  return op;
 }
 
 Json planned_op_json(const OpRecord& op) {
@@ -96,11 +97,11 @@ void report_plan(const Program& program, const DeviceInfo& device, const Argumen
                {"Engine", Align::Left, 16, 1}});
   double flops = 0;
   for (size_t i = 0; i < ops.size(); ++i) {
-    flops += ops[i].flops;
+    flops += ops[i].info.flops;
     if (!all && i >= kOpsShown) continue;
-    table.add({ops[i].layer, ops[i].op, short_shapes(ops[i]),
-               engine_label(ops[i].engine, ops[i].region_choice)});
-    if (!ops[i].note.empty()) table.add_remark(ops[i].note);
+    table.add({ops[i].layer(), ops[i].info.op, short_shapes(ops[i]),
+               engine_label(ops[i].info.engine, ops[i].info.region_choice)});
+    if (!ops[i].info.note.empty()) table.add_remark(ops[i].info.note);
   }
   print_text('\n' + wrapped("Plan for " + device.name + (has_engines ? "" : ", before tuning")) +
              table.render());
@@ -109,7 +110,7 @@ void report_plan(const Program& program, const DeviceInfo& device, const Argumen
   }
   print_text("\n");
   print_line("Ops: {}, copies among them: {}; {:.4g} GFLOP a step", ops.size(),
-             std::ranges::count(ops, "Copy", &OpRecord::op), flops / 1e9);
+             std::ranges::count_if(ops, is_copy), flops / 1e9);
   print_text(wrapped(
       fmt::format("Peak memory: {} (activations {}, weights {}), {} workspaces",
                   format_bytes(program.peak_bytes()), format_bytes(program.arena_bytes),

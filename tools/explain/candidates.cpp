@@ -44,9 +44,9 @@ Sheet candidate_sheet(const Choice& choice, const char* noun,
 /// The option that pins the best of the candidates that were not chosen.
 std::string example_pin(const std::vector<Listing>& listings) {
   for (const auto& [op, kernels] : listings) {
-    for (const Measurement& one : fastest_first(op.engine_choice)) {
-      if (one.name == op.engine_choice.winner || !one.rejected.empty()) continue;
-      return shell_option("pin", op.name + '=' + one.name);
+    for (const Measurement& one : fastest_first(op.info.engine_choice)) {
+      if (one.name == op.info.engine_choice.winner || !one.rejected.empty()) continue;
+      return shell_option("pin", op.name() + '=' + one.name);
     }
   }
   return "--pin NODE=CANDIDATE";
@@ -65,19 +65,19 @@ std::vector<Measurement> fastest_first(const Choice& choice) {
 void add_candidates(Report& report, const std::vector<Listing>& listings) {
   std::set<std::string> regions;
   for (const auto& [op, kernels] : listings) {
-    const Choice& region = op.region_choice;
+    const Choice& region = op.info.region_choice;
     if (region.candidates.size() < 2 || !regions.insert(region.key).second) continue;
-    report.heading(fmt::format("Ways to compute {} ({}), each with the copies it needs", op.name,
-                               name_of(op.phase)));
+    report.heading(fmt::format("Ways to compute {} ({}), each with the copies it needs", op.name(),
+                               name_of(op.phase())));
     report.sheet(candidate_sheet(region, "rewrite", {}));
   }
   for (const auto& [op, kernels] : listings) {
-    report.heading(fmt::format("{} of {}, {} in the step: {}", op.op, op.name,
+    report.heading(fmt::format("{} of {}, {} in the step: {}", op.info.op, op.name(),
                                format_seconds(op.seconds), short_shapes(op)));
-    if (op.engine_choice.candidates.empty()) {
-      report.facts({{"engine", op.engine}});
+    if (op.info.engine_choice.candidates.empty()) {
+      report.facts({{"engine", op.info.engine}});
     } else {
-      report.sheet(candidate_sheet(op.engine_choice, "engine and knobs", kernels));
+      report.sheet(candidate_sheet(op.info.engine_choice, "engine and knobs", kernels));
     }
   }
   report.heading("To choose");
@@ -93,14 +93,14 @@ Sheet overview_of(const std::vector<Listing>& listings) {
                {"over first choice", kRight, 0, 1},
                {"chosen", Align::Left, 24}}};
   for (const auto& [op, kernels] : listings) {
-    const Choice& choice = op.engine_choice;
+    const Choice& choice = op.info.engine_choice;
     const Measurement* winner = timed_winner(choice);
     const bool known = winner && choice.candidates.front().seconds > 0;
     sheet.rows.push_back(
-        {op.name, op.op, Cell::seconds(op.seconds),
+        {op.name(), op.info.op, Cell::seconds(op.seconds),
          Cell::count(std::max<int64_t>(1, std::ssize(choice.candidates))),
          known ? Cell::ratio(choice.candidates.front().seconds / winner->seconds) : Cell(),
-         engine_label(op.engine, op.region_choice)});
+         engine_label(op.info.engine, op.info.region_choice)});
   }
   return sheet;
 }

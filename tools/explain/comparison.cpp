@@ -37,7 +37,7 @@ std::map<std::string, double> errors_by_node(const Run& run) {
 std::optional<double> error_of(const LayerChange& change, const std::map<std::string, double>& of) {
   if (change.phase != Phase::Forward || !change.after.main()) return {};
   std::optional<double> error;
-  for (const std::string& node : change.after.main()->nodes) {
+  for (const std::string& node : change.after.main()->nodes()) {
     if (const auto found = of.find(node); found != of.end()) error = found->second;
   }
   return error;
@@ -59,8 +59,8 @@ Cell tensor_core_cell(const ProfileRecord& record) {
   double all = 0;
   double on = 0;
   for (const OpRecord& op : record.ops) {
-    all += op.is_product() ? op.flops : 0;
-    on += op.is_product() && op.tensor_cores ? op.flops : 0;
+    all += op.is_product() ? op.info.flops : 0;
+    on += op.is_product() && op.info.tensor_cores ? op.info.flops : 0;
   }
   return all > 0 ? Cell(fmt::format("{:.0f}%", 100 * on / all), 100 * on / all) : Cell();
 }

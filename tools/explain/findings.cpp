@@ -37,16 +37,16 @@ bool is_far_from_roofline(const OpRecord& op, const DeviceInfo& device) {
 }
 
 std::optional<Finding> on_the_cpu(const OpRecord& op, const ProfileRecord& record) {
-  if (!op.on_host) return {};
+  if (!op.info.on_host) return {};
   return finding(
       "on-cpu",
-      fmt::format("{} has no GPU kernel, so it runs on the CPU, with a transfer each way.", op.op),
+      fmt::format("{} has no GPU kernel, so it runs on the CPU, with a transfer each way.", op.info.op),
       "Export it in a form or type that the GPU takes, or move it out of the model.",
       excess(op, record.device));
 }
 
 std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& record) {
-  for (const Choice* choice : {&op.region_choice, &op.engine_choice}) {
+  for (const Choice* choice : {&op.info.region_choice, &op.info.engine_choice}) {
     const Measurement* taken = timed_winner(*choice);
     const Measurement* best = fastest(*choice);
     if (!taken || !best || taken->seconds < 1.15 * best->seconds) continue;
@@ -57,7 +57,7 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
                     format_seconds(taken->seconds), best->name, format_seconds(best->seconds)),
         for_bits ? "That is the price of --deterministic."
                  : fmt::format("Leave the choice to the tuner, or give {}.",
-                               shell_option("pin", op.name + '=' + best->name)),
+                               shell_option("pin", op.name() + '=' + best->name)),
         op.seconds * (1 - best->seconds / taken->seconds));
     found.measured = true;
     return found;
@@ -67,14 +67,14 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
 
 std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
   if (!is_copy(op) || op.inputs.empty() || op.outputs.empty()) return {};
-  if (op.useful_share < 1) {
+  if (op.useful_share() < 1) {
     return finding("unaligned-channels",
                    "Its channels are padded to suit the tensor cores, and that takes a copy.",
                    "Make the channel counts multiples of 8 in the model.", op.seconds);
   }
-  const std::string why = op.note.empty() ? fmt::format("{} becomes {}", layout_name(op.inputs[0]),
+  const std::string why = op.info.note.empty() ? fmt::format("{} becomes {}", layout_name(op.inputs[0]),
                                                         layout_name(op.outputs[0]))
-                                          : op.note;
+                                          : op.info.note;
   Finding found = finding(
       "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
       strided_operand(op)
@@ -95,13 +95,13 @@ std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& 
   if (!view || !op.is_product()) return {};
   return finding("strided-operand",
                  fmt::format("It reads {} with strides {} in place, which leaves it with {}.",
-                             to_string(view->type()), to_string(view->strides), op.engine),
+                             to_string(view->type()), to_string(view->strides), op.info.engine),
                  "Let --contiguity auto copy the view first.", excess(op, record.device));
 }
 
 /// No kernel can hurry a chain of small products, so the usual remedies would mislead.
 std::optional<Finding> sequential(const OpRecord& op, const ProfileRecord& record) {
-  if (!op.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device)) return {};
+  if (!op.info.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device)) return {};
   return finding("sequential",
                  "Each of its time steps waits for the one before, and one step is too small to "
                  "fill the device.",
@@ -113,11 +113,11 @@ std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord&
   const std::optional<Obstacle> obstacle = tensor_core_obstacle(op, record);
   if (!obstacle || obstacle->remedy.empty()) return {};
   OpRecord other = op;
-  other.math = Math::Fp32;
+  other.info.math = Math::Fp32;
   const std::optional<Roofline> without = roofline_of(other, record.device);
   if (without && without->memory_bound) return {};  // faster arithmetic would only wait longer
-  other.math = op.math == Math::Fp32 ? Math::Tf32 : op.math;
-  other.tensor_cores = true;
+  other.info.math = op.info.math == Math::Fp32 ? Math::Tf32 : op.info.math;
+  other.info.tensor_cores = true;
   return finding("off-tensor-cores",
                  fmt::format("It is off the tensor cores: {}.", obstacle->cause), obstacle->remedy,
                  excess(other, record.device));
@@ -138,18 +138,18 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
   if (!is_far_from_roofline(op, record.device)) return {};
   const std::optional<Roofline> roofline = roofline_of(op, record.device);
   // Against the tensor cores' roofline, any op that is rightly off them would look slow.
-  if (op.math != Math::Fp32 && !op.tensor_cores && !roofline->memory_bound) return {};
+  if (op.info.math != Math::Fp32 && !op.info.tensor_cores && !roofline->memory_bound) return {};
   return finding(
       "far-from-roofline",
-      fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.op, op.engine,
+      fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.info.op, op.info.engine,
                   100 * roofline->seconds / op.running_seconds(),
                   roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
       setting(record, "tune") == "off"
           ? "Use --tune on, which times the other engines and rewrites."
           : fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
-                        suggested_command(record, "engines", {{"node", op.name}}),
+                        suggested_command(record, "engines", {{"node", op.name()}}),
                         suggested_command(record, "inspect",
-                                          {{"extract", op.name}, {"output", "layer.onnx"}})),
+                                          {{"extract", op.name()}, {"output", "layer.onnx"}})),
       excess(op, record.device));
 }
 
@@ -217,7 +217,7 @@ std::vector<Finding> find_problems(const ProfileRecord& record) {
       unremarkable.push_back(row);
       continue;
     }
-    found->op = op.name;
+    found->op = op.name();
     found->rows = {row};
     found->seconds = op.seconds;
     by_kind[found->kind].push_back(*found);

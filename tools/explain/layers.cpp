@@ -19,14 +19,14 @@ void find_hosts(const ProfileRecord& separate, const ProfileRecord& fused,
   std::set<Key> layers;
   std::map<Key, Key> riders;
   for (const OpRecord& op : fused.ops) {
-    layers.emplace(op.phase, op.layer);
-    for (const std::string& node : op.nodes)
-      riders.emplace(Key{op.phase, node}, Key{op.phase, op.layer});
+    layers.emplace(op.phase(), op.layer());
+    for (const std::string& node : op.nodes())
+      riders.emplace(Key{op.phase(), node}, Key{op.phase(), op.layer()});
   }
   for (const OpRecord& op : separate.ops) {
-    const auto rider = riders.find({op.phase, op.name});
-    if (rider != riders.end() && !layers.contains({op.phase, op.layer})) {
-      hosts.emplace(Key{op.phase, op.layer}, rider->second);
+    const auto rider = riders.find({op.phase(), op.name()});
+    if (rider != riders.end() && !layers.contains({op.phase(), op.layer()})) {
+      hosts.emplace(Key{op.phase(), op.layer()}, rider->second);
     }
   }
 }
@@ -55,19 +55,19 @@ std::optional<std::string> reason_in_overheads(const LayerChange& change) {
 std::string reason_for_gain(const LayerChange& change, const ProfileRecord& record) {
   const OpRecord& was = *change.before.main();
   const OpRecord& now = *change.after.main();
-  if (now.tensor_cores && !was.tensor_cores) return "now on the tensor cores";
+  if (now.info.tensor_cores && !was.info.tensor_cores) return "now on the tensor cores";
   if (misalignment(was) && !misalignment(now) && record.device.kind == DeviceKind::Cuda) {
-    return now.useful_share < 1 ? "padded to aligned sizes" : "its sizes are aligned now";
+    return now.useful_share() < 1 ? "padded to aligned sizes" : "its sizes are aligned now";
   }
   if (strided_operand(was) && !strided_operand(now)) return "reads a dense copy now";
-  if (now.is_product() && now.flops < 0.9 * was.flops) return "less work";
-  const bool fewer_bytes = static_cast<double>(now.bytes) < 0.9 * static_cast<double>(was.bytes);
+  if (now.is_product() && now.info.flops < 0.9 * was.info.flops) return "less work";
+  const bool fewer_bytes = static_cast<double>(now.info.bytes) < 0.9 * static_cast<double>(was.info.bytes);
   const std::optional<Roofline> roofline = roofline_of(now, record.device);
   const bool memory_bound = roofline ? roofline->memory_bound : !now.is_product();
   if (fewer_bytes && memory_bound) {
-    return fmt::format("moves {} in place of {}", format_bytes(now.bytes), format_bytes(was.bytes));
+    return fmt::format("moves {} in place of {}", format_bytes(now.info.bytes), format_bytes(was.info.bytes));
   }
-  if (now.tensor_cores && now.math != was.math) return "16-bit tensor cores";
+  if (now.info.tensor_cores && now.info.math != was.info.math) return "16-bit tensor cores";
   if (change.before.engine() != change.after.engine()) return "runs as " + change.after.engine();
   return fewer_bytes ? "the same engine, on less data" : "the same work on the same engine";
 }
@@ -76,7 +76,7 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
 std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (work.ops.empty()) return "";
   const OpRecord& op = *work.main();
-  if (op.on_host) return "runs on the CPU";
+  if (op.info.on_host) return "runs on the CPU";
   if (copy_seconds(work) > work.seconds() / 3) {
     return fmt::format("{} go to copies", format_seconds(copy_seconds(work)));
   }
@@ -85,19 +85,19 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (work.seconds() < 8e-6) return "too small to fill the card";
   // Tensor cores would be no help to an op that waits for memory even without them.
   const bool waits =
-      op.math == Math::Fp32 && roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
+      op.info.math == Math::Fp32 && roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
   if (const auto obstacle = tensor_core_obstacle(op, record); obstacle && !waits) {
     return "off the tensor cores: " + obstacle->cause;
   }
-  if (op.useful_share < 0.9)
-    return fmt::format("{:.0f}% of its work is padding", 100 * (1 - op.useful_share));
+  if (op.useful_share() < 0.9)
+    return fmt::format("{:.0f}% of its work is padding", 100 * (1 - op.useful_share()));
   return misalignment(op).value_or("");
 }
 
 std::string reason_for_no_gain(const LayerChange& change, const ProfileRecord& record) {
   const OpRecord& was = *change.before.main();
   const OpRecord& now = *change.after.main();
-  if (now.is_product() && now.flops > 1.1 * was.flops) return "more work";
+  if (now.is_product() && now.info.flops > 1.1 * was.info.flops) return "more work";
   if (!change.symptom.empty()) return change.symptom;
   const bool narrow = is_16_bit_float(operand_type(now));
   if (record.device.kind == DeviceKind::Cpu && narrow && operand_type(was) != operand_type(now)) {
@@ -106,7 +106,7 @@ std::string reason_for_no_gain(const LayerChange& change, const ProfileRecord& r
 
   if (change.before.engine() != change.after.engine()) return "runs as " + change.after.engine();
   if (!narrow && record.precision.ends_with("16")) return "stays in FP32";
-  if (now.bytes > was.bytes) return "moves more data";
+  if (now.info.bytes > was.info.bytes) return "moves more data";
   return "the same work on the same engine";
 }
 
@@ -114,9 +114,9 @@ std::string reason(const LayerChange& change, const ProfileRecord& after) {
   if (change.after.ops.empty()) return "no longer there";
   if (change.before.ops.empty()) {
     const OpRecord& added = *change.after.main();
-    return "new: " + (added.note.empty() ? added.op + ' ' + added.detail : added.note);
+    return "new: " + (added.info.note.empty() ? added.info.op + ' ' + added.info.detail : added.info.note);
   }
-  if (change.before.main()->on_host && !change.after.main()->on_host) return "now on the GPU";
+  if (change.before.main()->info.on_host && !change.after.main()->info.on_host) return "now on the GPU";
   if (const auto overheads = reason_in_overheads(change)) return *overheads;
   return change.gained() ? reason_for_gain(change, after) : reason_for_no_gain(change, after);
 }
@@ -140,7 +140,7 @@ const OpRecord* LayerWork::main() const {
 }
 
 std::string LayerWork::engine() const {
-  return ops.empty() ? "" : engine_label(main()->engine, main()->region_choice);
+  return ops.empty() ? "" : engine_label(main()->info.engine, main()->info.region_choice);
 }
 
 std::string LayerWork::kernels() const { return ops.empty() ? "" : kernel_names(*main()); }
@@ -163,7 +163,7 @@ std::vector<LayerChange> line_up(const ProfileRecord& before, const ProfileRecor
   std::vector<LayerChange> changes;
   std::map<Key, size_t> rows;
   const auto row_of = [&](const OpRecord& op) -> LayerChange& {
-    Key key{op.phase, op.layer};
+    Key key{op.phase(), op.layer()};
     if (const auto host = hosts.find(key); host != hosts.end()) key = host->second;
     const auto [row, added] = rows.emplace(key, changes.size());
     if (added) changes.push_back({key.second, key.first});

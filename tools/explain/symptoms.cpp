@@ -23,12 +23,12 @@ std::vector<Size> inner_sizes(const OpRecord& op) {
   const Shape& b = op.inputs[1].shape;
   const Shape& result = op.outputs[0].shape;
   if (std::min({a.size(), b.size(), result.size()}) < 2) return {};
-  if (op.op == MatMul::kName) return {{result.back(), "columns"}, {a.back(), "inner elements"}};
-  const bool depthwise = (op.op == ConvGradWeight::kName ? result : b)[1] == 1;
+  if (op.info.op == MatMul::kName) return {{result.back(), "columns"}, {a.back(), "inner elements"}};
+  const bool depthwise = (op.info.op == ConvGradWeight::kName ? result : b)[1] == 1;
   if (depthwise) return {};
-  if (op.op == Conv::kName) return {{result[1], "filters"}, {a[1], "input channels"}};
-  if (op.op == ConvGradInput::kName) return {{a[1], "filters"}, {result[1], "input channels"}};
-  if (op.op == ConvGradWeight::kName) return {{b[1], "filters"}, {a[1], "input channels"}};
+  if (op.info.op == Conv::kName) return {{result[1], "filters"}, {a[1], "input channels"}};
+  if (op.info.op == ConvGradInput::kName) return {{a[1], "filters"}, {result[1], "input channels"}};
+  if (op.info.op == ConvGradWeight::kName) return {{b[1], "filters"}, {a[1], "input channels"}};
   return {};
 }
 
@@ -51,11 +51,11 @@ bool lost_to_a_plainer_engine(const Choice& choice) {
 
 }  // namespace
 
-bool is_copy(const OpRecord& op) { return op.op == Copy::kName; }
+bool is_copy(const OpRecord& op) { return op.info.op == Copy::kName; }
 
 const View* strided_operand(const OpRecord& op) {
   // Matrices may have gaps between their rows at no cost.
-  if (!is_copy(op) && !op.op.starts_with(Conv::kName)) return nullptr;
+  if (!is_copy(op) && !op.info.op.starts_with(Conv::kName)) return nullptr;
   for (size_t i = 0; i < std::min<size_t>(op.inputs.size(), 2); ++i) {
     if (!op.inputs[i].is_dense()) return &op.inputs[i];
   }
@@ -78,7 +78,7 @@ DType operand_type(const OpRecord& op) {
 }
 
 std::optional<std::string> misalignment(const OpRecord& op) {
-  if (op.math == Math::Fp32) return std::nullopt;
+  if (op.info.math == Math::Fp32) return std::nullopt;
   const int64_t multiple = 16 / size_of(operand_type(op));
   for (const auto& [count, noun] : inner_sizes(op)) {
     if (count > 4 && count % multiple != 0) {
@@ -89,11 +89,11 @@ std::optional<std::string> misalignment(const OpRecord& op) {
 }
 
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
-  if (record.device.compute_capability < 70 || !op.is_product() || op.tensor_cores) return {};
+  if (record.device.compute_capability < 70 || !op.is_product() || op.info.tensor_cores) return {};
   if (setting(record, "tensor-ops") == "off") {
     return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off."}};
   }
-  if (op.math == Math::Fp32) {
+  if (op.info.math == Math::Fp32) {
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
     if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 holds it in FP32"}};
     return {{"true FP32 cannot use them",
@@ -101,7 +101,7 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
                          "costs in accuracy.",
                          suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
   }
-  if (lost_to_a_plainer_engine(op.engine_choice)) return {{"the engines on them were slower"}};
+  if (lost_to_a_plainer_engine(op.info.engine_choice)) return {{"the engines on them were slower"}};
   if (const auto sizes = misalignment(op)) {
     return {{*sizes, "Round that size up in the model, or let --tune on pad it."}};
   }
@@ -113,7 +113,7 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
   }
   return {{"no engine on them takes these shapes",
            fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that do.",
-                       suggested_command(record, "engines", {{"node", op.name}}))}};
+                       suggested_command(record, "engines", {{"node", op.name()}}))}};
 }
 
 std::string setting(const ProfileRecord& record, const std::string& option) {

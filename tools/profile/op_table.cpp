@@ -19,7 +19,7 @@ std::string roofline_cell(const ProfileRecord& record, const OpRecord& op) {
 }
 
 std::string tensor_core_cell(const ProfileRecord& record, const OpRecord& op) {
-  if (op.tensor_cores) return "yes";
+  if (op.info.tensor_cores) return "yes";
   return on_gpu(record) && op.is_product() ? "no" : "";
 }
 
@@ -37,8 +37,8 @@ std::vector<const Span*> longest_spans(const ProfileRecord& record) {
 
 /// A kernel's name says more than its engine's settings, which follow the first underscore.
 std::string engine_text(const OpRecord& op, const Span* longest) {
-  if (op.kernels.empty()) return op.on_host ? op.engine + " on the CPU" : op.engine;
-  return fmt::format("{}{}: {}", op.engine.substr(0, op.engine.find('_')),
+  if (op.kernels.empty()) return op.info.on_host ? op.info.engine + " on the CPU" : op.info.engine;
+  return fmt::format("{}{}: {}", op.info.engine.substr(0, op.info.engine.find('_')),
                      op.kernels.size() > 1 ? fmt::format(", {} kernels", op.kernels.size()) : "",
                      longest != nullptr ? longest->kernel : op.kernels.back());
 }
@@ -54,7 +54,7 @@ void add_remarks(Table& table, const OpRecord& op, const std::string& engine) {
     table.add_remark(shapes);
     table.add_remark(clipped(engine, width));
   }
-  if (!op.note.empty()) table.add_remark(op.note);
+  if (!op.info.note.empty()) table.add_remark(op.info.note);
   if (op.overlap > 1.1) {
     table.add_remark(
         fmt::format("ran for {}, beside other ops", format_seconds(op.running_seconds())));
@@ -76,9 +76,9 @@ std::string op_table(const ProfileRecord& record, const std::vector<const OpReco
                {"Roofline", Align::Right, 0, 3},
                {"TC", Align::Left, 0, 1}});
   for (const OpRecord* op : ops) {
-    table.add({op->layer, phase_cell(record, op->phase), op->op, format_seconds(op->seconds),
-               percent(op->seconds, total), flop_cell(record, op->flops, op->running_seconds()),
-               rate_cell(static_cast<double>(op->bytes) / 1e9, op->running_seconds()),
+    table.add({op->layer(), phase_cell(record, op->phase()), op->info.op, format_seconds(op->seconds),
+               percent(op->seconds, total), flop_cell(record, op->info.flops, op->running_seconds()),
+               rate_cell(static_cast<double>(op->info.bytes) / 1e9, op->running_seconds()),
                roofline_cell(record, *op), tensor_core_cell(record, *op)});
     add_remarks(table, *op, engine_text(*op, longest[op - record.ops.data()]));
   }

@@ -30,8 +30,8 @@ struct Work {
     ++ops;
     seconds += op.seconds;
     running_seconds += op.running_seconds();
-    flops += op.flops;
-    bytes += static_cast<double>(op.bytes);
+    flops += op.info.flops;
+    bytes += static_cast<double>(op.info.bytes);
   }
 };
 
@@ -79,7 +79,7 @@ class ProfileView {
 
   std::string kinds() const {
     constexpr double kFullBar = 20;
-    auto totals = totals_by(record_, [](const OpRecord& op) { return std::pair(op.phase, op.op); });
+    auto totals = totals_by(record_, [](const OpRecord& op) { return std::pair(op.phase(), op.info.op); });
     std::ranges::stable_sort(totals, {}, [](const auto& entry) { return entry.first.first; });
     Table table({{"Phase", Align::Left, 0, 1},
                  {"Kind", Align::Left, 12},
@@ -102,7 +102,7 @@ class ProfileView {
 
   /// For training, where one layer's work is spread over the phases.
   std::string layers() const {
-    auto totals = totals_by(record_, [](const OpRecord& op) { return op.layer; });
+    auto totals = totals_by(record_, [](const OpRecord& op) { return op.layer(); });
     totals.resize(std::min(totals.size(), kSlowestShown));
     Table table({{"Layer", Align::Left, 16},
                  {"Forward", Align::Right},
@@ -112,7 +112,7 @@ class ProfileView {
     for (const auto& [layer, work] : totals) {
       std::array<double, 3> phases{};
       for (const OpRecord& op : record_.ops) {
-        if (op.layer == layer) phases[static_cast<size_t>(op.phase)] += op.seconds;
+        if (op.layer() == layer) phases[static_cast<size_t>(op.phase())] += op.seconds;
       }
       std::vector<std::string> cells = {layer};
       for (const double seconds : phases)
@@ -128,9 +128,9 @@ class ProfileView {
     Ops ops = pointers();
     if (record_.training) {
       std::map<std::pair<Phase, std::string>, size_t> places;
-      for (const OpRecord* op : ops) places.emplace(std::pair(op->phase, op->layer), places.size());
+      for (const OpRecord* op : ops) places.emplace(std::pair(op->phase(), op->layer()), places.size());
       std::ranges::stable_sort(ops, {}, [&](const OpRecord* op) {
-        return std::pair(op->phase, places.at({op->phase, op->layer}));
+        return std::pair(op->phase(), places.at({op->phase(), op->layer()}));
       });
     }
     return "\nAll ops\n" + op_table(record_, ops);
@@ -145,7 +145,7 @@ class ProfileView {
         fmt::format("\nSlowest {} of {} ops (--all lists every one)\n{}", kSlowestShown, ops.size(),
                     op_table(record_, {ops.begin(), ops.begin() + kSlowestShown}));
     ops.erase(ops.begin(), ops.begin() + kSlowestShown);
-    std::erase_if(ops, [](const OpRecord* op) { return op->op != "Copy" && !op->on_host; });
+    std::erase_if(ops, [](const OpRecord* op) { return op->info.op != "Copy" && !op->info.on_host; });
     if (ops.empty()) return text;
     const size_t copies = ops.size();
     ops.resize(std::min(copies, kCopiesShown));
@@ -181,7 +181,7 @@ class ProfileView {
     if (finding.op.empty()) return "";
     const auto op = std::ranges::find(record_.ops, finding.op, &OpRecord::name);
     const size_t count = finding.rows.size();
-    return (op != record_.ops.end() ? op->layer : finding.op) +
+    return (op != record_.ops.end() ? op->layer() : finding.op) +
            (count > 1 ? fmt::format(" and {} more: ", count - 1) : ": ");
   }
 

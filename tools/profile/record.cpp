@@ -4,6 +4,32 @@
 
 namespace netlap {
 
+std::string OpRecord::name() const {
+  const std::vector<Source>& sources = info.origin.sources();
+  return sources.empty() || sources[0].name.empty() ? info.op : sources[0].name;
+}
+
+std::string OpRecord::layer() const {
+  const std::string module = info.origin.layer();
+  return module.empty() ? name() : module;
+}
+
+std::vector<std::string> OpRecord::nodes() const {
+  std::vector<std::string> names;
+  for (const Source& source : info.origin.sources()) names.push_back(source.name);
+  return names;
+}
+
+double OpRecord::useful_share() const {
+  const Decision* decision = info.origin.decision();
+  return decision != nullptr ? decision->useful_share : 1;
+}
+
+bool OpRecord::is_product() const {
+  return info.op.starts_with("Conv") || info.op.starts_with("MatMul") ||
+         info.op.starts_with("Attention") || info.op.starts_with("Recurrent");
+}
+
 double ProfileRecord::op_seconds() const {
   double sum = 0;
   for (const OpRecord& op : ops) sum += op.seconds;
@@ -11,45 +37,14 @@ double ProfileRecord::op_seconds() const {
 }
 
 std::optional<Roofline> roofline_of(const OpRecord& op, const DeviceInfo& device) {
-  const double peak = device.peak_flops(op.math);
-  if (device.bytes_per_second <= 0 || (op.flops > 0 && peak <= 0)) return std::nullopt;
-  const double moving = static_cast<double>(op.bytes) / device.bytes_per_second;
-  const double computing = op.flops > 0 ? op.flops / peak : 0;
+  const double peak = device.peak_flops(op.info.math);
+  if (device.bytes_per_second <= 0 || (op.info.flops > 0 && peak <= 0)) return std::nullopt;
+  const double moving = static_cast<double>(op.info.bytes) / device.bytes_per_second;
+  const double computing = op.info.flops > 0 ? op.info.flops / peak : 0;
   return Roofline{std::max(moving, computing), moving >= computing};
 }
 
-OpRecord record_of(const OpProfile& op) {
-  const LaunchInfo& info = op.info;
-  std::vector<std::string> nodes;
-  for (const Source& source : info.origin.sources()) nodes.push_back(source.name);
-  const std::string name = nodes.empty() || nodes[0].empty() ? info.op : nodes[0];
-  const std::string layer = info.origin.layer();
-  const Decision* decision = info.origin.decision();
-  return {.name = name,
-          .layer = layer.empty() ? name : layer,
-          .op = info.op,
-          .detail = info.detail,
-          .phase = info.origin.phase(),
-          .nodes = std::move(nodes),
-          .inputs = op.inputs,
-          .outputs = op.outputs,
-          .note = info.note,
-          .engine = info.engine,
-          .kernels = op.kernels,
-          .tensor_cores = info.tensor_cores,
-          .deterministic = info.deterministic,
-          .on_host = info.on_host,
-          .math = info.math,
-          .workspace_bytes = op.workspace_bytes,
-          .engine_choice = info.engine_choice,
-          .region_choice = info.region_choice,
-          .useful_share = decision != nullptr ? decision->useful_share : 1,
-          .seconds = op.seconds,
-          .flops = info.flops,
-          .bytes = info.bytes};
-}
-
-void note_overlaps(ProfileRecord& record) {
+void compute_overlaps(ProfileRecord& record) {
   std::vector<Span> spans = record.timeline;
   const std::vector<double> shares = share_out(spans, record.ops.size());
   std::ranges::stable_sort(spans, {}, &Span::start);

@@ -18,42 +18,27 @@ constexpr int kSchema = 1;
 /// In the order of Math.
 constexpr std::array<std::string_view, 3> kMathNames = {"fp32", "tf32", "fp16"};
 
-/// One launch. Times are seconds here and milliseconds in JSON.
-struct OpRecord {
-  std::string name;   ///< its first ONNX node's; `op` if it has none
-  std::string layer;  ///< the framework's module, or else `name`
-  std::string op;     ///< "Conv", "Pointwise", "Copy", ...
-  std::string detail;
-  Phase phase = Phase::Forward;
-  std::vector<std::string> nodes;
-  std::vector<View> inputs;
-  std::vector<View> outputs;
-  std::string note;  ///< why a copy, a fallback to the CPU or a rewrite is there
-
-  std::string engine;
-  std::vector<std::string> kernels;
-  bool tensor_cores = false;
-  bool deterministic = true;
-  bool on_host = false;
-  Math math = Math::Fp32;
-  int64_t workspace_bytes = 0;
-  Choice engine_choice;
-  Choice region_choice;     ///< has no key if the launch is not part of a tuned region
-  double useful_share = 1;  ///< of the multiply-adds; the rest are on padding
-
-  double seconds = 0;  ///< its share of the step
-  /// How many times longer than that its kernels ran, because others ran beside them.
+/// One launch, measured now or read from a saved profile. Times are seconds here and milliseconds
+/// in JSON.
+struct OpRecord : OpProfile {
+  /// The time for which its kernels ran, divided by `seconds`. It is above 1 if other ops ran
+  /// concurrently, since `seconds` is only its share of that time.
   double overlap = 1;
-  double flops = 0;
-  int64_t bytes = 0;
 
-  /// What its rates are taken over. Its share alone could put them above the device's peaks.
+  /// The name of its main ONNX node, or of its op if it has no node.
+  std::string name() const;
+  /// The framework's module, or else `name()`.
+  std::string layer() const;
+  /// The names of all ONNX nodes whose work it does, the main one first.
+  std::vector<std::string> nodes() const;
+  Phase phase() const { return info.origin.phase(); }
+  /// The fraction of its multiply-adds that are not on padding.
+  double useful_share() const;
+
+  /// The time to compute rates from. With `seconds` they could exceed the device's peaks.
   double running_seconds() const { return seconds * overlap; }
-  /// Work that tensor cores could do: a convolution, a matrix product or attention.
-  bool is_product() const {
-    return op.starts_with("Conv") || op.starts_with("MatMul") || op.starts_with("Attention") ||
-           op.starts_with("Recurrent");
-  }
+  /// Work that tensor cores could do: a convolution, a matrix product, attention or a recurrence.
+  bool is_product() const;
 };
 
 struct Finding {
@@ -91,12 +76,12 @@ struct ProfileRecord {
   std::string model;
   DeviceInfo device;
   int threads = 0;
-  std::string precision;  ///< under the model's own types, that of its inputs
+  std::string precision;  ///< if no precision was asked for, that of the inputs
   bool training = false;
   int64_t batch = 1;
-  /// The options that were given and bear on the plan: each one's name, without dashes, and value.
+  /// The precision, tuning and training options that were given, by name without dashes.
   std::map<std::string, std::string> settings;
-  /// Those, and the options that gave the weights and inputs: with `model`, they make the step.
+  /// Those and the device, model and input options. With `model`, they reproduce the step.
   std::vector<GivenOption> options;
   std::vector<PortRecord> inputs;
   std::vector<PortRecord> outputs;
@@ -108,7 +93,7 @@ struct ProfileRecord {
   double compile_seconds = 0;  ///< tuning included
   double tuning_seconds = 0;
 
-  std::string method;  ///< of the per-op times
+  std::string method;  ///< how the per-op times were measured
   std::vector<OpRecord> ops;
   std::vector<Span> timeline;  ///< `Span::launch` indexes `ops`
   std::vector<Finding> findings;
@@ -127,9 +112,8 @@ struct Roofline {
 /// Nothing if the device's peak rates are unknown.
 std::optional<Roofline> roofline_of(const OpRecord& op, const DeviceInfo& device);
 
-OpRecord record_of(const OpProfile& op);
 /// Sets each op's `overlap` from the timeline.
-void note_overlaps(ProfileRecord& record);
+void compute_overlaps(ProfileRecord& record);
 
 /// {"median", "min", "p95", "samples"}, in milliseconds.
 Json to_json(const StepTime& step);
@@ -137,10 +121,10 @@ Json to_json(const Finding& finding);
 Json to_json(const OpRecord& op, const DeviceInfo& device);
 Json to_json(const ProfileRecord& record);
 
-/// Only the fields that every version writes must be there. Throws an InputError otherwise.
+/// Throws an InputError if a field that every release has written is missing. Others are optional.
 ProfileRecord record_from_json(const Json& json);
 ProfileRecord load_record(const std::filesystem::path& path);
-/// Whether an operand names such a file, and not a model.
+/// Whether a command's operand names a saved profile rather than a model.
 bool is_saved_profile(const std::string& operand);
 /// Throws an InputError unless its "schema" is `kSchema`.
 void expect_schema(const Json& json);

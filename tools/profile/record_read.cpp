@@ -94,29 +94,46 @@ Math math_of(const std::string& name) {
   return found == kMathNames.end() ? Math::Fp32 : static_cast<Math>(found - kMathNames.begin());
 }
 
-OpRecord op_of(const Json& json) {
-  return {.name = json["name"].text(),
-          .layer = json.get("layer", json["name"]).text(),
-          .op = json["op"].text(),
+Origin origin_of(const Json& json, const Choice& region) {
+  const std::string name = json["name"].text();
+  const std::string layer = json.get("layer", name).text();
+  std::vector<std::string> nodes = json.get("nodes", Json::array()).texts();
+  const bool named_after_op = name == json["op"].text() && layer == name;
+  if (nodes.empty() && !named_after_op) nodes = {name};
+  Origin origin;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    // The file lacks each node's operator. Its position keeps two nodes of one name distinct.
+    origin = origin.merged(Origin(Source{nodes[i], std::to_string(i), layer}));
+  }
+  const Decision decision{region, amount_of(json.get("useful_share", 1))};
+  return origin.in_phase(phase_of(json.get("phase", "forward").text()))
+      .decided(std::make_shared<Decision>(decision));
+}
+
+LaunchInfo launch_info_of(const Json& json) {
+  const Choice region = choice_of(json.get("region_choice", {}));
+  return {.op = json["op"].text(),
           .detail = text_in(json, "detail"),
-          .phase = phase_of(json.get("phase", "forward").text()),
-          .nodes = json.get("nodes", Json::array()).texts(),
-          .inputs = list_in(json, "inputs", view_of),
-          .outputs = list_in(json, "outputs", view_of),
+          .origin = origin_of(json, region),
           .note = text_in(json, "note"),
           .engine = text_in(json, "engine"),
-          .kernels = json.get("kernels", Json::array()).texts(),
           .tensor_cores = flag_in(json, "tensor_cores"),
           .deterministic = json.get("deterministic", true).boolean(),
           .on_host = flag_in(json, "on_host"),
           .math = math_of(text_in(json, "math")),
-          .workspace_bytes = count_in(json, "workspace_bytes"),
-          .engine_choice = choice_of(json.get("engine_choice", {})),
-          .region_choice = choice_of(json.get("region_choice", {})),
-          .useful_share = amount_of(json.get("useful_share", 1)),
-          .seconds = seconds_of(json["ms"]),
           .flops = amount_in(json, "flops"),
-          .bytes = count_in(json, "bytes")};
+          .bytes = count_in(json, "bytes"),
+          .engine_choice = choice_of(json.get("engine_choice", {})),
+          .region_choice = region};
+}
+
+OpRecord op_of(const Json& json) {
+  return {{.info = launch_info_of(json),
+           .inputs = list_in(json, "inputs", view_of),
+           .outputs = list_in(json, "outputs", view_of),
+           .workspace_bytes = count_in(json, "workspace_bytes"),
+           .kernels = json.get("kernels", Json::array()).texts(),
+           .seconds = seconds_of(json["ms"])}};
 }
 
 DeviceInfo device_of(const Json& json) {
@@ -198,7 +215,7 @@ ProfileRecord record_from_json(const Json& json) {
   record.timeline = list_in(json, "timeline", [&](const Json& item) { return span_of(item, ops); });
   record.findings =
       list_in(json, "findings", [&](const Json& item) { return finding_of(item, ops); });
-  note_overlaps(record);
+  compute_overlaps(record);
   return record;
 }
 

@@ -95,30 +95,30 @@ Json to_json(const Finding& finding) {
 }
 
 Json to_json(const OpRecord& op, const DeviceInfo& device) {
-  return Json::object({{"name", op.name},
-                       {"layer", op.layer},
-                       {"op", op.op},
-                       {"detail", op.detail},
-                       {"phase", name_of(op.phase)},
-                       {"nodes", op.nodes},
+  return Json::object({{"name", op.name()},
+                       {"layer", op.layer()},
+                       {"op", op.info.op},
+                       {"detail", op.info.detail},
+                       {"phase", name_of(op.phase())},
+                       {"nodes", op.nodes()},
                        {"ms", milliseconds(op.seconds)},
                        {"running_ms", milliseconds(op.running_seconds())},
-                       {"flops", op.flops},
-                       {"bytes", op.bytes},
+                       {"flops", op.info.flops},
+                       {"bytes", op.info.bytes},
                        {"roofline", roofline_json(roofline_of(op, device))},
-                       {"engine", op.engine},
+                       {"engine", op.info.engine},
                        {"kernels", op.kernels},
-                       {"tensor_cores", op.tensor_cores},
-                       {"deterministic", op.deterministic},
-                       {"on_host", op.on_host},
-                       {"math", kMathNames[static_cast<size_t>(op.math)]},
-                       {"note", op.note},
-                       {"useful_share", op.useful_share},
+                       {"tensor_cores", op.info.tensor_cores},
+                       {"deterministic", op.info.deterministic},
+                       {"on_host", op.info.on_host},
+                       {"math", kMathNames[static_cast<size_t>(op.info.math)]},
+                       {"note", op.info.note},
+                       {"useful_share", op.useful_share()},
                        {"workspace_bytes", op.workspace_bytes},
                        {"inputs", Json::array(op.inputs, view_json)},
                        {"outputs", Json::array(op.outputs, view_json)},
-                       {"engine_choice", choice_json(op.engine_choice)},
-                       {"region_choice", choice_json(op.region_choice)}});
+                       {"engine_choice", choice_json(op.info.engine_choice)},
+                       {"region_choice", choice_json(op.info.region_choice)}});
 }
 
 Json to_json(const ProfileRecord& record) {

@@ -189,8 +189,8 @@ void time_ops(ReadyStep& step) {
   step.record.method = std::move(profile.method);
   step.record.timeline = std::move(profile.timeline);
   step.record.ops.clear();
-  for (const OpProfile& op : profile.ops) step.record.ops.push_back(record_of(op));
-  note_overlaps(step.record);
+  for (OpProfile& op : profile.ops) step.record.ops.push_back({std::move(op)});
+  compute_overlaps(step.record);
   progress("");
 }
 

@@ -18,22 +18,22 @@ Json name_event(const char* what, size_t track, const std::string& name) {
 
 Json span_event(const Span& span, const OpRecord& op, size_t track) {
   return Json::object({{"ph", "X"},
-                       {"name", op.layer},
-                       {"cat", fmt::format("{},{}", op.op, name_of(op.phase))},
+                       {"name", op.layer()},
+                       {"cat", fmt::format("{},{}", op.info.op, name_of(op.phase()))},
                        {"pid", 1},
                        {"tid", track},
                        {"ts", span.start * 1e6},
                        {"dur", (span.end - span.start) * 1e6},
-                       {"args", Json::object({{"op", op.op},
-                                              {"phase", name_of(op.phase)},
-                                              {"nodes", op.nodes},
+                       {"args", Json::object({{"op", op.info.op},
+                                              {"phase", name_of(op.phase())},
+                                              {"nodes", op.nodes()},
                                               {"shapes", short_shapes(op)},
-                                              {"engine", op.engine},
+                                              {"engine", op.info.engine},
                                               {"kernel", span.kernel},
-                                              {"tensor_cores", op.tensor_cores},
-                                              {"flops", op.flops},
-                                              {"bytes", op.bytes},
-                                              {"note", op.note}})}});
+                                              {"tensor_cores", op.info.tensor_cores},
+                                              {"flops", op.info.flops},
+                                              {"bytes", op.info.bytes},
+                                              {"note", op.info.note}})}});
 }
 
 }  // namespace

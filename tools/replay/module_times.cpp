@@ -35,9 +35,9 @@ std::vector<ModuleCall> layers_of(const ProfileRecord& record) {
   std::vector<ModuleCall> calls(1);
   std::map<std::string, size_t> numbers;
   for (const OpRecord& op : record.ops) {
-    const auto [entry, is_new] = numbers.emplace(op.layer, calls.size());
-    if (is_new) calls.push_back({op.layer});
-    calls[entry->second].nodes.push_back(op.name);
+    const auto [entry, is_new] = numbers.emplace(op.layer(), calls.size());
+    if (is_new) calls.push_back({op.layer()});
+    calls[entry->second].nodes.push_back(op.name());
   }
   return calls;
 }
@@ -52,10 +52,10 @@ std::vector<std::vector<size_t>> places_of(const ProfileRecord& record,
   std::vector<std::vector<size_t>> places;
   for (const OpRecord& op : record.ops) {
     std::vector<size_t>& own = places.emplace_back();
-    const auto phase = static_cast<size_t>(op.phase);
-    for (const std::string& node : first_only ? std::vector{op.name} : op.nodes) {
+    const auto phase = static_cast<size_t>(op.phase());
+    for (const std::string& node : first_only ? std::vector{op.name()} : op.nodes()) {
       // A framework's optimizer works on all modules at once.
-      if (op.phase == Phase::Update || !owners.contains(node)) continue;
+      if (op.phase() == Phase::Update || !owners.contains(node)) continue;
       own.push_back(owners[node] * kPhases + phase);
     }
     if (own.empty()) own.push_back(phase);
@@ -97,7 +97,7 @@ std::vector<ModuleTimes> times_by_module(const ProfileRecord& record,
     const OpRecord& op = record.ops[i];
     const std::string kernels = join(op.kernels, " + ");
     rows[groups.find(places[i][0])].netlap.add(
-        {kernels.empty() ? op.op + " " + op.engine : kernels, op.seconds});
+        {kernels.empty() ? op.info.op + " " + op.info.engine : kernels, op.seconds});
   }
   std::erase_if(rows, [](const ModuleTimes& row) {
     return row.framework.kernels.empty() && row.netlap.kernels.empty();

@@ -18,7 +18,7 @@ class Kinds {
  public:
   explicit Kinds(const ProfileRecord& record) {
     std::map<std::string, double> seconds;
-    for (const OpRecord& op : record.ops) seconds[op.op] += op.seconds;
+    for (const OpRecord& op : record.ops) seconds[op.info.op] += op.seconds;
     for (const auto& [kind, total] : seconds) names_.push_back(kind);
     std::ranges::stable_sort(names_, std::greater(), [&](auto& kind) { return seconds[kind]; });
     if (names_.size() <= kColours) return;
@@ -28,7 +28,7 @@ class Kinds {
 
   const std::vector<std::string>& names() const { return names_; }
   size_t of(const OpRecord& op) const {
-    return std::find(names_.begin(), names_.end() - 1, op.op) - names_.begin();
+    return std::find(names_.begin(), names_.end() - 1, op.info.op) - names_.begin();
   }
 
  private:
@@ -37,7 +37,7 @@ class Kinds {
 };
 
 std::string tip_of(const OpRecord& op, double seconds) {
-  return fmt::format("{} ({}, {}): {}", op.layer, op.op, name_of(op.phase),
+  return fmt::format("{} ({}, {}): {}", op.layer(), op.info.op, name_of(op.phase()),
                      format_seconds(seconds));
 }
 
@@ -56,7 +56,7 @@ Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
     std::vector<double> busy_until;
     for (const Span& span : spans) {
       const OpRecord& op = record.ops.at(span.launch);
-      if (op.phase != phase) continue;
+      if (op.phase() != phase) continue;
       auto lane = std::ranges::find_if(busy_until, [&](double end) { return end <= span.start; });
       if (lane == busy_until.end()) lane = busy_until.emplace(lane);
       *lane = span.end;
@@ -92,14 +92,14 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
   double highest = 0;
   const double total = record.op_seconds();
   for (const OpRecord& op : record.ops) {
-    if (op.flops <= 0 || op.bytes <= 0 || op.seconds <= 0) continue;
-    const double intensity = op.flops / static_cast<double>(op.bytes);
-    plot.series[kinds.of(op)].marks.push_back({intensity, op.flops / op.running_seconds() / 1e9,
+    if (op.info.flops <= 0 || op.info.bytes <= 0 || op.seconds <= 0) continue;
+    const double intensity = op.info.flops / static_cast<double>(op.info.bytes);
+    plot.series[kinds.of(op)].marks.push_back({intensity, op.info.flops / op.running_seconds() / 1e9,
                                                tip_of(op, op.seconds), "",
                                                2.5 + 14 * std::sqrt(op.seconds / total)});
     lowest = std::min(lowest, intensity);
     highest = std::max(highest, intensity);
-    peaks.insert(device.peak_flops(op.math));
+    peaks.insert(device.peak_flops(op.info.math));
   }
   for (Series& series : plot.series) {
     if (series.marks.empty()) series.name.clear();
@@ -140,13 +140,13 @@ Sheet op_sheet(const ProfileRecord& record) {
   for (const OpRecord& op : record.ops) {
     const std::optional<Roofline> roofline = roofline_of(op, record.device);
     sheet.rows.push_back(
-        {Cell::count(std::ssize(sheet.rows)), op.layer, op.op, std::string(name_of(op.phase)),
+        {Cell::count(std::ssize(sheet.rows)), op.layer(), op.info.op, std::string(name_of(op.phase())),
          Cell::seconds(op.seconds), Cell::share(op.seconds / total),
          roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.running_seconds())
                                     : Cell(),
-         Cell(op.flops > 0 ? fmt::format("{:.2f}", op.flops / 1e9) : "", op.flops / 1e9),
-         Cell::bytes(op.bytes), op.tensor_cores ? "yes" : "no", short_shapes(op), op.engine,
-         join(op.kernels, ", "), op.note});
+         Cell(op.info.flops > 0 ? fmt::format("{:.2f}", op.info.flops / 1e9) : "", op.info.flops / 1e9),
+         Cell::bytes(op.info.bytes), op.info.tensor_cores ? "yes" : "no", short_shapes(op), op.info.engine,
+         join(op.kernels, ", "), op.info.note});
   }
   std::ranges::stable_sort(sheet.rows, std::greater(), [](auto& row) { return *row[4].value; });
   return sheet;
