@@ -12,8 +12,9 @@ guided := $(wildcard \
   models/audio/audio_input.cpp models/audio/vocabulary.cpp models/builtin/single_layer.cpp \
   models/data/idx_dataset.cpp models/data/manifest_rows.cpp models/train/checkpoint.cpp \
   $(patsubst %,tools/%.cpp,cli/arguments cli/shared_options cli/train_flags explain/range \
-    profile/op_table profile/profile_view profile/record* profile/short_shapes profile/trace \
-    replay/capture report/table report/terminal_text) \
+    profile/record* profile/short_shapes profile/trace \
+    replay/capture report/op_sheet report/profile_report report/sheet report/table \
+    report/terminal_text) \
   tests/fuzz/*_target*.cpp)
 # Following the branches of loops over tensor data would only slow the fuzzer down.
 checked := $(filter-out %/simd.cpp %/simd_kernels.cpp %/matrix.cpp,$(wildcard ops/cpu/*.cpp))

@@ -8,9 +8,9 @@
 #include "models/train/checkpoint.h"
 #include "tests/fuzz/targets.h"
 #include "tools/cli/shared_options.h"
-#include "tools/profile/profile_view.h"
 #include "tools/profile/trace.h"
 #include "tools/replay/capture.h"
+#include "tools/report/profile_report.h"
 
 namespace netlap::fuzz {
 namespace {
@@ -32,7 +32,7 @@ void safetensors(std::string_view bytes) {
 
 void profile(const Json& content) {
   const ProfileRecord record = record_from_json(content);
-  render_profile(record, true);
+  profile_report(record, true, kTerminal | kMarkdown);
   chrome_trace(record).dump();
   to_json(record).dump();
 }

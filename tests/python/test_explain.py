@@ -225,7 +225,7 @@ document.body.append(Object.assign(document.createElement("output"), {textConten
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 @pytest.mark.parametrize(
     ("command", "column"),
-    [("profile", "time"), ("compare", "fp16"), ("sweep --over batch=1:9:4", "step")],
+    [("profile", "Moved"), ("compare", "fp16"), ("sweep --over batch=1:9:4", "step")],
 )
 def test_pages_in_a_browser(netlap, chain, tmp_path, command, column):
     page, notes = tmp_path / "page.html", tmp_path / "notes.md"

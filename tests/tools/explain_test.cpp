@@ -112,6 +112,8 @@ TEST(Report, NamesStayText) {
   report.heading(name);
   report.paragraph(name);
   report.facts({{name, name}});
+  report.metrics({{name, name, name}, {name, name}});
+  report.list_item(1, name, name, {{name, name}});
   report.callout(name, {{name, name}});
   report.sheet(sheet);
   report.figure(plot.svg(), plot.text(80));

@@ -119,7 +119,7 @@ Status engines(const Arguments& arguments) {
   const auto of_first_node = [&](const Listing& one) { return one.op.name() == listings[0].op.name(); };
 
   Report report(fmt::format("{}: {}, batch {}", record.model, record.precision, record.batch));
-  report.facts(setting_of(record));
+  report.facts(setup_facts(record));
   if (listings.empty()) {
     report.paragraph("Each launch of this step has one engine only.");
   } else if (arguments.has("node") || std::ranges::all_of(listings, of_first_node)) {

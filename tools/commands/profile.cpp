@@ -4,10 +4,10 @@
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
-#include "tools/profile/profile_view.h"
 #include "tools/profile/saved_choices.h"
 #include "tools/profile/step.h"
 #include "tools/profile/trace.h"
+#include "tools/report/op_sheet.h"
 #include "tools/report/profile_report.h"
 
 namespace netlap {
@@ -32,7 +32,7 @@ OptionGroup result_options() {
   return results;
 }
 
-ProfileRecord recall(const Arguments& arguments) {
+ProfileRecord load_saved(const Arguments& arguments) {
   const std::vector<Option> allowed = result_options().options;
   for (const auto& [name, values] : arguments.options) {
     if (std::ranges::count(allowed, name, &Option::name) == 0) {
@@ -44,10 +44,11 @@ ProfileRecord recall(const Arguments& arguments) {
 
 Status profile(const Arguments& arguments) {
   const ProfileRecord record =
-      is_saved_profile(arguments.operands[0]) ? recall(arguments) : measure(arguments);
-  print_text(render_profile(record, arguments.has("all")));
+      is_saved_profile(arguments.operands[0]) ? load_saved(arguments) : measure(arguments);
+  const Report report = profile_report(record, arguments.has("all"), requested_formats(arguments));
+  print_text(report.text());
   write_json(arguments, to_json(record));
-  write_reports(arguments, record);
+  write_reports(arguments, report, op_csv_sheet(record));
   if (arguments.has("trace"))
     write_output(arguments, "trace", json_text(chrome_trace(record), false));
   return Status::Done;

@@ -22,8 +22,7 @@ Sheet candidate_sheet(const Choice& choice, const char* noun,
                           {"workspace", kRight},
                           {"tensor cores"},
                           {"deterministic"},
-                          {"kernel"}},
-              .ends_in_remark = true};
+                          {.title = "kernel", .formats = kDocuments}}};
   const Measurement* best = fastest(choice);
   for (const Measurement& one : fastest_first(choice)) {
     std::vector<Cell> row = {one.name == choice.winner ? ">" : "", one.name, "not timed"};
@@ -36,6 +35,8 @@ Sheet candidate_sheet(const Choice& choice, const char* noun,
     row.resize(sheet.columns.size());
     if (kernels.contains(one.name)) row.back() = kernels.at(one.name);
     if (!one.rejected.empty()) row.back() = "dropped: " + one.rejected;
+    std::vector<std::string>& remarks = sheet.remarks.emplace_back();
+    if (!row.back().text.empty()) remarks.push_back(row.back().text);
     sheet.rows.push_back(std::move(row));
   }
   return sheet;

@@ -7,6 +7,7 @@
 
 #include "tools/explain/layers.h"
 #include "tools/explain/suggestion.h"
+#include "tools/report/profile_figures.h"
 #include "tools/report/profile_report.h"
 
 namespace netlap {
@@ -226,16 +227,14 @@ Json run_json(const Comparison& comparison, const Run& run) {
 
 Report report_of(const Comparison& comparison, bool all_layers) {
   Report report(title_of(comparison));
-  report.facts(setting_of(comparison.runs[0].record));
+  report.facts(setup_facts(comparison.runs[0].record));
   for (const std::string& warning : warnings_of(comparison)) report.callout("Warning: " + warning);
   report.sheet(summary_of(comparison));
   for (const Run& run : comparison.runs) add_loss(report, run);
   for (size_t i = 1; i < comparison.runs.size(); ++i) {
     add_layers(report, comparison, comparison.runs[i], all_layers);
   }
-  Report figures("");
-  for (const Run& run : comparison.runs) add_figures(figures, run.record, " of " + run.name);
-  report.page_only(figures);
+  for (const Run& run : comparison.runs) add_figures(report, run.record, " of " + run.name);
   return report;
 }
 

@@ -60,12 +60,11 @@ void add_cliffs(Report& report, const Sweep& sweep, bool all) {
                            [](auto& one) { return one.first->cliffs[one.second].steepness; });
   report.heading(cliffs.size() == 1 ? "1 cliff"
                                     : fmt::format("{} cliffs, steepest first", cliffs.size()));
-  Report rest("");
   for (size_t i = 0; i < cliffs.size(); ++i) {
-    add_cliff(all || i < kCliffsShown ? report : rest, sweep.ranges[0].name, *cliffs[i].first,
-              cliffs[i].second);
+    report.only(all || i < kCliffsShown ? kAllFormats : kHtml, [&] {
+      add_cliff(report, sweep.ranges[0].name, *cliffs[i].first, cliffs[i].second);
+    });
   }
-  report.page_only(rest);
   if (!all && cliffs.size() > kCliffsShown) report.paragraph("--all lists every cliff.");
 }
 
@@ -166,15 +165,15 @@ Report report_of(const Sweep& sweep, bool all_points) {
   Report report(
       fmt::format("{}: {}, over {}", sweep.model, sweep.training ? "training" : "inference",
                   join(sweep.ranges, " and ", [](const Range& range) { return range.name; })));
-  report.facts(setting_of({.device = sweep.device}));
+  report.facts(setup_facts({.device = sweep.device}));
   const Plot plot = plot_of(sweep);
   report.figure(plot.svg(), plot.text(terminal_width()));
   const Sheet points = side_by_side(sweep);
-  Report hidden("");
-  (all_points || points.rows.size() <= kPointsShown ? report : hidden).sheet(points);
+  const bool lists_points = all_points || points.rows.size() <= kPointsShown;
+  if (lists_points) report.sheet(points);
   add_cliffs(report, sweep, all_points);
   warn_of_disturbance(report, sweep);
-  report.page_only(hidden);
+  if (!lists_points) report.only(kHtml, [&] { report.sheet(points); });
   if (!sweep.failures.empty()) {
     report.callout(fmt::format("{} of the points could not be run", sweep.failures.size()),
                    {{"the first", sweep.failures.front()}});

@@ -62,10 +62,10 @@ void add_numbers(Report& report, const Summary& summary) {
     layers.rows.push_back({check.layer, Cell::error(check.error), Cell::error(check.tolerance),
                            check.agrees() ? "yes" : "no"});
   }
-  Report part("");
-  part.heading("Error by layer");
-  part.sheet(layers);
-  report.page_only(part);
+  report.only(kHtml, [&] {
+    report.heading("Error by layer");
+    report.sheet(layers);
+  });
 }
 
 void add_times(Report& report, const Summary& summary, size_t most_rows) {

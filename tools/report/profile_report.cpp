@@ -3,174 +3,190 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
-#include "tools/profile/short_shapes.h"
-#include "tools/report/plot.h"
-#include "tools/report/scale.h"
-#include "tools/report/svg.h"
+#include "tools/report/op_sheet.h"
+#include "tools/report/profile_figures.h"
 
 namespace netlap {
 namespace {
 
-/// Gives the kinds of op that take most time a colour each, and the rest one together.
-class Kinds {
- public:
-  explicit Kinds(const ProfileRecord& record) {
-    std::map<std::string, double> seconds;
-    for (const OpRecord& op : record.ops) seconds[op.info.op] += op.seconds;
-    for (const auto& [kind, total] : seconds) names_.push_back(kind);
-    std::ranges::stable_sort(names_, std::greater(), [&](auto& kind) { return seconds[kind]; });
-    if (names_.size() <= kColours) return;
-    names_.resize(kColours);
-    names_.back() = "other";
-  }
+constexpr size_t kSlowestShown = 10;
+constexpr size_t kCopiesShown = 5;
 
-  const std::vector<std::string>& names() const { return names_; }
-  size_t of(const OpRecord& op) const {
-    return std::find(names_.begin(), names_.end() - 1, op.info.op) - names_.begin();
-  }
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
- private:
-  static constexpr size_t kColours = 7;
-  std::vector<std::string> names_;
+/// Sums over a group of ops.
+struct Totals {
+  int64_t ops = 0;
+  double seconds = 0;
+  std::array<double, 3> seconds_by_phase{};
+  double running_seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+
+  void add(const OpRecord& op) {
+    ++ops;
+    seconds += op.seconds;
+    seconds_by_phase[static_cast<size_t>(op.phase())] += op.seconds;
+    running_seconds += op.running_seconds();
+    flops += op.info.flops;
+    bytes += static_cast<double>(op.info.bytes);
+  }
 };
 
-std::string tip_of(const OpRecord& op, double seconds) {
-  return fmt::format("{} ({}, {}): {}", op.layer(), op.info.op, name_of(op.phase()),
-                     format_seconds(seconds));
+/// The totals of the ops with each key, the slowest first.
+template <class KeyOf>
+auto totals_by(const ProfileRecord& record, KeyOf key_of) {
+  using Key = decltype(key_of(OpRecord{}));
+  std::map<Key, Totals> sums;
+  for (const OpRecord& op : record.ops) sums[key_of(op)].add(op);
+  std::vector<std::pair<Key, Totals>> sorted(sums.begin(), sums.end());
+  std::ranges::stable_sort(sorted, {}, [](const auto& entry) { return -entry.second.seconds; });
+  return sorted;
 }
 
-/// One lane for each phase, and more where kernels of a phase run side by side.
-Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
-  constexpr double kLeft = 76;
-  constexpr double kRight = 1090;
-  constexpr double kLane = 26;
-  std::vector<Span> spans = record.timeline;
-  std::ranges::stable_sort(spans, {}, &Span::start);
-  const double length = std::max(std::ranges::max(spans, {}, &Span::end).end, 1e-9);
-  const auto x = [&](double time) { return kLeft + time / length * (kRight - kLeft); };
-  Markup out;
-  double top = 8;
-  for (const Phase phase : {Phase::Forward, Phase::Backward, Phase::Update}) {
-    std::vector<double> busy_until;
-    for (const Span& span : spans) {
-      const OpRecord& op = record.ops.at(span.launch);
-      if (op.phase() != phase) continue;
-      auto lane = std::ranges::find_if(busy_until, [&](double end) { return end <= span.start; });
-      if (lane == busy_until.end()) lane = busy_until.emplace(lane);
-      *lane = span.end;
-      const double width = x(span.end) - x(span.start);
-      out += svg::box(x(span.start), top + kLane * static_cast<double>(lane - busy_until.begin()),
-                      std::max(width - 0.6, width / 2), kLane - 3, svg::colour(kinds.of(op)),
-                      tip_of(op, span.end - span.start) + ' ' + span.kernel);
-    }
-    if (busy_until.empty()) continue;
-    out += svg::text(kLeft - 8, top + 16, std::string(name_of(phase)), "end");
-    top += kLane * static_cast<double>(busy_until.size()) + 6;
-  }
-  Markup axis;
-  for (const double time : Scale({0, length}, false, false).ticks()) {
-    axis += svg::rule(x(time), 4, x(time), top) +
-            svg::text(x(time), top + 14, short_seconds(time), "middle");
-  }
-  svg::Legend legend(kLeft, kRight, top + 28);
-  for (size_t i = 0; i < kinds.names().size(); ++i) legend.add(kinds.names()[i], svg::colour(i));
-  return svg::picture(kRight + 36, legend.bottom(), "Timeline", axis + out + legend.markup());
+std::string title_of(const ProfileRecord& record) {
+  const bool on_gpu = record.device.kind == DeviceKind::Cuda;
+  return fmt::format("{}: {} in {}, batch {}, on {}{}", record.model,
+                     record.training ? "training" : "inference", record.precision, record.batch,
+                     record.device.name, on_gpu ? "" : ", " + counted(record.threads, "thread"));
 }
 
-/// Nothing if the peak rates are unknown or no op does arithmetic.
-std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kinds) {
-  const DeviceInfo& device = record.device;
-  Plot plot{"Each op against the device's peak rates; larger dots take longer",
-            {"FLOP a byte", true},
-            {"GFLOP/s", true}};
-  for (const std::string& kind : kinds.names())
-    plot.series.push_back({kind, {}, Series::Style::Dots});
-  std::set<double> peaks;
-  double lowest = INFINITY;
-  double highest = 0;
+std::vector<Report::Metric> metrics_of(const ProfileRecord& record) {
+  Totals all;
+  for (const OpRecord& op : record.ops) all.add(op);
+  const StepTime& step = record.step;
+  const std::string flop_rate = flop_rate_cell(record, all.flops, step.median).text;
+  std::vector<Report::Metric> metrics = {
+      {"Step", format_seconds(step.median),
+       fmt::format("min {}, p95 {}, over {}", format_seconds(step.min), format_seconds(step.p95),
+                   counted(step.samples.size(), "timing"))},
+      {"Samples/s", rate_cell(static_cast<double>(record.batch), step.median).text,
+       flop_rate.empty() ? "" : flop_rate + ' ' + flop_rate_column(record).title},
+      {"Peak memory", format_bytes(record.peak_bytes()),
+       fmt::format("activations {}, {} {}", format_bytes(record.arena_bytes),
+                   record.training ? "weights and state" : "weights",
+                   format_bytes(record.weight_bytes))},
+      {"Sum of ops", format_seconds(all.seconds),
+       fmt::format("{} {} the step; {}, timed by {}",
+                   share_cell(std::abs(step.median - all.seconds), step.median).text,
+                   all.seconds <= step.median ? "under" : "over", counted(record.ops.size(), "op"),
+                   record.method)}};
+  if (const Transfers& t = record.transfers; t.upload_bytes + t.download_bytes > 0) {
+    metrics.push_back({"Transfers", format_seconds(t.upload_seconds + t.download_seconds),
+                       fmt::format("not in the step: {} in, {} out", format_bytes(t.upload_bytes),
+                                   format_bytes(t.download_bytes))});
+  }
+  metrics.push_back(
+      {"Compiled in", format_seconds(record.compile_seconds),
+       record.tuning_seconds > 0 ? "tuning took " + format_seconds(record.tuning_seconds) : ""});
+  return metrics;
+}
+
+Sheet kind_sheet(const ProfileRecord& record) {
+  constexpr double kFullBar = 20;
+  auto kinds =
+      totals_by(record, [](const OpRecord& op) { return std::pair(op.phase(), op.info.op); });
+  std::ranges::stable_sort(kinds, {}, [](const auto& entry) { return entry.first.first; });
+  Sheet sheet{{{"Phase", Align::Left, 0, 1},
+               {"Kind", Align::Left, 12},
+               {"Ops", Align::Right},
+               {"Time", Align::Right},
+               {"Share", Align::Right},
+               flop_rate_column(record),
+               {"GB/s", Align::Right, 0, 5},
+               {"", Align::Left, 0, 6, kTerminal}}};
   const double total = record.op_seconds();
-  for (const OpRecord& op : record.ops) {
-    if (op.info.flops <= 0 || op.info.bytes <= 0 || op.seconds <= 0) continue;
-    const double intensity = op.info.flops / static_cast<double>(op.info.bytes);
-    plot.series[kinds.of(op)].marks.push_back({intensity, op.info.flops / op.running_seconds() / 1e9,
-                                               tip_of(op, op.seconds), "",
-                                               2.5 + 14 * std::sqrt(op.seconds / total)});
-    lowest = std::min(lowest, intensity);
-    highest = std::max(highest, intensity);
-    peaks.insert(device.peak_flops(op.info.math));
+  for (const auto& [key, kind] : kinds) {
+    const double bar = total > 0 ? std::round(kFullBar * kind.seconds / total) : 0;
+    sheet.rows.push_back({phase_cell(record, key.first), key.second, Cell::count(kind.ops),
+                          Cell::seconds(kind.seconds), share_cell(kind.seconds, total),
+                          flop_rate_cell(record, kind.flops, kind.running_seconds),
+                          rate_cell(kind.bytes / 1e9, kind.running_seconds),
+                          std::string(static_cast<size_t>(bar), '#')});
   }
-  for (Series& series : plot.series) {
-    if (series.marks.empty()) series.name.clear();
-  }
-  peaks.erase(0);
-  if (peaks.empty() || device.bytes_per_second <= 0) return {};
-  const double left = std::min(lowest, *peaks.begin() / device.bytes_per_second) / 4;
-  const double right = std::max(highest, *peaks.rbegin() / device.bytes_per_second) * 4;
-  for (const double peak : peaks) {
-    plot.series.push_back(
-        {fmt::format("{:.0f} GB/s, {:.0f} {}FLOP/s", device.bytes_per_second / 1e9,
-                     peak / (peak < 1e13 ? 1e9 : 1e12), peak < 1e13 ? 'G' : 'T'),
-         {{left, left * device.bytes_per_second / 1e9},
-          {peak / device.bytes_per_second, peak / 1e9},
-          {right, peak / 1e9}},
-         Series::Style::Limit});
-  }
-  return plot;
-}
-
-Sheet op_sheet(const ProfileRecord& record) {
-  constexpr Align kRight = Align::Right;
-  Sheet sheet{{{"#", kRight},
-               {"layer", Align::Left, 16},
-               {"op"},
-               {"phase"},
-               {"time", kRight},
-               {"share", kRight},
-               {"of roofline", kRight},
-               {"GFLOP", kRight},
-               {"moved", kRight},
-               {"tensor cores"},
-               {"shapes"},
-               {"engine"},
-               {"kernels"},
-               {"note"}}};
-  const double total = std::max(record.op_seconds(), 1e-12);
-  for (const OpRecord& op : record.ops) {
-    const std::optional<Roofline> roofline = roofline_of(op, record.device);
-    sheet.rows.push_back(
-        {Cell::count(std::ssize(sheet.rows)), op.layer(), op.info.op, std::string(name_of(op.phase())),
-         Cell::seconds(op.seconds), Cell::share(op.seconds / total),
-         roofline && op.seconds > 0 ? Cell::share(roofline->seconds / op.running_seconds())
-                                    : Cell(),
-         Cell(op.info.flops > 0 ? fmt::format("{:.2f}", op.info.flops / 1e9) : "", op.info.flops / 1e9),
-         Cell::bytes(op.info.bytes), op.info.tensor_cores ? "yes" : "no", short_shapes(op), op.info.engine,
-         join(op.kernels, ", "), op.info.note});
-  }
-  std::ranges::stable_sort(sheet.rows, std::greater(), [](auto& row) { return *row[4].value; });
   return sheet;
 }
 
-void add_findings(Report& report, const ProfileRecord& record) {
-  report.heading("Findings");
-  if (record.findings.empty()) report.paragraph("Nothing stands out.");
-  for (const Finding& finding : record.findings) {
-    std::string subject = finding.op.empty() ? "The whole step" : finding.op;
-    if (!finding.op.empty() && finding.rows.size() > 1) {
-      subject += fmt::format(" and {} more", finding.rows.size() - 1);
+/// For training, where one layer's work is spread over the phases.
+Sheet slowest_layer_sheet(const ProfileRecord& record) {
+  auto layers = totals_by(record, [](const OpRecord& op) { return op.layer(); });
+  layers.resize(std::min(layers.size(), kSlowestShown));
+  Sheet sheet{{{"Layer", Align::Left, 16},
+               {"Forward", Align::Right},
+               {"Backward", Align::Right},
+               {"Update", Align::Right, 0, 1},
+               {"Share", Align::Right}}};
+  for (const auto& [name, layer] : layers) {
+    std::vector<Cell>& row = sheet.rows.emplace_back(1, name);
+    for (const double seconds : layer.seconds_by_phase) {
+      row.push_back(seconds > 0 ? Cell::seconds(seconds) : Cell());
     }
-    report.callout(fmt::format("{}: {}", subject, format_seconds(finding.seconds)),
-                   {{"cause", finding.cause},
-                    {"remedy", finding.remedy},
-                    {"saving", fmt::format("{} ({})", format_seconds(finding.saving_seconds),
-                                           finding.measured ? "measured" : "estimated")}});
+    row.push_back(share_cell(layer.seconds, record.op_seconds()));
+  }
+  return sheet;
+}
+
+/// By phase, and within it by layer, in the order in which the layers first run.
+Ops grouped_by_layer(const ProfileRecord& record) {
+  Ops ops = in_program_order(record);
+  std::map<std::pair<Phase, std::string>, size_t> ranks;
+  for (const OpRecord* op : ops) ranks.emplace(std::pair(op->phase(), op->layer()), ranks.size());
+  std::ranges::stable_sort(ops, {}, [&](const OpRecord* op) {
+    return std::pair(op->phase(), ranks.at({op->phase(), op->layer()}));
+  });
+  return ops;
+}
+
+void add_all_ops(Report& report, const ProfileRecord& record, const Ops& ops) {
+  report.heading("All ops");
+  report.sheet(op_sheet(record, ops));
+}
+
+/// The slowest, and then the copies and CPU fallbacks that are not among them.
+void add_notable_ops(Report& report, const ProfileRecord& record) {
+  Ops ops = slowest_first(record);
+  if (ops.size() <= kSlowestShown) return report.sheet(op_sheet(record, ops));
+  report.heading(
+      fmt::format("Slowest {} of {} ops (--all lists every one)", kSlowestShown, ops.size()));
+  report.sheet(op_sheet(record, {ops.begin(), ops.begin() + kSlowestShown}));
+  ops.erase(ops.begin(), ops.begin() + kSlowestShown);
+  std::erase_if(ops, [](const OpRecord* op) { return op->info.op != "Copy" && !op->info.on_host; });
+  if (ops.empty()) return;
+  const size_t copies = ops.size();
+  ops.resize(std::min(copies, kCopiesShown));
+  report.heading("Other copies and fallbacks" +
+                 (copies > ops.size() ? fmt::format(" ({} of {})", ops.size(), copies) : ""));
+  report.sheet(op_sheet(record, ops));
+}
+
+/// "layer1.0.conv2 and 3 more"; empty if the finding is about the whole step.
+std::string subject_of(const Finding& finding, const ProfileRecord& record) {
+  if (finding.op.empty()) return "";
+  const auto op = std::ranges::find(record.ops, finding.op, &OpRecord::name);
+  const size_t count = finding.rows.size();
+  return (op != record.ops.end() ? op->layer() : finding.op) +
+         (count > 1 ? fmt::format(" and {} more", count - 1) : "");
+}
+
+void add_findings(Report& report, const ProfileRecord& record) {
+  report.only(record.findings.empty() ? kDocuments : kAllFormats, [&] { report.heading("Findings"); });
+  if (record.findings.empty()) report.paragraph("No findings.");
+  int number = 0;
+  for (const Finding& finding : record.findings) {
+    const std::string saving =
+        fmt::format("{} of its {} ({})", format_seconds(finding.saving_seconds),
+                    format_seconds(finding.seconds), finding.measured ? "measured" : "estimated");
+    report.list_item(++number, subject_of(finding, record), finding.cause,
+                     {{"Remedy", finding.remedy}, {"Saving", saving}});
   }
 }
 
 }  // namespace
 
-Report::Facts setting_of(const ProfileRecord& record) {
+Report::Facts setup_facts(const ProfileRecord& record) {
   Report::Facts facts = {{"device", record.device.name}};
   if (record.device.kind == DeviceKind::Cpu && record.threads > 0) {
     facts[0].second += fmt::format(", {} thread{}", record.threads, record.threads > 1 ? "s" : "");
@@ -183,44 +199,39 @@ Report::Facts setting_of(const ProfileRecord& record) {
   return facts;
 }
 
-void add_figures(Report& report, const ProfileRecord& record, const std::string& suffix) {
-  const Kinds kinds(record);
-  if (!record.timeline.empty()) {
-    report.heading("Timeline" + suffix);
-    report.figure(timeline_svg(record, kinds));
+Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats) {
+  Report report(title_of(record), formats);
+  report.metrics(metrics_of(record));
+  // A document is read from the top, so its findings come first. In a terminal they come last,
+  // next to the prompt.
+  report.only(kDocuments, [&] {
+    Report::Facts setup = setup_facts(record);
+    for (const auto& [option, value] : record.settings) setup.emplace_back("--" + option, value);
+    report.heading("Setup");
+    report.facts(setup);
+    add_findings(report, record);
+  });
+  if (record.ops.empty()) return report;
+  add_figures(report, record);
+  if (record.ops.size() > 1) {
+    report.only(kDocuments, [&] { report.heading("Kinds of op"); });
+    report.sheet(kind_sheet(record));
   }
-  report.heading("Roofline" + suffix);
-  if (const std::optional<Plot> plot = roofline_plot(record, kinds)) {
-    report.figure(plot->svg());
-  } else {
-    report.paragraph(record.device.bytes_per_second > 0
-                         ? "No op of this step has a count of its arithmetic."
-                         : "This device's peak rates are unknown; `netlap doctor` measures them.");
+  if (record.training) {
+    report.heading("Slowest layers");
+    report.sheet(slowest_layer_sheet(record));
   }
-}
-
-void write_reports(const Arguments& arguments, const ProfileRecord& record) {
-  if (!arguments.has("html") && !arguments.has("markdown") && !arguments.has("csv")) return;
-  Report report(fmt::format("{}: {}, {}, batch {}", record.model,
-                            record.training ? "training" : "inference", record.precision,
-                            record.batch));
-  Report::Facts facts = {
-      {"step", fmt::format("{} (fastest {}, 95% under {})", format_seconds(record.step.median),
-                           format_seconds(record.step.min), format_seconds(record.step.p95))},
-      {"memory", format_bytes(record.peak_bytes())}};
-  for (auto& fact : setting_of(record)) facts.push_back(std::move(fact));
-  for (const auto& [option, value] : record.settings) facts.emplace_back("--" + option, value);
-  report.facts(facts);
-  add_findings(report, record);
-  Report figures("");
-  add_figures(figures, record);
-  report.page_only(figures);
-  report.heading("Ops");
-  report.paragraph(fmt::format("{} launches add up to {}, timed by {}.", record.ops.size(),
-                               format_seconds(record.op_seconds()), record.method));
-  const Sheet ops = op_sheet(record);
-  report.sheet(ops);
-  write_reports(arguments, report, ops);
+  report.only(kDocuments, [&] { add_all_ops(report, record, slowest_first(record)); });
+  report.only(kTerminal, [&] {
+    if (all_ops) {
+      add_all_ops(report, record,
+                  record.training ? grouped_by_layer(record) : in_program_order(record));
+    } else {
+      add_notable_ops(report, record);
+    }
+    add_findings(report, record);
+  });
+  return report;
 }
 
 }  // namespace netlap

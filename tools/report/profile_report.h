@@ -6,12 +6,10 @@
 namespace netlap {
 
 /// The device, its libraries and the inputs: what a reader needs to repeat a measurement.
-Report::Facts setting_of(const ProfileRecord& record);
+Report::Facts setup_facts(const ProfileRecord& record);
 
-/// Adds the timeline and the roofline, with `suffix` after their headings.
-void add_figures(Report& report, const ProfileRecord& record, const std::string& suffix = "");
-
-/// Writes whichever of --html, --markdown and --csv are given.
-void write_reports(const Arguments& arguments, const ProfileRecord& record);
+/// The step's time and memory, totals by kind of op, the ops, and the findings. Unless `all_ops`,
+/// the terminal lists only the slowest ops, copies and CPU fallbacks.
+Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats = kAllFormats);
 
 }  // namespace netlap

@@ -19,10 +19,10 @@ std::string facts_text(const Report::Facts& facts, const std::string& indent) {
   return text;
 }
 
-std::string facts_markdown(const Report::Facts& facts) {
+std::string facts_markdown(const Report::Facts& facts, const std::string& indent = "") {
   std::string text;
   for (const auto& [name, value] : facts) {
-    text += fmt::format("- {}: {}\n", markdown_text(name), markdown_text(value));
+    text += fmt::format("{}- {}: {}\n", indent, markdown_text(name), markdown_text(value));
   }
   return text;
 }
@@ -35,7 +35,7 @@ Markup facts_html(const Report::Facts& facts) {
   return facts.empty() ? list : Markup::element("dl", {}, list);
 }
 
-/// An indented block has no closing fence for its content to imitate.
+/// An indented code block, because a name could close a fenced one.
 std::string as_code(const std::string& drawing) {
   std::string code;
   for (const std::string& line : split(drawing, '\n')) {
@@ -46,19 +46,24 @@ std::string as_code(const std::string& drawing) {
 
 }  // namespace
 
-Report::Report(const std::string& title)
-    : title_(title), text_(wrapped(title)), markdown_("# " + markdown_text(title) + '\n') {}
+Report::Report(const std::string& title, Formats formats)
+    : title_(title),
+      formats_(formats),
+      text_(wrapped(title)),
+      markdown_("# " + markdown_text(title) + '\n') {}
 
 void Report::add(const std::string& text, const std::string& markdown, const Markup& html) {
-  if (!text.empty()) text_ += (std::exchange(after_heading_, false) ? "" : "\n") + text;
-  if (!markdown.empty()) markdown_ += '\n' + markdown;
-  body_ += html + Markup::verbatim("\n");
+  if (renders(kTerminal) && !text.empty()) {
+    text_ += (std::exchange(joins_next_, false) ? "" : "\n") + text;
+  }
+  if (renders(kMarkdown) && !markdown.empty()) markdown_ += '\n' + markdown;
+  if (renders(kHtml)) body_ += html + Markup::verbatim("\n");
 }
 
 void Report::heading(const std::string& text) {
-  after_heading_ = false;
+  if (renders(kTerminal)) joins_next_ = false;
   add(wrapped(text), "## " + markdown_text(text) + '\n', Markup::element("h2", {}, text));
-  after_heading_ = true;
+  if (renders(kTerminal)) joins_next_ = true;
 }
 
 void Report::paragraph(const std::string& text) {
@@ -69,6 +74,32 @@ void Report::facts(const Facts& facts) {
   add(facts_text(facts, "  "), facts_markdown(facts), facts_html(facts));
 }
 
+void Report::metrics(const std::vector<Metric>& metrics) {
+  std::string text;
+  Facts facts;
+  for (const auto& [name, value, remark] : metrics) {
+    const std::string start = printable(fmt::format("{:12}{:>10}", name, value));
+    text += remark.empty() ? start + '\n' : wrapped(remark, start + "   ");
+    facts.emplace_back(name, remark.empty() ? value : fmt::format("{} ({})", value, remark));
+  }
+  if (renders(kTerminal)) joins_next_ = false;
+  add(text, facts_markdown(facts), facts_html(facts));
+}
+
+void Report::list_item(int number, const std::string& subject, const std::string& text,
+                       const Facts& details) {
+  const std::string marker = fmt::format("{}. ", number);
+  const std::string indent(marker.size(), ' ');
+  const std::string lead = subject.empty() ? "" : subject + ": ";
+  std::string lines = wrapped(lead + text, marker);
+  for (const auto& [name, value] : details) lines += wrapped(value, indent + name + ": ");
+  const std::string bold = subject.empty() ? "" : "**" + markdown_text(subject) + ":** ";
+  const Markup html = Markup::element("strong", {}, marker + lead) + text + facts_html(details);
+  add(lines, marker + bold + markdown_text(text) + '\n' + facts_markdown(details, indent),
+      Markup::element("aside", {}, html));
+  if (renders(kTerminal)) joins_next_ = true;
+}
+
 void Report::callout(const std::string& headline, const Facts& details) {
   const std::string list = details.empty() ? "" : '\n' + facts_markdown(details);
   add(wrapped(headline, "* ") + facts_text(details, "  "),
@@ -77,7 +108,8 @@ void Report::callout(const std::string& headline, const Facts& details) {
 }
 
 void Report::sheet(const Sheet& sheet, size_t most_rows) {
-  add(sheet.text(most_rows), sheet.markdown(most_rows), sheet.html());
+  add(renders(kTerminal) ? sheet.text(most_rows) : "",
+ renders(kMarkdown) ? sheet.markdown(most_rows) : "", renders(kHtml) ? sheet.html() : Markup());
 }
 
 void Report::figure(const Markup& svg, const std::string& drawing) {
@@ -86,7 +118,12 @@ void Report::figure(const Markup& svg, const std::string& drawing) {
       Markup::element("figure", {}, svg));
 }
 
-void Report::page_only(const Report& part) { body_ += part.body_; }
+void Report::only(Formats formats, const std::function<void()>& add_content) {
+  if (!renders(formats)) return;
+  const Formats outer = std::exchange(formats_, formats_ & formats);
+  add_content();
+  formats_ = outer;
+}
 
 std::string Report::html() const { return page(title_, body_); }
 
@@ -97,6 +134,11 @@ OptionGroup report_options() {
            {"html", "FILE", "One self-contained page, with plots and sortable tables", kOutput},
            {"markdown", "FILE", "The report as Markdown", kOutput},
            {"csv", "FILE", "The main table, with plain numbers", kOutput}}};
+}
+
+Formats requested_formats(const Arguments& arguments) {
+  return kTerminal | (arguments.has("markdown") ? kMarkdown : 0) |
+         (arguments.has("html") ? kHtml : 0);
 }
 
 void write_reports(const Arguments& arguments, const Report& report, const Sheet& data) {

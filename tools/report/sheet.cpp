@@ -30,6 +30,20 @@ std::string csv_text(std::string_view text) {
   return quoted + '"';
 }
 
+/// The indices of the columns that appear in `format`.
+std::vector<size_t> columns_in(const Sheet& sheet, Formats format) {
+  std::vector<size_t> shown;
+  for (size_t i = 0; i < sheet.columns.size(); ++i) {
+    const Column& column = sheet.columns[i];
+    const auto is_filled = [&](const auto& row) { return !cell_at(row, i).text.empty(); };
+    if ((column.formats & format) != 0 &&
+        (column.drop_priority == 0 || std::ranges::any_of(sheet.rows, is_filled))) {
+      shown.push_back(i);
+    }
+  }
+  return shown;
+}
+
 std::string left_out(size_t rows, size_t shown) {
   return rows > shown ? fmt::format("... and {} more\n", rows - shown) : "";
 }
@@ -72,29 +86,30 @@ std::string markdown_text(std::string_view text) {
 }
 
 std::string Sheet::text(size_t most_rows) const {
-  const size_t count = columns.size() - (ends_in_remark ? 1 : 0);
-  Table table({columns.begin(), columns.begin() + static_cast<ptrdiff_t>(count)});
+  const std::vector<size_t> shown = columns_in(*this, kTerminal);
+  std::vector<Column> headers;
+  for (const size_t i : shown) headers.push_back(columns[i]);
+  Table table(std::move(headers));
   for (size_t row = 0; row < std::min(rows.size(), most_rows); ++row) {
     std::vector<std::string> cells;
-    for (size_t i = 0; i < count; ++i) cells.push_back(cell_at(rows[row], i).text);
+    for (const size_t i : shown) cells.push_back(cell_at(rows[row], i).text);
     table.add(std::move(cells));
-    const std::string& remark = cell_at(rows[row], count).text;
-    if (ends_in_remark && !remark.empty()) table.add_remark(remark);
+    if (row >= remarks.size()) continue;
+    for (const std::string& remark : remarks[row]) table.add_remark(remark);
   }
   return table.render() + left_out(rows.size(), most_rows);
 }
 
 std::string Sheet::markdown(size_t most_rows) const {
+  const std::vector<size_t> shown = columns_in(*this, kMarkdown);
   std::string out = "|";
-  for (const Column& column : columns) out += ' ' + markdown_text(column.title) + " |";
+  for (const size_t i : shown) out += ' ' + markdown_text(columns[i].title) + " |";
   out += "\n|";
-  for (const Column& column : columns) out += column.align == Align::Right ? "--:|" : "---|";
+  for (const size_t i : shown) out += columns[i].align == Align::Right ? "--:|" : "---|";
   out += '\n';
   for (size_t row = 0; row < std::min(rows.size(), most_rows); ++row) {
     out += '|';
-    for (size_t i = 0; i < columns.size(); ++i) {
-      out += ' ' + markdown_text(cell_at(rows[row], i).text) + " |";
-    }
+    for (const size_t i : shown) out += ' ' + markdown_text(cell_at(rows[row], i).text) + " |";
     out += '\n';
   }
   return rows.size() > most_rows ? out + '\n' + left_out(rows.size(), most_rows) : out;
@@ -124,16 +139,17 @@ std::string Sheet::csv() const {
 Markup Sheet::html() const {
   const auto kind = [&](size_t i) -> Markup::Attributes {
     if (columns[i].align == Align::Right) return {{"class", "number"}};
-    return {{"class", columns[i].least_width > 0 ? "prose" : "word"}};
+    return {{"class", columns[i].min_width > 0 ? "prose" : "word"}};
   };
+  const std::vector<size_t> shown = columns_in(*this, kHtml);
   Markup head;
-  for (size_t i = 0; i < columns.size(); ++i) {
+  for (const size_t i : shown) {
     head += Markup::element("th", kind(i), Markup::element("button", {}, columns[i].title));
   }
   Markup body;
   for (const std::vector<Cell>& row : rows) {
     Markup cells;
-    for (size_t i = 0; i < columns.size(); ++i) {
+    for (const size_t i : shown) {
       const Cell& cell = cell_at(row, i);
       Markup::Attributes attributes = kind(i);
       if (cell.value && !std::isnan(*cell.value)) {

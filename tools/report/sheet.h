@@ -10,7 +10,7 @@
 
 namespace netlap {
 
-/// Text for people, and where it stands for a number, that number for sorting and for CSV.
+/// The text to display and, if it stands for a number, that number for sorting and for CSV.
 struct Cell {
   Cell() = default;
   Cell(std::string shown, std::optional<double> number = {})
@@ -38,8 +38,8 @@ struct Cell {
 struct Sheet {
   std::vector<Column> columns;
   std::vector<std::vector<Cell>> rows;
-  /// In the terminal, the last column goes on a line of its own under each row.
-  bool ends_in_remark = false;
+  /// For each row, lines that the terminal shows under it, in place of columns that do not fit.
+  std::vector<std::vector<std::string>> remarks;
 
   /// The first `most_rows` rows, fitted to the terminal.
   std::string text(size_t most_rows = SIZE_MAX) const;

@@ -34,11 +34,11 @@ std::vector<int> Table::fitted_widths(int width) const {
   for (size_t i = 0; i < columns_.size(); ++i) {
     int widest = 0;
     for (const Row& row : rows_) widest = std::max(widest, display_width(row.cells[i]));
-    if (widest > 0 || columns_[i].expendable == 0) {
+    if (widest > 0 || columns_[i].drop_priority == 0) {
       widest = std::max(widest, display_width(printable(columns_[i].title)));
     }
     widths.push_back(widest);
-    least.push_back(columns_[i].least_width > 0 ? std::min(widest, columns_[i].least_width)
+    least.push_back(columns_[i].min_width > 0 ? std::min(widest, columns_[i].min_width)
                                                 : widest);
   }
   const auto highest = [&](auto score) {
@@ -48,7 +48,7 @@ std::vector<int> Table::fitted_widths(int width) const {
   };
   while (total_of(least) > width) {
     const int dropped =
-        highest([&](size_t i) { return least[i] > 0 ? columns_[i].expendable : 0; });
+        highest([&](size_t i) { return least[i] > 0 ? columns_[i].drop_priority : 0; });
     if (dropped < 0) break;
     widths[dropped] = least[dropped] = 0;
   }

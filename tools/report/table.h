@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tools/cli/terminal.h"
+#include "tools/report/formats.h"
 
 namespace netlap {
 
@@ -14,10 +15,11 @@ struct Column {
   std::string title;
   Align align = Align::Left;
   /// Its cells may be shortened to this width to make the table fit; 0 means never.
-  int least_width = 0;
-  /// If shortening is not enough, columns are left out, highest number first; 0 means never. Any
-  /// other number also leaves the column out if all its cells are empty.
-  int expendable = 0;
+  int min_width = 0;
+  /// If shortening is not enough, columns are dropped, the highest priority first; 0 means never.
+  /// A column that may be dropped is also dropped if all its cells are empty.
+  int drop_priority = 0;
+  Formats formats = kAllFormats;  ///< those in which a Sheet shows it
 };
 
 /// Text in aligned columns. Cells are made printable.

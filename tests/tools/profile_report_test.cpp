@@ -1,4 +1,4 @@
-#include "tools/profile/profile_view.h"
+#include "tools/report/profile_report.h"
 
 #include <gmock/gmock.h>
 
@@ -6,7 +6,7 @@
 
 #include "tools/cli/arguments.h"
 #include "tools/profile/trace.h"
-#include "tools/report/table.h"
+#include "tools/report/op_sheet.h"
 
 namespace netlap {
 namespace {
@@ -96,13 +96,13 @@ ProfileRecord gpu_record() {
   return record;
 }
 
-TEST(ProfileView, FitsTheTerminalAndKeepsWhatMatters) {
+TEST(ProfileReport, FitsTheTerminalAndKeepsWhatMatters) {
   for (const bool training : {false, true}) {
     for (const int width : {80, 100, 120}) {
       ProfileRecord record = gpu_record();
       record.training = training;
       setenv("COLUMNS", std::to_string(width).c_str(), 1);
-      const std::string text = render_profile(record, false);
+      const std::string text = profile_report(record, false).text();
       unsetenv("COLUMNS");
       for (const std::string& line : split(text, '\n'))
         EXPECT_LE(display_width(line), width) << line;
@@ -117,12 +117,35 @@ TEST(ProfileView, FitsTheTerminalAndKeepsWhatMatters) {
   }
 }
 
-TEST(ProfileView, ListsEveryOpOnRequest) {
-  EXPECT_THAT(render_profile(gpu_record(), false), Not(HasSubstr(".conv11")));
-  EXPECT_THAT(render_profile(gpu_record(), true), HasSubstr(".conv11"));
+TEST(ProfileReport, ListsEveryOpOnRequest) {
+  EXPECT_THAT(profile_report(gpu_record(), false).text(), Not(HasSubstr(".conv11")));
+  EXPECT_THAT(profile_report(gpu_record(), true).text(), HasSubstr(".conv11"));
 }
 
-TEST(ProfileView, OpsThatRunSideBySideStayUnderTheRoofline) {
+TEST(ProfileReport, DocumentsHoldWhatTheTerminalShowsAndEveryOp) {
+  const Report report = profile_report(gpu_record(), false);
+  for (const std::string& document : {report.markdown(), report.html()}) {
+    for (const char* part : {"4.0% under the step", "Kind", "50% math", "Store it channels-last.",
+                             ".conv11", "cuDNN 9", "--tune", "Conv needs channels-last"}) {
+      EXPECT_THAT(document, HasSubstr(part));
+    }
+    EXPECT_LT(document.find("It is copied."), document.find("Roofline"));
+    EXPECT_THAT(document, Not(HasSubstr("Phase"))) << "inference has only one";
+  }
+  EXPECT_THAT(report.html(), HasSubstr("<svg"));
+  EXPECT_THAT(report.markdown(), Not(HasSubstr("Timeline")));
+  EXPECT_EQ(profile_report(gpu_record(), false, kTerminal).text(), report.text());
+}
+
+TEST(ProfileReport, CsvKeepsItsReleasedColumns) {
+  const std::vector<std::string> lines = split(op_csv_sheet(gpu_record()).csv(), '\n');
+  EXPECT_EQ(lines[0],
+            "#,layer,op,phase,time (ms),share (%),of roofline (%),GFLOP,moved (bytes),"
+            "tensor cores,shapes,engine,kernels,note\r");
+  EXPECT_THAT(lines[1], HasSubstr(".conv0,Conv,forward,1,8.33333333333333,50,50,1000000,yes,"));
+}
+
+TEST(ProfileReport, OpsThatRunSideBySideStayUnderTheRoofline) {
   // Each takes half of the card's arithmetic for a millisecond, and is given half of that time.
   ProfileRecord record = gpu_record();
   record.ops.resize(2);
@@ -130,7 +153,7 @@ TEST(ProfileView, OpsThatRunSideBySideStayUnderTheRoofline) {
   record.timeline = {{0, "a", 0, 1e-3}, {1, "b", 0, 1e-3}};
   for (OpRecord& op : record.ops) op.seconds = 0.5e-3;
   compute_overlaps(record);
-  const std::string text = render_profile(record, false);
+  const std::string text = profile_report(record, false).text();
   EXPECT_THAT(text, testing::ContainsRegex("500 us +50.0% +50.0 +1.00 +50% math"));
   EXPECT_THAT(text, HasSubstr("ran for 1.00 ms, beside other ops"));
   EXPECT_EQ(to_json(record)["ops"].items()[0]["running_ms"].number(), 1);
