@@ -11,7 +11,7 @@ guided := $(wildcard \
   models/network.cpp models/onnx/*.cpp models/onnx/operators/*.cpp models/files/*.cpp \
   models/audio/audio_input.cpp models/audio/vocabulary.cpp models/builtin/single_layer.cpp \
   models/data/idx_dataset.cpp models/data/manifest_rows.cpp models/train/checkpoint.cpp \
-  $(patsubst %,tools/%.cpp,cli/arguments cli/shared_options cli/train_flags explain/range \
+  $(patsubst %,tools/%.cpp,cli/arguments cli/shared_options options/* explain/range \
     profile/record* profile/short_shapes profile/trace \
     replay/capture report/op_sheet report/profile_report report/sheet report/table \
     report/terminal_text) \

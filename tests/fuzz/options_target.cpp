@@ -2,7 +2,6 @@
 #include "tests/fuzz/targets.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
-#include "tools/cli/train_flags.h"
 #include "tools/explain/range.h"
 
 namespace netlap::fuzz {

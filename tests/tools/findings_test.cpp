@@ -25,15 +25,15 @@ ProfileRecord healthy() {
                      .tf32_flops = 5e13,
                      .fp16_flops = 1e14},
           .ops = {OpRecord{{.info = {.op = "Conv",
-                             .origin = Origin(Source{"conv"}),
-                             .engine = "fast",
-                             .tensor_cores = true,
-                             .math = Math::Fp16,
-                             .flops = 1e11,
-                             .bytes = 100'000'000},
-                    .inputs = {nhwc({8, 64, 8, 8}), nhwc({32, 64, 3, 3})},
-                    .outputs = {nhwc({8, 32, 8, 8})},
-                    .seconds = 2e-3}}}};
+                                     .origin = Origin(Source{"conv"}),
+                                     .engine = "fast",
+                                     .tensor_cores = true,
+                                     .math = Math::Fp16,
+                                     .flops = 1e11,
+                                     .bytes = 100'000'000},
+                            .inputs = {nhwc({8, 64, 8, 8}), nhwc({32, 64, 3, 3})},
+                            .outputs = {nhwc({8, 32, 8, 8})},
+                            .seconds = 2e-3}}}};
 }
 
 OpRecord small_op(const std::string& name, double seconds) {
@@ -90,7 +90,8 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"", "a cheap copy", [](auto& record, auto&) { record.ops.push_back(copy_op(5e-5)); }},
       {"strided-operand", "--contiguity auto",
        [](auto&, auto& op) { op.inputs[0] = copy_op(0).inputs[0], op.seconds = 1; }},
-      {"sequential", "time steps", [](auto&, auto& op) { op.info.op = "Recurrent", op.seconds = 5e-2; }},
+      {"sequential", "time steps",
+       [](auto&, auto& op) { op.info.op = "Recurrent", op.seconds = 5e-2; }},
       {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
       {"launch-bound", "50 launches",
        [](auto& record, auto&) { record.ops.assign(50, small_op("a", 3e-6)); }},
@@ -100,7 +101,8 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
        }},
       {"", "the faster candidate was wrong",
        [](auto&, auto& op) {
-         op.info.engine_choice = {"", "fast", {{"fast", 2e-3}, {"best", 1e-3, 0, true, true, "wrong"}}};
+         op.info.engine_choice = {
+             "", "fast", {{"fast", 2e-3}, {"best", 1e-3, 0, true, true, "wrong"}}};
        }},
   };
   for (const auto& [kind, words, change] : cases) {

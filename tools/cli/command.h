@@ -12,28 +12,6 @@ namespace netlap {
 /// DeviceError for the others.
 enum class Status : uint8_t { Done = 0, CheckFailed = 1, BadInput = 2, DeviceFailed = 3 };
 
-struct Option {
-  enum class Kind : uint8_t {
-    Plain,
-    /// A file that the command writes. It is checked before the command starts. "-" means stdout,
-    /// which then carries nothing else.
-    Output,
-  };
-
-  std::string name;  ///< without dashes
-  /// What the help calls its value; empty for a flag. Lower-case words between "|" are completed
-  /// by the shell, and so are paths for FILE, PATH and DIR.
-  std::string value;
-  std::string help;
-  Kind kind = Kind::Plain;
-  char letter = 0;
-};
-
-struct OptionGroup {
-  std::string title;
-  std::vector<Option> options;
-};
-
 /// tools/commands/NAME.cpp defines `Command NAME_command()`, and the build lists it. Every command
 /// also takes --help and --threads.
 struct Command {

@@ -4,6 +4,7 @@
 
 #include "models/builtin/open_network.h"
 #include "tools/cli/terminal.h"
+#include "tools/options/run_options.h"
 
 namespace netlap {
 namespace {
@@ -23,16 +24,15 @@ std::string entry(const std::string& term, std::string_view meaning, size_t colu
 
 std::string spelling_of(const Option& option) {
   return fmt::format("{}--{}{}{}", option.letter != 0 ? fmt::format("-{}, ", option.letter) : "",
-                     option.name, option.value.empty() ? "" : " ", option.value);
+                     option.name, option.is_flag() ? "" : " ", option.value);
 }
 
 }  // namespace
 
 std::vector<OptionGroup> groups_of(const Command& command) {
   std::vector<OptionGroup> groups = command.groups;
-  groups.push_back({"General",
-                    {{"threads", "N", "CPU threads (default: one a core)"},
-                     {.name = "help", .help = "Show this text", .letter = 'h'}}});
+  groups.push_back(
+      {"General", {threads_option(), {.name = "help", .help = "Show this text", .letter = 'h'}}});
   std::set<std::string> seen;
   for (OptionGroup& group : groups) {
     std::erase_if(group.options, [&](const Option& o) { return !seen.insert(o.name).second; });

@@ -14,7 +14,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   for (const OptionGroup& group : groups_of(command)) {
     for (const Option& option : group.options) {
       auto value = cxxopts::value<std::string>();
-      if (option.value.empty()) value->implicit_value("true");
+      if (option.is_flag()) value->implicit_value("true");
       parser.add_option("", option.letter != 0 ? std::string(1, option.letter) : "", option.name,
                         "", value, "");
     }

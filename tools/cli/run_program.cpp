@@ -10,7 +10,6 @@
 #include "tools/cli/parse_arguments.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
-#include "tools/cli/train_flags.h"
 
 namespace netlap {
 namespace {
@@ -36,7 +35,7 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
 
 void check_option(const Option& option, const Arguments& arguments) {
   const std::string value = arguments.text(option.name);
-  if (option.value.empty() && value != "true") fail("--{} takes no value", option.name);
+  if (option.is_flag() && value != "true") fail("--{} takes no value", option.name);
   if (option.kind == Option::Kind::Output && value != "-") check_writable(value);
 }
 

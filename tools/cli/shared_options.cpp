@@ -4,9 +4,7 @@
 
 #include "models/audio/audio_file.h"
 #include "runtime/base/file.h"
-#include "runtime/base/thread_pool.h"
 #include "tools/cli/terminal.h"
-#include "tools/profile/saved_choices.h"
 
 namespace netlap {
 namespace {
@@ -20,7 +18,8 @@ std::pair<std::string, std::string> sides_of(const std::string& text, std::strin
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-/// Names and paths may both hold "=", so the split is where the rest is a file.
+/// Names and paths may both contain "=", so it splits at the first one that an existing file
+/// follows.
 InputFile input_file(const std::string& text) {
   std::error_code ignored;
   if (std::filesystem::exists(text, ignored)) return {"", text};
@@ -50,7 +49,7 @@ std::optional<std::array<float, 3>> read_colours(const Arguments& arguments,
   if (texts.size() != 3) fail("--{}: expected R,G,B, found \"{}\"", name, arguments.text(name));
   std::array<float, 3> values{};
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = static_cast<float>(arguments.with(name, texts[i]).number(name, 0, least));
+    values[i] = static_cast<float>(OptionValue{name, texts[i]}.number(least));
   }
   return values;
 }
@@ -68,52 +67,38 @@ void read_media_options(const Arguments& arguments, InputSources& sources) {
   if (arguments.has("no-normalize")) audio.normalize = false;
 }
 
-/// Both sides may hold "=": a node's name anywhere, and an engine's before each setting's number.
-Pin parse_pin(const std::string& text) {
-  size_t at = text.rfind('=');
-  const auto precedes_number = [&] { return text.find_first_of("-0123456789", at) == at + 1; };
-  while (at != text.find('=') && precedes_number()) at = text.rfind('=', at - 1);
-  if (at == std::string::npos || at == 0 || at + 1 == text.size()) {
-    fail("expected --pin NODE=CANDIDATE, found \"{}\"", text);
+/// Parses only these groups: another option may hold a list, as in `compare --precision A,B`.
+RunOptions read_groups(const Arguments& arguments, const std::vector<OptionGroup>& groups) {
+  RunOptions options;
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) options.set(option, arguments.texts(option.name));
   }
-  return {text.substr(0, at), text.substr(at + 1)};
-}
-
-Precision read_precision(const Arguments& arguments) {
-  return parse_precision(arguments.text("precision", "own"));
-}
-
-ConvLayout read_layout(const Arguments& arguments) {
-  return static_cast<ConvLayout>(arguments.one_of("layout", {"auto", "nchw", "nhwc"}));
+  return options;
 }
 
 }  // namespace
 
-OptionGroup device_options() {
-  return {"Device",
-          {{"device", "auto|cpu|cuda[:N]", "auto takes the GPU if it can, and else says why"}}};
+std::string read_device(const Arguments& arguments) {
+  return read_groups(arguments, {device_options()}).device;
 }
-
-std::string read_device(const Arguments& arguments) { return arguments.text("device", "auto"); }
 
 void apply_threads(const Arguments& arguments) {
-  if (!arguments.has("threads")) return;
-  set_thread_count(static_cast<int>(arguments.integer("threads", 0, 0, 1024)));
-}
-
-OptionGroup model_options() {
-  return {"Model",
-          {{"weights", "FILE", "Parameters by name, from a .safetensors or .npz file"},
-           {"seed", "N", "Seed of all that is random, such as inputs not given (default: 0)"}}};
+  read_groups(arguments, {{"", {threads_option()}}}).apply_threads();
 }
 
 Network read_network(const Arguments& arguments) {
-  return open_network(arguments.operands.at(0),
-                      {.weights = arguments.text("weights"),
-                       .seed = static_cast<uint64_t>(arguments.integer("seed", 0)),
-                       .precision = read_precision(arguments),
-                       .layout = read_layout(arguments),
-                       .training = arguments.has("train") || arguments.has("data")});
+  NetworkOptions options =
+      read_groups(arguments, {model_options(), precision_options(), tuning_options()}).network;
+  options.training = arguments.has("train") || arguments.has("data");
+  return open_network(arguments.operands.at(0), options);
+}
+
+CompileOptions read_compile_options(const Arguments& arguments) {
+  return read_groups(arguments, {precision_options(), tuning_options()}).compile_options();
+}
+
+TrainOptions read_train_options(const Arguments& arguments, int64_t total_steps) {
+  return read_groups(arguments, {train_step_options(), model_options()}).train_options(total_steps);
 }
 
 OptionGroup input_options() {
@@ -121,11 +106,14 @@ OptionGroup input_options() {
           {{.name = "input",
             .value = "[NAME=]FILE",
             .help = "One input: .npy, .pb, an image or audio; may be repeated",
+            .kind = Option::Kind::Repeated,
             .letter = 'i'},
            {"inputs", "PATH", "All inputs: .npz, .safetensors or a test_data_set_N folder"},
            {"batch", "N", "The size of each dynamic first axis (default: 1)"},
-           {"dim", "NAME=N", "The size of a named dynamic axis; may be repeated"},
-           {"shape", "INPUT=2x3x224x224", "The whole shape of an input; may be repeated"}}};
+           {"dim", "NAME=N", "The size of a named dynamic axis; may be repeated",
+            Option::Kind::Repeated},
+           {"shape", "INPUT=2x3x224x224", "The whole shape of an input; may be repeated",
+            Option::Kind::Repeated}}};
 }
 
 OptionGroup media_options() {
@@ -156,51 +144,6 @@ InputSources read_input_sources(const Arguments& arguments) {
   return sources;
 }
 
-OptionGroup precision_options() {
-  return {"Precision",
-          {{"precision", "fp32|tf32|fp16|bf16",
-            "Default: the model's own types. Inputs and outputs keep theirs"},
-           {"keep-fp32", "REGEX", "Keep the nodes whose name or module matches in FP32"},
-           {"tensor-ops", "on|off", "Allow tensor cores (default: on)"}}};
-}
-
-OptionGroup tuning_options() {
-  return {
-      "Tuning",
-      {{"tune", "on|off", "Time the candidates for each op and keep the fastest (default: on)"},
-       {"tune-all", "", "Go on timing engines after one that runs near the card's limits"},
-       {"tune-budget", "S",
-        fmt::format("Seconds that tuning may take (default: {})",
-                    CompileOptions{}.tune_budget_seconds)},
-       {"workspace-limit", "BYTES",
-        fmt::format("Scratch memory that one op may use (default: {})",
-                    format_bytes(CompileOptions{}.workspace_limit))},
-       {"layout", "auto|nchw|nhwc", "The layout in which convolutions run"},
-       {"contiguity", "auto|copy|strided", "Copy views with gaps first, or pass them as they are"},
-       {"deterministic", "", "Only engines that give the same bits every time"},
-       {"pin", "NODE=CANDIDATE", "Fix a node's engine or rewrite; may be repeated"},
-       {"save-choices", "FILE", "Write what tuning chose", Option::Kind::Output},
-       {"choices", "FILE", "Repeat the choices of an earlier --save-choices, or fail"}}};
-}
-
-CompileOptions read_compile_options(const Arguments& arguments) {
-  CompileOptions options;
-  options.precision = read_precision(arguments);
-  options.keep_fp32 = arguments.text("keep-fp32");
-  options.tensor_ops = arguments.is_on("tensor-ops", options.tensor_ops);
-  options.tune = arguments.is_on("tune", options.tune);
-  options.tune_all = arguments.has("tune-all");
-  options.tune_budget_seconds = arguments.number("tune-budget", options.tune_budget_seconds);
-  options.workspace_limit = arguments.bytes("workspace-limit", options.workspace_limit);
-  options.deterministic = arguments.has("deterministic");
-  options.layout = read_layout(arguments);
-  options.contiguity =
-      static_cast<Contiguity>(arguments.one_of("contiguity", {"auto", "copy", "strided"}));
-  for (const std::string& text : arguments.texts("pin")) options.pins.push_back(parse_pin(text));
-  if (arguments.has("choices")) options.choices = load_choices(arguments.text("choices"));
-  return options;
-}
-
 OptionGroup timing_options() {
   return {"Timing",
           {{"warmup", "S", "Seconds of warm-up (default: 0.5)"},
@@ -221,7 +164,7 @@ Option json_option() {
 std::string json_text(const Json& json, bool indented) {
   std::string text;
   for (const char c : json.dump(indented)) text += c == '\x7f' ? "\\u007f" : std::string(1, c);
-  // All else that `printable` finds in valid JSON it spells as \uNNNN, which JSON reads too.
+  // `printable` escapes any other unsafe character as \uNNNN, which is valid JSON too.
   return join(split(text, '\n'), "\n", printable);
 }
 

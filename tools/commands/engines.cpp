@@ -61,7 +61,8 @@ std::optional<OpRecord> trace_pinned(const OpRecord& op, const std::string& engi
   if (!rewrite.empty()) pinned.options["pin"].push_back(op.name() + '=' + rewrite);
   try {
     for (const OpRecord& other : trace(build_step(pinned, backend), arguments).ops) {
-      const bool same = other.name() == op.name() && other.info.op == op.info.op && other.inputs == op.inputs;
+      const bool same =
+          other.name() == op.name() && other.info.op == op.info.op && other.inputs == op.inputs;
       if (same && other.info.engine == engine) return other;
     }
   } catch (const Error& error) {
@@ -116,7 +117,9 @@ Status engines(const Arguments& arguments) {
   std::vector<Listing> listings = arguments.has("node")
                                       ? launches_of(record, arguments.text("node"))
                                       : with_alternatives(record);
-  const auto of_first_node = [&](const Listing& one) { return one.op.name() == listings[0].op.name(); };
+  const auto of_first_node = [&](const Listing& one) {
+    return one.op.name() == listings[0].op.name();
+  };
 
   Report report(fmt::format("{}: {}, batch {}", record.model, record.precision, record.batch));
   report.facts(setup_facts(record));

@@ -188,7 +188,8 @@ Command sweep_command() {
                 {"Sweep",
                  {{"over", "NAME=FROM:TO[:STEP]",
                    "batch, a named dimension or a single layer's size; a step of x2 doubles, and "
-                   "NAME=A,B,C lists values. Given twice, the second makes a curve of each value"},
+                   "NAME=A,B,C lists values. Given twice, the second makes a curve of each value",
+                   Option::Kind::Repeated},
                   {"all", "", "List every point and every cliff"}}});
   groups.push_back(report_options());
   groups.back().options.push_back({"svg", "FILE", "The plot alone", Option::Kind::Output});

@@ -9,7 +9,6 @@
 #include "runtime/base/notice.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
-#include "tools/cli/train_flags.h"
 #include "tools/profile/record.h"
 #include "tools/profile/saved_choices.h"
 #include "tools/report/output_summary.h"

@@ -40,7 +40,8 @@ std::optional<Finding> on_the_cpu(const OpRecord& op, const ProfileRecord& recor
   if (!op.info.on_host) return {};
   return finding(
       "on-cpu",
-      fmt::format("{} has no GPU kernel, so it runs on the CPU, with a transfer each way.", op.info.op),
+      fmt::format("{} has no GPU kernel, so it runs on the CPU, with a transfer each way.",
+                  op.info.op),
       "Export it in a form or type that the GPU takes, or move it out of the model.",
       excess(op, record.device));
 }
@@ -72,9 +73,10 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
                    "Its channels are padded to suit the tensor cores, and that takes a copy.",
                    "Make the channel counts multiples of 8 in the model.", op.seconds);
   }
-  const std::string why = op.info.note.empty() ? fmt::format("{} becomes {}", layout_name(op.inputs[0]),
-                                                        layout_name(op.outputs[0]))
-                                          : op.info.note;
+  const std::string why =
+      op.info.note.empty()
+          ? fmt::format("{} becomes {}", layout_name(op.inputs[0]), layout_name(op.outputs[0]))
+          : op.info.note;
   Finding found = finding(
       "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
       strided_operand(op)
@@ -101,7 +103,8 @@ std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& 
 
 /// No kernel can hurry a chain of small products, so the usual remedies would mislead.
 std::optional<Finding> sequential(const OpRecord& op, const ProfileRecord& record) {
-  if (!op.info.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device)) return {};
+  if (!op.info.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device))
+    return {};
   return finding("sequential",
                  "Each of its time steps waits for the one before, and one step is too small to "
                  "fill the device.",

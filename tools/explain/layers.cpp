@@ -61,11 +61,13 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
   }
   if (strided_operand(was) && !strided_operand(now)) return "reads a dense copy now";
   if (now.is_product() && now.info.flops < 0.9 * was.info.flops) return "less work";
-  const bool fewer_bytes = static_cast<double>(now.info.bytes) < 0.9 * static_cast<double>(was.info.bytes);
+  const bool fewer_bytes =
+      static_cast<double>(now.info.bytes) < 0.9 * static_cast<double>(was.info.bytes);
   const std::optional<Roofline> roofline = roofline_of(now, record.device);
   const bool memory_bound = roofline ? roofline->memory_bound : !now.is_product();
   if (fewer_bytes && memory_bound) {
-    return fmt::format("moves {} in place of {}", format_bytes(now.info.bytes), format_bytes(was.info.bytes));
+    return fmt::format("moves {} in place of {}", format_bytes(now.info.bytes),
+                       format_bytes(was.info.bytes));
   }
   if (now.info.tensor_cores && now.info.math != was.info.math) return "16-bit tensor cores";
   if (change.before.engine() != change.after.engine()) return "runs as " + change.after.engine();
@@ -84,8 +86,8 @@ std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (record.device.kind != DeviceKind::Cuda) return "";
   if (work.seconds() < 8e-6) return "too small to fill the card";
   // Tensor cores would be no help to an op that waits for memory even without them.
-  const bool waits =
-      op.info.math == Math::Fp32 && roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
+  const bool waits = op.info.math == Math::Fp32 &&
+                     roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
   if (const auto obstacle = tensor_core_obstacle(op, record); obstacle && !waits) {
     return "off the tensor cores: " + obstacle->cause;
   }
@@ -114,9 +116,11 @@ std::string reason(const LayerChange& change, const ProfileRecord& after) {
   if (change.after.ops.empty()) return "no longer there";
   if (change.before.ops.empty()) {
     const OpRecord& added = *change.after.main();
-    return "new: " + (added.info.note.empty() ? added.info.op + ' ' + added.info.detail : added.info.note);
+    return "new: " +
+           (added.info.note.empty() ? added.info.op + ' ' + added.info.detail : added.info.note);
   }
-  if (change.before.main()->info.on_host && !change.after.main()->info.on_host) return "now on the GPU";
+  if (change.before.main()->info.on_host && !change.after.main()->info.on_host)
+    return "now on the GPU";
   if (const auto overheads = reason_in_overheads(change)) return *overheads;
   return change.gained() ? reason_for_gain(change, after) : reason_for_no_gain(change, after);
 }

@@ -51,7 +51,7 @@ std::string suggested_command(const ProfileRecord& record, const std::string& co
   for (const auto& [name, value] : all) {
     const auto option = std::ranges::find(taken, name, &Option::name);
     if (option == taken.end() || value.empty()) continue;
-    text += ' ' + (option->value.empty() ? "--" + name : shell_option(name, value));
+    text += ' ' + (option->is_flag() ? "--" + name : shell_option(name, value));
   }
   return text + '`';
 }

@@ -23,7 +23,8 @@ std::vector<Size> inner_sizes(const OpRecord& op) {
   const Shape& b = op.inputs[1].shape;
   const Shape& result = op.outputs[0].shape;
   if (std::min({a.size(), b.size(), result.size()}) < 2) return {};
-  if (op.info.op == MatMul::kName) return {{result.back(), "columns"}, {a.back(), "inner elements"}};
+  if (op.info.op == MatMul::kName)
+    return {{result.back(), "columns"}, {a.back(), "inner elements"}};
   const bool depthwise = (op.info.op == ConvGradWeight::kName ? result : b)[1] == 1;
   if (depthwise) return {};
   if (op.info.op == Conv::kName) return {{result[1], "filters"}, {a[1], "input channels"}};

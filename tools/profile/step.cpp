@@ -8,7 +8,6 @@
 #include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
 #include "tools/cli/shared_options.h"
-#include "tools/cli/train_flags.h"
 #include "tools/explain/ceilings.h"
 
 namespace netlap {
@@ -125,7 +124,7 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
       trains ? training_step(network, sources, backend, options, read_train_options(arguments))
              : inference_step(network, inputs, backend, options);
   step.record.compile_seconds = watch.seconds();
-  note_arguments(arguments, step.record);
+  record_options(arguments.operands.at(0), arguments.options, step.record);
   return step;
 }
 
@@ -144,25 +143,28 @@ ProfileRecord describe_step(const Executable& executable) {
   return record;
 }
 
-void note_arguments(const Arguments& arguments, ProfileRecord& record) {
-  record.model = arguments.operands.at(0);
-  if (arguments.text("precision", "own") != "own") record.precision = arguments.text("precision");
-  const auto note = [&](const OptionGroup& group, bool are_settings) {
+void record_options(const std::string& model, const GivenValues& given, ProfileRecord& record) {
+  record.model = model;
+  if (given.contains("precision") && given.at("precision").back() != "own") {
+    record.precision = given.at("precision").back();
+  }
+  const auto add = [&](const OptionGroup& group, bool are_settings) {
     for (const Option& option : group.options) {
-      if (!arguments.has(option.name) || option.kind == Option::Kind::Output) continue;
-      const std::vector<std::string> values = arguments.texts(option.name);
+      if (!given.contains(option.name) || option.kind == Option::Kind::Output) continue;
+      const std::vector<std::string>& values = given.at(option.name);
       for (const std::string& value : values) record.options.push_back({option.name, value});
       if (!are_settings) continue;
-      record.settings[option.name] = option.name == "pin" ? join(values, " ") : values.back();
+      record.settings[option.name] =
+          option.kind == Option::Kind::Repeated ? join(values, " ") : values.back();
     }
   };
   for (const OptionGroup& group :
        {model_options(), input_options(), media_options(), device_options()}) {
-    note(group, false);
+    add(group, false);
   }
-  if (arguments.has("train")) record.options.push_back({"train", "true"});
+  if (given.contains("train")) record.options.push_back({"train", "true"});
   for (const OptionGroup& group : {precision_options(), tuning_options(), train_step_options()}) {
-    note(group, true);
+    add(group, true);
   }
 }
 

@@ -12,7 +12,7 @@ namespace netlap {
 
 /// One step of inference or training, compiled, with its inputs on the device, and run once.
 struct ReadyStep {
-  std::shared_ptr<void> owner;  ///< of what the executable refers to
+  std::shared_ptr<void> owner;  ///< the Model or Trainer that the executable depends on
   std::shared_ptr<Executable> executable;
   /// Says what the step is. `time_step` and `time_ops` fill in the rest.
   ProfileRecord record;
@@ -24,21 +24,21 @@ std::vector<OptionGroup> step_options();
 /// The step that the first operand and the options describe.
 ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend);
 
-/// For a step made by other means. Fills in the device, ports, batch and memory.
+/// For a step that `build_step` did not make. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);
 
 /// Fills in the model and the options that it was run with.
-void note_arguments(const Arguments& arguments, ProfileRecord& record);
+void record_options(const std::string& model, const GivenValues& given, ProfileRecord& record);
 
-/// For a second plan that only looks inside the model, to which pins and saved choices do not
-/// apply.
+/// Options for a diagnostic plan that returns intermediate results. Its launches differ from the
+/// real plan's, so pins and saved choices do not apply.
 CompileOptions without_tuning(CompileOptions options);
 
 /// Fills in the step time and the host transfers.
 void time_step(ReadyStep& step, const TimingOptions& timing);
 
-/// Fills in the ops and the timeline. Tracing slows the process for good, so call `time_step` on
-/// every step that will be reported before this.
+/// Fills in the ops and the timeline. Once CUPTI has traced, all later launches of the process are
+/// slower, so first call `time_step` on every step that will be reported.
 void time_ops(ReadyStep& step);
 
 }  // namespace netlap

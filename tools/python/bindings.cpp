@@ -1,5 +1,5 @@
-// netlap._native. Options are read as those of a command line are, so that Python and the program
-// have one vocabulary. The package's classes wrap these, and let one thread in at a time.
+// The extension module netlap._native. Its classes are not thread-safe: the package's `Model` and
+// `Trainer` wrap them with a lock.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -8,10 +8,10 @@
 #include "models/train/trainer.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/execute/host_device.h"
-#include "tools/cli/shared_options.h"
+#include "tools/cli/command.h"
 #include "tools/cli/terminal.h"
-#include "tools/cli/train_flags.h"
 #include "tools/explain/findings.h"
+#include "tools/options/run_options.h"
 #include "tools/profile/step.h"
 #include "tools/python/arrays.h"
 
@@ -21,41 +21,47 @@ namespace {
 namespace nb = nanobind;
 /// Bytes, since paths need not be UTF-8.
 using Words = std::vector<nb::bytes>;
-using Settings = std::map<std::string, Words>;
+using Keywords = std::map<std::string, Words>;
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-/// `caller` is for messages. A flag is set by "on".
-Arguments parse(const std::string& caller, const nb::bytes& model, const Settings& settings,
-                std::vector<OptionGroup> groups) {
+/// Sets an option from each keyword argument. `groups` are those that only `caller` takes.
+RunOptions read_keywords(const std::string& caller, const Keywords& keywords,
+                         std::vector<OptionGroup> groups) {
   groups.insert(groups.end(), {device_options(),
                                model_options(),
                                precision_options(),
                                tuning_options(),
-                               {"", {{"threads", "N"}}}});
-  std::map<std::string, bool> is_flag;
+                               {"", {threads_option()}}});
+  std::map<std::string, Option> known;
   for (const OptionGroup& group : groups) {
     for (const Option& option : group.options) {
-      if (option.kind == Option::Kind::Plain) is_flag[option.name] = option.value.empty();
+      if (option.set != nullptr) known[option.name] = option;
     }
   }
-  Arguments arguments{{text_of(model)}};
-  for (const auto& [name, values] : settings) {
-    if (!is_flag.contains(name)) {
-      std::string known = join(is_flag, ", ", [](const auto& entry) { return entry.first; });
-      std::ranges::replace(known, '-', '_');
-      fail("{} has no option \"{}\"; it takes {}", caller, name, known);
+  RunOptions options;
+  for (const auto& [name, words] : keywords) {
+    if (!known.contains(name)) {
+      std::string names = join(known, ", ", [](const auto& entry) { return entry.first; });
+      std::ranges::replace(names, '-', '_');
+      fail("{} has no option \"{}\"; it takes {}", caller, name, names);
     }
-    for (const nb::bytes& value : values) arguments.options[name].push_back(text_of(value));
-    if (is_flag[name] && !arguments.is_on(name, false)) arguments.options.erase(name);
+    const Option& option = known.at(name);
+    std::vector<std::string> values;
+    for (const nb::bytes& word : words) values.push_back(text_of(word));
+    if (option.is_flag() && !values.empty()) {
+      if (!OptionValue{name, values.back()}.is_on()) continue;
+      values = {"true"};
+    }
+    options.set(option, values);
   }
-  apply_threads(arguments);
-  return arguments;
+  options.apply_threads();
+  return options;
 }
 
-/// Calls `work` and lets other Python threads run meanwhile.
+/// Calls `work` with the GIL released.
 template <class Work>
-auto unlocked(Work work) {
+auto without_gil(Work work) {
   const nb::gil_scoped_release release;
   return work();
 }
@@ -80,28 +86,30 @@ nb::dict to_arrays(const NamedTensors& tensors, const nb::callable& empty) {
 }
 
 struct Session {
-  Arguments arguments;
-  Network network = read_network(arguments);
-  std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
+  std::string model_path;
+  RunOptions options;
+  Network network = open_network(model_path, options.network);
+  std::shared_ptr<Backend> backend = open_backend(options.device);
 
   Device& device() const { return backend->device(); }
   bool on_gpu() const { return device().info().kind == DeviceKind::Cuda; }
 };
 
 struct Inference : Session {
-  Inference(const nb::bytes& path, const Settings& settings)
-      : Session{parse("Model", path, settings, {})} {}
+  Inference(const nb::bytes& path, const Keywords& keywords)
+      : Session{text_of(path), read_keywords("Model", keywords, {})} {}
 
-  Model model{network, backend, read_compile_options(arguments)};
+  Model model{network, backend, options.compile_options()};
 
-  /// Planning may read and keep the inputs' values, so only a first run needs copies of them.
+  /// A cached plan reads the inputs where they are. Planning may read their values on the host and
+  /// keep them, so it gets copies.
   std::shared_ptr<Executable> execute(const NamedTensors& inputs) {
     const std::shared_ptr<Executable> executable = model.rerun(inputs);
     return executable ? executable : model.plan(download(inputs, device()));
   }
 
   nb::dict run(const Arrays& inputs, const nb::callable& empty) {
-    const auto executable = unlocked([&] { return execute(borrow(inputs)); });
+    const auto executable = without_gil([&] { return execute(borrow(inputs)); });
     nb::dict outputs;
     for (size_t i = 0; i < network.outputs().size(); ++i) {
       const Operand& operand = executable->program().outputs[i].operand;
@@ -116,7 +124,7 @@ struct Inference : Session {
     const nb::gil_scoped_release release;
     const std::shared_ptr<Executable> executable = execute(borrow(inputs));
     ReadyStep step{nullptr, executable, describe_step(*executable)};
-    note_arguments(arguments, step.record);
+    record_options(model_path, options.given, step.record);
     for (const PortRecord& input : step.record.inputs) {
       if (input.type.rank() == 0) continue;
       step.record.options.push_back({"shape", input.name + '=' + join(input.type.shape, "x")});
@@ -131,17 +139,17 @@ struct Inference : Session {
 };
 
 struct Training : Session {
-  Training(const nb::bytes& path, const Settings& settings)
-      : Session{parse("Trainer", path, settings, {train_step_options()})} {}
+  Training(const nb::bytes& path, const Keywords& keywords)
+      : Session{text_of(path), read_keywords("Trainer", keywords, {train_step_options()})} {}
 
-  Trainer trainer{network, read_train_options(arguments), backend, read_compile_options(arguments)};
+  Trainer trainer{network, options.train_options(), backend, options.compile_options()};
 
   double step(const Arrays& batch) {
-    return unlocked([&] { return trainer.step(borrow(batch)).loss; });
+    return without_gil([&] { return trainer.step(borrow(batch)).loss; });
   }
 };
 
-/// A name from a model may not be UTF-8, which Python would refuse as a message.
+/// Registers a Python exception. Its message is escaped, since a model's names need not be UTF-8.
 template <class Thrown>
 void translate(nb::module_& module, const char* name, PyObject* base) {
   PyObject* type = PyErr_NewException(fmt::format("netlap.{}", name).c_str(), base, nullptr);
@@ -174,12 +182,12 @@ void bind(nb::module_& module) {
       .def_prop_ro("outputs", [](const Session& s) { return describe(s.network.outputs()); });
 
   nb::class_<Inference, Session>(module, "Inference")
-      .def(nb::init<const nb::bytes&, const Settings&>())
+      .def(nb::init<const nb::bytes&, const Keywords&>())
       .def("run", &Inference::run)
       .def("profile", &Inference::profile);
 
   nb::class_<Training, Session>(module, "Training")
-      .def(nb::init<const nb::bytes&, const Settings&>())
+      .def(nb::init<const nb::bytes&, const Keywords&>())
       .def("step", &Training::step)
       .def("set_learning_rate", [](Training& t, double rate) { t.trainer.set_learning_rate(rate); })
       .def("parameters",

@@ -93,9 +93,9 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
   for (const OpRecord& op : record.ops) {
     if (op.info.flops <= 0 || op.info.bytes <= 0 || op.seconds <= 0) continue;
     const double intensity = op.info.flops / static_cast<double>(op.info.bytes);
-    plot.series[kinds.of(op)].marks.push_back({intensity, op.info.flops / op.running_seconds() / 1e9,
-                                               tooltip_of(op, op.seconds), "",
-                                               2.5 + 14 * std::sqrt(op.seconds / total)});
+    plot.series[kinds.of(op)].marks.push_back(
+        {intensity, op.info.flops / op.running_seconds() / 1e9, tooltip_of(op, op.seconds), "",
+         2.5 + 14 * std::sqrt(op.seconds / total)});
     lowest = std::min(lowest, intensity);
     highest = std::max(highest, intensity);
     peaks.insert(device.peak_flops(op.info.math));

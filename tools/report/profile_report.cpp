@@ -172,7 +172,8 @@ std::string subject_of(const Finding& finding, const ProfileRecord& record) {
 }
 
 void add_findings(Report& report, const ProfileRecord& record) {
-  report.only(record.findings.empty() ? kDocuments : kAllFormats, [&] { report.heading("Findings"); });
+  report.only(record.findings.empty() ? kDocuments : kAllFormats,
+              [&] { report.heading("Findings"); });
   if (record.findings.empty()) report.paragraph("No findings.");
   int number = 0;
   for (const Finding& finding : record.findings) {

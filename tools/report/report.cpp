@@ -109,7 +109,8 @@ void Report::callout(const std::string& headline, const Facts& details) {
 
 void Report::sheet(const Sheet& sheet, size_t most_rows) {
   add(renders(kTerminal) ? sheet.text(most_rows) : "",
- renders(kMarkdown) ? sheet.markdown(most_rows) : "", renders(kHtml) ? sheet.html() : Markup());
+      renders(kMarkdown) ? sheet.markdown(most_rows) : "",
+      renders(kHtml) ? sheet.html() : Markup());
 }
 
 void Report::figure(const Markup& svg, const std::string& drawing) {

@@ -38,8 +38,7 @@ std::vector<int> Table::fitted_widths(int width) const {
       widest = std::max(widest, display_width(printable(columns_[i].title)));
     }
     widths.push_back(widest);
-    least.push_back(columns_[i].min_width > 0 ? std::min(widest, columns_[i].min_width)
-                                                : widest);
+    least.push_back(columns_[i].min_width > 0 ? std::min(widest, columns_[i].min_width) : widest);
   }
   const auto highest = [&](auto score) {
     size_t best = 0;

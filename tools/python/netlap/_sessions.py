@@ -15,7 +15,7 @@ Path = str | os.PathLike[str]
 
 class Session:
     def __init__(self, kind: Any, model: Path, options: dict[str, Any]) -> None:
-        settings = {name.replace("_", "-"): spell(value) for name, value in options.items()}
+        settings = {name.replace("_", "-"): to_words(value) for name, value in options.items()}
         self._native = kind(os.fsencode(model), settings)
         self._lock = threading.Lock()
 
@@ -44,12 +44,12 @@ class Session:
         }
 
 
-def spell(value: Any) -> list[bytes]:
-    """An option's values as a command line would give them."""
+def to_words(value: Any) -> list[bytes]:
+    """A keyword argument's values as text, which is what every option is parsed from."""
     if value is None:
         return []
     if isinstance(value, list):
-        return [word for item in value for word in spell(item)]
+        return [word for item in value for word in to_words(item)]
     if isinstance(value, bool):
         return [b"on" if value else b"off"]
     return [os.fsencode(value if isinstance(value, os.PathLike) else str(value))]
