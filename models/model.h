@@ -12,9 +12,9 @@ namespace netlap {
 
 class Backend;
 
-/// A network on a device, for inference. Each new set of input shapes, or of values that set
-/// shapes or steer control flow, gets a plan from a bounded cache; the plans share their weights.
-/// Not for use from several threads at once.
+/// A network on a device, for inference. It compiles a plan for each new set of input shapes, and
+/// of input values that determine shapes or control flow. The plans share their weights, and the
+/// most recent are cached. Not thread-safe.
 class Model {
  public:
   /// `device` is "auto", "cpu", "cuda" or "cuda:N".
@@ -34,13 +34,13 @@ class Model {
   /// InputError that lists the right ones.
   std::vector<Tensor> run(const NamedTensors& inputs);
 
-  /// The plan for these inputs, with them uploaded and one step run. Its outputs are the
-  /// network's, and then perhaps a guard (see Trace). Plans share one arena, so running another
-  /// overwrites this one's inputs and outputs.
+  /// Uploads the inputs, runs one step and returns the plan that ran it. The plan's outputs are the
+  /// network's, followed by a guard if the trace has one (see Trace). Plans share one arena, so
+  /// running another overwrites this one's inputs and outputs.
   std::shared_ptr<Executable> plan(const NamedTensors& inputs);
 
-  /// Like `plan`, but only with a plan that exists and assumes no input's value; null if there is
-  /// none. The host reads no element, so the inputs may lie in the device's memory.
+  /// Like `plan`, but never compiles: returns null unless a cached plan fits that does not depend
+  /// on the value of an input. The host reads no element, so the inputs may be in device memory.
   std::shared_ptr<Executable> rerun(const NamedTensors& inputs);
 
   Profile profile(const NamedTensors& inputs, const TimingOptions& timing = {});

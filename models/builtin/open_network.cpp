@@ -13,7 +13,7 @@
 namespace netlap {
 namespace {
 
-/// A fine-tuned classifier has a number of classes of its own.
+/// A fine-tuned classifier may not have ImageNet's 1000 classes.
 int64_t classes_in(const NamedTensors& weights, const std::string& bias) {
   return weights.contains(bias) ? std::max<int64_t>(weights.at(bias).count(), 1) : 1000;
 }
@@ -34,9 +34,8 @@ constexpr auto kBuiltIns = std::to_array<BuiltIn>({
     {"small-cnn", [](uint64_t seed, const NamedTensors&) { return small_cnn(seed); }},
 });
 
-/// Without batch norm's counters and a checkpoint's optimizer state, which no network reads, and
-/// without the prefixes that PyTorch's wrappers for several GPUs and for compilation put before
-/// every name.
+/// Drops batch norm's counters and a checkpoint's optimizer state, which no network reads. Strips
+/// the prefixes that DistributedDataParallel and torch.compile add to every name.
 NamedTensors plain_names(const NamedTensors& weights, const NamedTensors& known = {}) {
   NamedTensors plain;
   for (auto [name, value] : weights) {
@@ -55,7 +54,8 @@ bool is_parameter(std::string_view name) {
          name.ends_with("running_var");
 }
 
-/// A network with seeded parameters must get them all: a part of them would give nonsense.
+/// A built-in network must get all its parameters: trained ones mixed with random ones would give
+/// meaningless results.
 Network with_weights(const Network& network, const NamedTensors& file, bool is_seeded) {
   const NamedTensors known = network.initializers();
   NamedTensors weights = plain_names(file, known);

@@ -13,7 +13,8 @@ namespace netlap {
 namespace {
 
 constexpr std::array<int, 4> kBlocksInStage = {3, 4, 6, 3};
-/// Residual branches start small, as training leaves them, so that their sum does not grow.
+/// Residual branches are scaled down, as in a trained network, so that activations do not grow with
+/// depth.
 constexpr double kBranchGain = 0.25;
 
 /// What PyTorch's exporter calls a module's node: "/layer1/layer1.0/conv2/Conv".
@@ -89,9 +90,9 @@ class Layers {
     return writer_.initializer(std::move(name), Tensor::full({DType::F32, {count}}, value));
   }
 
-  /// Each filter sums to zero and undoes the variance that a ReLU takes away. That stands in for
-  /// batch statistics: without it the ReLUs' mean piles up and drowns the input (Brock et al. 2021,
-  /// arXiv 2101.08692).
+  /// Scaled weight standardisation: each filter has zero mean, and a gain that restores the
+  /// variance lost in a ReLU. Without trained batch statistics, the ReLUs' mean shift would
+  /// otherwise accumulate and swamp the signal (Brock et al. 2021, arXiv 2101.08692).
   std::string weight(const std::string& module, const Shape& shape, double gain = 1) {
     constexpr double kReluVariance = 0.3408;
     const int64_t taps = element_count(shape) / shape[0];

@@ -38,16 +38,16 @@ class SeparatorWriter {
   Network write() && {
     const Name spectrogram = w_.input(batch_of("spectrogram", {kBins, kFrames, 2}));
     const Name faces = w_.input(batch_of("faces", {kFaceFrames, kFaceFeatures}));
-    const Name heard = hear(spectrogram);
-    const Name seen = see(faces);
-    const Name both = lstm(glue("Concat", {heard, seen}, {{"axis", 2}}), 8 * kBins / 2 + 256);
+    const Name audio = audio_stream(spectrogram);
+    const Name visual = visual_stream(faces);
+    const Name both = lstm(glue("Concat", {audio, visual}, {{"axis", 2}}), 8 * kBins / 2 + 256);
     w_.output(head(both), batch_of("mask", {kFrames, kBins}));
     return std::move(w_).finish();
   }
 
  private:
-  /// To [frames, batch, features], as is `see`.
-  Name hear(const Name& spectrogram) {
+  /// Both streams return [frames, batch, features].
+  Name audio_stream(const Name& spectrogram) {
     std::vector<ConvLayer> layers = {{96, {1, 7}}, {96, {7, 1}}};
     for (const int64_t rate : kRates) layers.push_back({96, {5, 5}, {rate, 1}});
     for (const int64_t rate : kRates) layers.push_back({96, {5, 5}, {rate, rate}});
@@ -58,7 +58,7 @@ class SeparatorWriter {
     return reshape(transpose(x, {2, 0, 1, 3}), {0, 0, -1});
   }
 
-  Name see(const Name& faces) {
+  Name visual_stream(const Name& faces) {
     std::vector<ConvLayer> layers = {{256, {7, 1}}};
     for (size_t i = 0; i < 5; ++i) layers.push_back({256, {5, 1}, {kRates.at(i), 1}});
     const Name column = reshape(transpose(faces, {0, 2, 1}), {0, 0, 0, 1});
@@ -142,7 +142,7 @@ class SeparatorWriter {
                                         filled(".running_mean", 0), filled(".running_var", 1)});
   }
 
-  /// He's range, so that the signal neither dies out nor grows through the ReLUs.
+  /// The bound of He (Kaiming) uniform initialisation, which preserves variance through ReLUs.
   Name weight(const Shape& shape) {
     const int64_t fan_in = element_count(shape) / shape[0];
     return uniform(module_ + ".weight", shape, std::sqrt(6 / static_cast<double>(fan_in)));
@@ -152,7 +152,7 @@ class SeparatorWriter {
     return w_.initializer(name, random_uniform({DType::F32, shape}, seed_++, -bound, bound));
   }
 
-  /// The module that `layer`, `weight` and `bias` add to from now on.
+  /// Sets the module that later calls of `layer`, `weight` and `bias` add to.
   void enter(const Name& stack, int index) {
     module_ = fmt::format("{}.{}", stack, index);
     path_ = fmt::format("/{}/{}/", stack, module_);
@@ -161,7 +161,7 @@ class SeparatorWriter {
     return w_.node(op, path_ + op, std::move(inputs), std::move(attributes));
   }
 
-  /// A node between the modules.
+  /// A node that belongs to no module.
   Name glue(const Name& op, onnx::Names inputs, onnx::Attributes attributes = {}) {
     return w_.node(op, glue_name(op), std::move(inputs), std::move(attributes));
   }

@@ -16,7 +16,7 @@ namespace {
 constexpr int kOpset = 22;  // the first whose Conv takes bf16
 constexpr size_t kPrefixLength = 5;
 
-/// "conv:c=64,kernel=3x1" taken apart.
+/// The parsed form of "conv:c=64,kernel=3x1".
 class Sizes {
  public:
   explicit Sizes(std::string model) : model_(std::move(model)) {
@@ -69,7 +69,7 @@ class Sizes {
   }
 
   Shape parse(const std::string& name, std::string_view text) const {
-    const bool is_extent = name.size() == 1;  // the rest are multiplied by each other
+    const bool is_extent = name.size() == 1;  // the others get multiplied, so could overflow
     const int64_t least = name == "pad" ? 0 : 1;
     const int64_t most = int64_t{1} << (is_extent ? 40 : 24);
     Shape values;
@@ -90,7 +90,7 @@ class Sizes {
   std::map<std::string, Shape> sizes_;
 };
 
-/// Scaled so that the output is as large as the input. The first axis is that of the outputs.
+/// Scaled so that the output has the magnitude of the input. Axis 0 is the output channel.
 std::string weight(onnx::Writer& writer, const Shape& shape, const NetworkOptions& options) {
   const DType dtype = storage_of(options.precision);
   const int64_t taps = element_count(shape) / shape[0];
@@ -116,7 +116,7 @@ Network gemm(const std::string& model, const Sizes& sizes, const NetworkOptions&
   return std::move(writer).finish();
 }
 
-/// Unless `pad` is given, it keeps the size at a stride of 1.
+/// Unless `pad` is given, the padding is "same": at a stride of 1 the output has the input's size.
 onnx::Attributes window_of(const Sizes& sizes, const Shape& kernel) {
   const size_t rank = kernel.size();
   const Shape dilations = sizes.each("dilation", rank, 1);

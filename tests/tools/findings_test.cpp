@@ -157,7 +157,7 @@ TEST(Recorded, ProfilesGetTheirFindingsAndHealthyOnesNone) {
 
 TEST(Recorded, ComparisonsSayWhy) {
   const auto why = [](const char* before, const char* after) {
-    return line_up(recorded(before), recorded(after)).at(0).why;
+    return match_layers(recorded(before), recorded(after)).at(0).why;
   };
   EXPECT_EQ(why("gemm_off_tensor_cores", "gemm"), "now on the tensor cores");
   EXPECT_EQ(why("slice_copied", "slice_in_place"), "reads a strided view in place");
@@ -186,17 +186,17 @@ TEST(Recorded, TheCliffsAroundThirtyThreeFilters) {
   EXPECT_THAT(found, testing::ElementsAre(32, 33, 40));
 }
 
-TEST(LineUp, LayersThatOneSideFusesShareARow) {
+TEST(MatchLayers, LayersThatOneSideFusesShareARow) {
   ProfileRecord apart = healthy();
   apart.ops.push_back(small_op("relu", 1e-3));
   ProfileRecord fused = healthy();
   Origin& origin = fused.ops[0].info.origin;
   origin = origin.merged(apart.ops[1].info.origin);
-  const std::vector<LayerChange> changes = line_up(apart, fused);
+  const std::vector<LayerChange> changes = match_layers(apart, fused);
   ASSERT_EQ(changes.size(), 1U);
   EXPECT_DOUBLE_EQ(changes[0].saved_seconds(), 1e-3);
   EXPECT_EQ(changes[0].why, "1 launch in place of 2");
-  EXPECT_EQ(line_up(fused, apart).size(), 1U);
+  EXPECT_EQ(match_layers(fused, apart).size(), 1U);
   EXPECT_THAT(mismatches(apart, fused), IsEmpty());
 }
 

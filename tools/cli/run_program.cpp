@@ -39,7 +39,7 @@ void check_option(const Option& option, const Arguments& arguments) {
   if (option.kind == Option::Kind::Output && value != "-") check_writable(value);
 }
 
-/// A trained model may replace the model, and saved choices those that were read.
+/// `train -o` may overwrite the model, and --save-choices the file of --choices.
 bool may_replace_its_input(const Command& command, const Arguments& arguments,
                            const std::string& writer) {
   std::string read;
@@ -72,8 +72,8 @@ std::map<std::filesystem::path, std::string> check_options(const Command& comman
   return writers;
 }
 
-/// The user would otherwise believe that inference is training, or FP32 mixed precision.
-void note_idle_options(const Command& command, const Arguments& arguments) {
+/// Without a notice, the user would believe that the run had trained, or had used mixed precision.
+void warn_of_unused_options(const Command& command, const Arguments& arguments) {
   const bool has_own_precision = command.name == "compare" || command.name == "replay";
   if (arguments.has("keep-fp32") && !arguments.has("precision") && !has_own_precision) {
     notice("--keep-fp32 has no effect without --precision");
@@ -105,7 +105,7 @@ Status dispatch_command(const std::vector<std::string>& words) {
   if (arguments.has("help")) return show(command_help(command));
   check_operands(command, arguments.operands);
   const PlannedOutputs outputs(check_options(command, arguments));
-  note_idle_options(command, arguments);
+  warn_of_unused_options(command, arguments);
   apply_threads(arguments);
   return command.run(arguments);
 }

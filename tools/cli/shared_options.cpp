@@ -18,8 +18,7 @@ std::pair<std::string, std::string> sides_of(const std::string& text, std::strin
   return {text.substr(0, at), text.substr(at + 1)};
 }
 
-/// Names and paths may both contain "=", so it splits at the first one that an existing file
-/// follows.
+/// Parses [NAME=]FILE. Both may contain "=", so it splits where the rest is an existing file.
 InputFile input_file(const std::string& text) {
   std::error_code ignored;
   if (std::filesystem::exists(text, ignored)) return {"", text};

@@ -20,7 +20,7 @@ namespace {
 
 bool stdout_reserved = false;
 
-/// 0 if `descriptor` is no terminal.
+/// 0 if `descriptor` is not a terminal.
 int columns_of(int descriptor) {
   winsize size{};
   return ioctl(descriptor, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;

@@ -16,8 +16,8 @@ inline std::string wrapped(std::string_view text, std::string_view lead = "") {
   return wrapped(text, lead, terminal_width());
 }
 
-/// Writes results to stdout, made printable but for their newlines. Pass a name that might hold
-/// a newline through `printable` first. Silent while stdout is reserved.
+/// Writes results to stdout, with control characters other than newline escaped. Pass a name that
+/// might hold a newline through `printable` first. Silent while stdout is reserved.
 void print_text(std::string_view text);
 
 template <class... Args>

@@ -43,12 +43,12 @@ Precision precision_of(const Variant& variant) {
   return read_compile_options(variant.arguments).precision;
 }
 
-/// The first of those with the most digits.
+/// The index of the first variant with the widest precision.
 size_t most_precise(const std::vector<Variant>& variants) {
   return std::ranges::min_element(variants, {}, precision_of) - variants.begin();
 }
 
-/// The outputs, or of a training step, the loss.
+/// The outputs of an inference step, or the loss of a training step.
 std::vector<Tensor> results_of(const ReadyStep& step) {
   if (step.record.training) {
     const std::vector<double> report = step.executable->output(0).to_vector<double>();
@@ -73,13 +73,13 @@ std::optional<double> worst_error(const std::vector<Tensor>& results,
   return worst;
 }
 
-/// A single layer takes its input in the layout that it runs in, so the same numbers mean another
-/// tensor.
+/// A single layer takes its input in the layout that it runs in. Its NCHW and NHWC variants read
+/// the same random numbers as different tensors, so their outputs cannot be compared.
 bool is_single_layer_in_nchw(const ReadyStep& step) {
   return is_single_layer(step.record.model) && setting(step.record, "layout") == "nchw";
 }
 
-/// Before any timing, while a training step has still run only once.
+/// Call this before any timing, since further training steps change the weights.
 void measure_output_errors(const std::vector<ReadyStep>& steps, Comparison& comparison) {
   const ReadyStep& reference = steps[comparison.reference];
   const std::vector<Tensor> expected = results_of(reference);
@@ -129,7 +129,7 @@ void measure_layer_errors(const std::vector<Variant>& variants,
     const bool comparable = run.output_error &&
                             variants[i].arguments.operands == reference.arguments.operands &&
                             precision_of(variants[i]) != precision_of(reference);
-    // The error of a step with one launch is known already, unless there is a fault to name.
+    // With one launch the output error is the layer's, so probe only to explain a large one.
     if (!comparable || (run.record.ops.size() == 1 && *run.output_error <= run.tolerance)) continue;
     if (!expected) expected = probe(reference, backend);
     run.accuracy = assess(*expected, probe(variants[i], backend), run.tolerance);
@@ -150,7 +150,7 @@ Comparison run_variants(const Arguments& arguments) {
   const TimingOptions timing = read_timing(arguments);
   Comparison comparison{.reference = most_precise(variants), .interleaved = true};
   for (const Variant& variant : variants) {
-    // About twenty roundings' worth in FP16 and TF32; BF16 has three bits fewer.
+    // About 20 times the unit roundoff of FP16 and TF32; BF16 has three fewer mantissa bits.
     const double usual = precision_of(variant) == Precision::Bf16 ? 8e-2 : 1e-2;
     comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual)});
   }

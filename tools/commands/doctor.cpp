@@ -9,25 +9,25 @@
 #include "runtime/base/thread_pool.h"
 #include "runtime/tensor/random.h"
 #include "tools/cli/shared_options.h"
-#include "tools/explain/ceilings.h"
 #include "tools/explain/environment.h"
+#include "tools/explain/peak_rates.h"
 #include "tools/profile/record.h"
 #include "tools/report/report.h"
 
 namespace netlap {
 namespace {
 
-/// Well-cooled cards reach 60 to 90% of their data sheets.
-constexpr double kLeastOfDataSheet = 0.4;
+/// Well-cooled cards reach 60 to 90% of their data-sheet rates.
+constexpr double kMinShareOfDataSheet = 0.4;
 
 struct Rate {
   std::string name;
   const char* unit;
   double measured = 0;
-  double data_sheet = 0;                   ///< 0 if unknown
-  double DeviceInfo::* ceiling = nullptr;  ///< the one that it sets
+  double data_sheet = 0;                ///< 0 if unknown
+  double DeviceInfo::* peak = nullptr;  ///< the peak rate that it replaces
 
-  bool is_low() const { return measured < kLeastOfDataSheet * data_sheet; }
+  bool is_low() const { return measured < kMinShareOfDataSheet * data_sheet; }
   std::string text(double value) const {
     return (value >= 1e12 ? three_digits(value / 1e12) + " T" : three_digits(value / 1e9) + " G") +
            unit;
@@ -83,9 +83,9 @@ std::vector<Rate> measure_rates(const std::shared_ptr<Backend>& backend,
                                 const TimingOptions& timing) {
   const DeviceInfo& device = backend->device().info();
   std::vector<Rate> rates;
-  const auto add_gemm = [&](Precision precision, double DeviceInfo::* ceiling) {
+  const auto add_gemm = [&](Precision precision, double DeviceInfo::* peak) {
     rates.push_back({fmt::format("{} GEMM", name_of(precision)), "FLOP/s",
-                     gemm_rate(precision, backend, timing), device.*ceiling, ceiling});
+                     gemm_rate(precision, backend, timing), device.*peak, peak});
   };
   add_gemm(Precision::Fp32, &DeviceInfo::fp32_flops);
   if (device.compute_capability >= 80) add_gemm(Precision::Tf32, &DeviceInfo::tf32_flops);
@@ -98,16 +98,16 @@ std::vector<Rate> measure_rates(const std::shared_ptr<Backend>& backend,
 }
 
 /// A rate that is suspiciously low would make every later roofline look good, so it is not kept.
-void keep_ceilings(DeviceInfo device, const std::vector<Rate>& rates) {
+void keep_peak_rates(DeviceInfo device, const std::vector<Rate>& rates) {
   for (const Rate& rate : rates) {
-    if (!rate.is_low()) device.*rate.ceiling = rate.measured;
+    if (!rate.is_low()) device.*rate.peak = rate.measured;
   }
   if (device.tf32_flops == 0) device.tf32_flops = device.fp32_flops;
   if (device.fp16_flops == 0) device.fp16_flops = device.fp32_flops;
-  store_ceilings(device);
+  store_peak_rates(device);
 }
 
-/// As `open_backend`, but the want of a GPU becomes a fact.
+/// Like `open_backend`, but if "auto" finds no GPU, adds the reason to `facts`.
 std::shared_ptr<Backend> open_device(const std::string& device, std::vector<Fact>& facts) {
   if (device != "auto") return open_backend(device);
   try {
@@ -181,18 +181,18 @@ Status doctor(const Arguments& arguments) {
   const DeviceInfo& device = backend->device().info();
   if (device.kind == DeviceKind::Cpu) facts.push_back({"threads", std::to_string(thread_count())});
 
-  // Before the test runs, which take even a healthy card to its power cap.
+  // Diagnose before the benchmarks, which drive even a healthy card to its power cap.
   for (Fact& fact : backend->diagnose()) facts.push_back(std::move(fact));
 
-  // A card that is full or broken is just when the rest of the report is wanted.
+  // If the card is full or broken, the rest of the report is needed most, so go on.
   std::vector<Rate> rates;
   std::optional<Fact> failure;
   try {
     rates = measure_rates(backend, timing);
-    keep_ceilings(device, rates);
+    keep_peak_rates(device, rates);
   } catch (const DeviceError& error) {
     failure = {"rates", "", fmt::format("A test run failed: {}.", error.what()),
-               "Free the device's memory, and mend what is listed above."};
+               "Free the device's memory, and fix the problems listed above."};
   }
   for (Fact& fact : examine_environment()) facts.push_back(std::move(fact));
   if (failure) facts.push_back(*failure);

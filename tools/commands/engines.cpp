@@ -15,16 +15,16 @@
 namespace netlap {
 namespace {
 
-std::vector<Listing> with_alternatives(const ProfileRecord& record) {
-  std::vector<Listing> found;
+std::vector<CandidateList> with_alternatives(const ProfileRecord& record) {
+  std::vector<CandidateList> found;
   for (const OpRecord& op : record.ops) {
     if (op.is_product() || op.info.engine_choice.candidates.size() > 1) found.push_back({op});
   }
   return found;
 }
 
-std::vector<Listing> launches_of(const ProfileRecord& record, const std::string& node) {
-  std::vector<Listing> found;
+std::vector<CandidateList> launches_of(const ProfileRecord& record, const std::string& node) {
+  std::vector<CandidateList> found;
   for (const OpRecord& op : record.ops) {
     if (op.layer() == node || std::ranges::count(op.nodes(), node) > 0) found.push_back({op});
   }
@@ -38,7 +38,7 @@ std::vector<Listing> launches_of(const ProfileRecord& record, const std::string&
                        : "the nearest are " + join(similar, ", "));
 }
 
-/// Unlike `time_step` this can do with one step, since some candidates are very slow.
+/// Profiles a step. Unlike `time_step` it may time a single run, since some engines are very slow.
 ProfileRecord trace(ReadyStep step, const Arguments& arguments) {
   const double warmup = arguments.number("warmup", 0);
   const Stopwatch watch;
@@ -49,14 +49,15 @@ ProfileRecord trace(ReadyStep step, const Arguments& arguments) {
   return std::move(step.record);
 }
 
-/// The launch as it is in a step with this engine pinned; nothing if the pin changes it otherwise.
+/// Rebuilds the step with `engine` pinned, and returns the profile of the same launch; nothing if
+/// the pin fails or changes the launch in another way.
 std::optional<OpRecord> trace_pinned(const OpRecord& op, const std::string& engine,
                                      const Arguments& arguments,
                                      const std::shared_ptr<Backend>& backend) {
   if (engine == op.info.engine) return op;
   progress(fmt::format("tracing {} on {}", op.name(), engine));
   Arguments pinned = arguments.with("pin", op.name() + '=' + engine);
-  // Without the rewrite, the engine would be looked for among the launches of the plain op first.
+  // Pin the rewrite too, or the engine would first be sought for the op in its original form.
   const std::string& rewrite = op.info.region_choice.winner;
   if (!rewrite.empty()) pinned.options["pin"].push_back(op.name() + '=' + rewrite);
   try {
@@ -82,9 +83,9 @@ std::string recorded_kernels(std::string_view joined) {
   return kernel_names(op);
 }
 
-/// A race notes each engine's time and kernels. Where none was run (on the CPU, and under --tune
-/// off or --deterministic), each engine is pinned and traced.
-void trace_candidates(Listing& listing, double seconds, const Arguments& arguments,
+/// Autotuning records each engine's time and kernels. Where it did not run (on the CPU, and under
+/// --tune off or --deterministic), each engine is pinned and profiled in turn.
+void trace_candidates(CandidateList& listing, double seconds, const Arguments& arguments,
                       const std::shared_ptr<Backend>& backend) {
   Choice& choice = listing.op.info.engine_choice;
   const bool raced = fastest(choice) != nullptr;
@@ -114,10 +115,10 @@ Status engines(const Arguments& arguments) {
   ReadyStep step = build_step(lists_all ? arguments.with("tune-all", "") : arguments, backend);
   save_choices(arguments, step.executable->program());
   const ProfileRecord record = trace(std::move(step), arguments);
-  std::vector<Listing> listings = arguments.has("node")
-                                      ? launches_of(record, arguments.text("node"))
-                                      : with_alternatives(record);
-  const auto of_first_node = [&](const Listing& one) {
+  std::vector<CandidateList> listings = arguments.has("node")
+                                            ? launches_of(record, arguments.text("node"))
+                                            : with_alternatives(record);
+  const auto of_first_node = [&](const CandidateList& one) {
     return one.op.name() == listings[0].op.name();
   };
 
@@ -126,14 +127,14 @@ Status engines(const Arguments& arguments) {
   if (listings.empty()) {
     report.paragraph("Each launch of this step has one engine only.");
   } else if (arguments.has("node") || std::ranges::all_of(listings, of_first_node)) {
-    for (Listing& listing : listings) trace_candidates(listing, seconds, arguments, backend);
+    for (CandidateList& listing : listings) trace_candidates(listing, seconds, arguments, backend);
     add_candidates(report, listings);
   } else {
     report.sheet(overview_of(listings));
     report.paragraph("--node NAME lists all candidates of one node.");
   }
   print_text(report.text());
-  const auto listing_json = [&](const Listing& listing) {
+  const auto listing_json = [&](const CandidateList& listing) {
     Json json = to_json(listing.op, record.device);
     json.add("kernels_by_engine", Json::of(listing.kernels));
     return json;
@@ -156,7 +157,7 @@ Command engines_command() {
       {"Engines",
        {{"node", "NAME", "The node or module whose candidates to list"},
         {"warmup", "S", "Seconds of warm-up before each trace (default: 0)"},
-        {"duration", "S", "Seconds for tracing each launch's candidates if tuning did not (10)"}}});
+        {"duration", "S", "Seconds for timing each launch's untuned candidates (default: 10)"}}});
   groups.push_back({"Results", {json_option()}});
   return {.name = "engines",
           .summary = "Show which engine each node runs on, and all that were tried",

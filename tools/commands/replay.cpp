@@ -7,7 +7,7 @@
 namespace netlap {
 namespace {
 
-/// That of the narrowest arithmetic on either side.
+/// The default tolerance of the lowest precision that the framework or netlap uses.
 double tolerance_for(const replay::Capture& capture, Precision precision) {
   double tolerance =
       std::max(replay::default_tolerance(capture.precision), replay::default_tolerance(precision));

@@ -12,10 +12,10 @@
 namespace netlap {
 namespace {
 
-constexpr size_t kMostCurves = 64;
-constexpr size_t kTracedCliffs = 6;  ///< of each curve: tracing one compiles two points again
+constexpr size_t kMaxCurves = 64;
+constexpr size_t kTracedCliffs = 6;  ///< per curve; each needs two points recompiled
 
-/// A single layer's own sizes come first, then the batch, then the model's named dimensions.
+/// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.
 Arguments with_size(Arguments arguments, const std::string& name, int64_t value) {
   if (const auto model = with_layer_size(arguments.operands[0], name, value)) {
     arguments.operands[0] = *model;
@@ -66,7 +66,7 @@ class Sweeper {
     sweep_.device = backend_->device().info();
   }
 
-  /// The curves take turns at each value, so that drift does not set them apart.
+  /// The curves are interleaved at each value, so that clock drift affects them equally.
   void time_points() {
     for (const int64_t value : sweep_.ranges[0].values) {
       for (size_t curve = 0; curve < sweep_.curves.size(); ++curve) try_point(curve, value);
@@ -76,7 +76,7 @@ class Sweeper {
     }
   }
 
-  /// Tracing slows the process for good, so this comes after all timing.
+  /// Once CUPTI has traced, all later launches are slower, so this comes after all timing.
   void explain_cliffs() {
     for (size_t index = 0; index < sweep_.curves.size(); ++index) {
       Curve& curve = sweep_.curves[index];
@@ -88,7 +88,7 @@ class Sweeper {
         const size_t after = curve.cliffs[i].after;
         if (std::ranges::count(steepest, after, &Cliff::after) == 0) continue;
         try {
-          curve.culprits[i] = Culprit::of(trace(index, after - 1), trace(index, after));
+          curve.causes[i] = CliffCause::of(trace(index, after - 1), trace(index, after));
         } catch (const Error& error) {
           notice(fmt::format("a cliff could not be traced: {}", error.what()));
         }
@@ -111,8 +111,8 @@ class Sweeper {
       return;
     }
     const auto& [name, values] = sweep_.ranges[1];
-    if (arguments_.size() + values.size() > kMostCurves) {
-      fail("the second --over makes a curve of each value, and at most {} fit", kMostCurves);
+    if (arguments_.size() + values.size() > kMaxCurves) {
+      fail("the second --over makes a curve of each value, and at most {} fit", kMaxCurves);
     }
     for (const int64_t value : values) {
       sweep_.curves.push_back(
@@ -130,7 +130,7 @@ class Sweeper {
     return build_step(with_size(arguments_[curve], sweep_.ranges[0].name, value), backend_);
   }
 
-  /// One size that does not fit must not cost the rest of a long sweep.
+  /// A size that fails, for example for lack of memory, is recorded and does not end the sweep.
   void try_point(size_t curve, int64_t value) {
     try {
       const ReadyStep step = build(curve, value);

@@ -100,7 +100,7 @@ Status verify(const Arguments& arguments) {
   result.add("cases", std::move(cases));
   print_line("{}", join(totals, ", "));
   write_json(arguments, result);
-  // A wrong answer must not hide behind a refusal.
+  // A wrong result outranks a refused model in the exit status.
   for (const Status status : {Status::DeviceFailed, Status::CheckFailed, Status::BadInput}) {
     if (counts[static_cast<size_t>(status)] > 0) return status;
   }

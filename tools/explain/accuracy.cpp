@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kSampleElements = 1 << 15;
 constexpr double kLargestHalf = 65504;
 constexpr double kSmallestNormalHalf = 6.1e-5;
-/// A mask of infinities, or of the lowest float, is meant to saturate.
+/// Values this large are masks (infinity or the lowest float), which are meant to saturate.
 constexpr double kSaturated = 1e37;
 
 bool computes(const Node& node) {
@@ -33,7 +33,7 @@ std::string sources_of(const Node& node) {
   return join(node.origin.sources(), "\n", [](const Source& source) { return source.name; });
 }
 
-/// The last node that does work for each part of the model, in graph order.
+/// For each group of the model's nodes, the last graph node that computes it.
 std::set<int> last_nodes(const Graph& graph) {
   std::map<std::string, int> last;
   for (int i = 0; i < graph.size(); ++i) {
@@ -48,7 +48,7 @@ Value sample_of(Builder& b, Value x) {
   while (b.type(x).count() > kSampleElements) {
     const Shape shape = b.shape(x);
     const int64_t axis = std::ranges::max_element(shape) - shape.begin();
-    // An odd step does not keep to one phase of a strided or upsampled signal.
+    // An odd step samples every phase of a signal that was strided or upsampled by a power of two.
     x = b.slice(x, axis, 0, ceil_div(shape[axis], 3), 3);
   }
   return b.widen(x);
@@ -63,14 +63,14 @@ Value largest_of(Builder& b, Value x) {
 
 /// Describes each probe and follows values from one to the next, through casts and views.
 std::vector<Probe> describe(const Graph& graph, const std::set<int>& probed) {
-  constexpr size_t kMostReads = 8;
+  constexpr size_t kMaxReads = 8;
   std::vector<Probe> probes;
   std::vector<std::vector<size_t>> carried(graph.size());
   for (int i = 0; i < graph.size(); ++i) {
     const Node& node = graph.nodes[i];
     for (const Value input : node.inputs) {
       for (const size_t probe : carried[input.node]) {
-        if (carried[i].size() < kMostReads) carried[i].push_back(probe);
+        if (carried[i].size() < kMaxReads) carried[i].push_back(probe);
       }
     }
     if (!probed.contains(i)) continue;
@@ -95,8 +95,8 @@ std::string range_problem(const Probe& probe) {
   return "";
 }
 
-/// Holding back only the first would move the trouble to the next.
-std::set<size_t> makers_and_readers_out_of_range(const std::vector<Probe>& reference) {
+/// If only the first of these stayed in FP32, the next would overflow or underflow instead.
+std::set<size_t> producers_and_consumers_out_of_range(const std::vector<Probe>& reference) {
   const auto out_of_range = [&](size_t i) { return !range_problem(reference[i]).empty(); };
   std::set<size_t> layers;
   for (size_t i = 0; i < reference.size(); ++i) {
@@ -115,15 +115,16 @@ std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t
   return Pattern::exactly(names);
 }
 
-/// `errors` are known up to `first`, which is the layer that `found` belongs to.
-Breakdown explain(const std::vector<Probe>& reference, const std::vector<double>& errors,
-                  size_t first, const Probe& found) {
+/// Explains the error of layer `first`, whose probe is `found`. `errors` is filled in up to it.
+AccuracyLoss explain(const std::vector<Probe>& reference, const std::vector<double>& errors,
+                     size_t first, const Probe& found) {
   const Probe& expected = reference[first];
-  Breakdown loss{{expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
-                 std::isinf(found.largest)};
+  AccuracyLoss loss{
+      {expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
+      std::isinf(found.largest)};
   if (found.dtype == DType::F16) loss.cause = range_problem(expected);
   if (!loss.cause.empty()) {
-    loss.keep_fp32 = regex_for(reference, makers_and_readers_out_of_range(reference));
+    loss.keep_fp32 = regex_for(reference, producers_and_consumers_out_of_range(reference));
     return loss;
   }
   double before = 0;
@@ -151,7 +152,7 @@ Breakdown explain(const std::vector<Probe>& reference, const std::vector<double>
 
 std::vector<Probe> probe_layers(Graph graph, const std::vector<Tensor>& inputs,
                                 const CompileOptions& options, std::shared_ptr<Backend> backend) {
-  // Probes go in after `prepare`, or they would keep it from folding what the real step folds.
+  // Probes are added after `prepare`, or they would block fusions that the real step has.
   Builder b(prepare(std::move(graph), options));
   const std::set<int> probed = last_nodes(b.graph());
   std::vector<Probe> probes = describe(b.graph(), probed);

@@ -15,11 +15,11 @@ namespace netlap {
 /// What one node of the model, with those folded into it, produced in one run.
 struct Probe {
   Origin origin;
-  std::string key;  ///< the same in two runs only if they compute the same thing here
+  std::string key;  ///< matches this probe with its counterpart in another run
   DType dtype = DType::F32;
   double largest = 0;         ///< magnitude, over all elements; infinite if any is not finite
   Tensor sample;              ///< evenly spread elements, so that host memory stays small
-  std::vector<size_t> reads;  ///< the earlier probes whose values it takes
+  std::vector<size_t> reads;  ///< the earlier probes that feed it
 };
 
 /// Runs an imported graph once, untuned, under the precision policy in `options`. The probes are
@@ -30,21 +30,21 @@ std::vector<Probe> probe_layers(Graph graph, const std::vector<Tensor>& inputs,
 struct LayerError {
   std::string node;
   std::string layer;
-  double error = 0;  ///< relative L2, with all that earlier layers passed on
+  double error = 0;  ///< relative L2, including the error of earlier layers
 };
 
-/// The first layer to go wrong.
-struct Breakdown {
+/// The first layer that overflows or exceeds the tolerance.
+struct AccuracyLoss {
   LayerError at;
   bool overflow = false;
   std::string cause;
-  /// A value for --keep-fp32 that holds the layers concerned back; empty if all share the blame.
+  /// A --keep-fp32 pattern for the layers at fault; empty if the error built up over many layers.
   std::string keep_fp32;
 };
 
 struct Accuracy {
   std::vector<LayerError> layers;
-  std::optional<Breakdown> first_loss;
+  std::optional<AccuracyLoss> first_loss;
 };
 
 /// A layer has lost accuracy once its error passes `tolerance`.

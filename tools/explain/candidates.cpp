@@ -43,7 +43,7 @@ Sheet candidate_sheet(const Choice& choice, const char* noun,
 }
 
 /// The option that pins the best of the candidates that were not chosen.
-std::string example_pin(const std::vector<Listing>& listings) {
+std::string example_pin(const std::vector<CandidateList>& listings) {
   for (const auto& [op, kernels] : listings) {
     for (const Measurement& one : fastest_first(op.info.engine_choice)) {
       if (one.name == op.info.engine_choice.winner || !one.rejected.empty()) continue;
@@ -63,7 +63,7 @@ std::vector<Measurement> fastest_first(const Choice& choice) {
   return candidates;
 }
 
-void add_candidates(Report& report, const std::vector<Listing>& listings) {
+void add_candidates(Report& report, const std::vector<CandidateList>& listings) {
   std::set<std::string> regions;
   for (const auto& [op, kernels] : listings) {
     const Choice& region = op.info.region_choice;
@@ -86,7 +86,7 @@ void add_candidates(Report& report, const std::vector<Listing>& listings) {
                 {"all nodes", "--save-choices FILE keeps them, and --choices FILE repeats them"}});
 }
 
-Sheet overview_of(const std::vector<Listing>& listings) {
+Sheet overview_of(const std::vector<CandidateList>& listings) {
   Sheet sheet{{{"node", Align::Left, 24},
                {"op"},
                {"time", kRight},

@@ -10,18 +10,18 @@
 namespace netlap {
 
 /// A launch whose candidates are to be listed.
-struct Listing {
+struct CandidateList {
   OpRecord op;
   std::map<std::string, std::string> kernels;  ///< by candidate, of those that were traced
 };
 
-/// Timed ones by their time, then those not timed, then those that were dropped.
+/// Timed candidates by their time, then untimed ones, then rejected ones.
 std::vector<Measurement> fastest_first(const Choice& choice);
 
 /// Each launch's rewrites and engines, and how to pin one.
-void add_candidates(Report& report, const std::vector<Listing>& listings);
+void add_candidates(Report& report, const std::vector<CandidateList>& listings);
 
-/// A row a launch: what was chosen, among how many, and what that gained.
-Sheet overview_of(const std::vector<Listing>& listings);
+/// One row per launch: the engine chosen, the number of candidates, and the gain from tuning.
+Sheet overview_of(const std::vector<CandidateList>& listings);
 
 }  // namespace netlap

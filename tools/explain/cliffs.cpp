@@ -5,8 +5,8 @@
 namespace netlap {
 namespace {
 
-constexpr double kLeastSteepness = 1.25;
-constexpr double kLeastSeconds = 3e-6;  ///< one launch more or less is no cliff
+constexpr double kMinSteepness = 1.25;
+constexpr double kMinSeconds = 3e-6;  ///< the cost of one launch is not a cliff
 
 double work_ratio(const Timing& from, const Timing& to) {
   return from.work > 0 && to.work > 0 ? to.work / from.work : 1;
@@ -14,7 +14,7 @@ double work_ratio(const Timing& from, const Timing& to) {
 
 /// Less work need not be faster, since small sizes leave a device idle.
 double steepness(const Timing& fast, const Timing& slow) {
-  if (fast.min <= 0 || slow.min - fast.min < kLeastSeconds) return 1;
+  if (fast.min <= 0 || slow.min - fast.min < kMinSeconds) return 1;
   return std::min(slow.median / fast.median, slow.min / fast.min) /
          std::max(1.0, work_ratio(fast, slow));
 }
@@ -27,7 +27,7 @@ std::vector<Cliff> find_cliffs(std::span<const Timing> curve) {
     const Timing& from = curve[i - 1];
     const Timing& to = curve[i];
     const double factor = std::max(steepness(from, to), steepness(to, from));
-    if (factor < kLeastSteepness) continue;
+    if (factor < kMinSteepness) continue;
     cliffs.push_back({i, to.median / from.median, work_ratio(from, to), factor});
   }
   return cliffs;

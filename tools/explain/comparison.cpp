@@ -34,7 +34,7 @@ std::map<std::string, double> errors_by_node(const Run& run) {
   return errors;
 }
 
-/// That of the last node in the layer that was probed.
+/// The error of the layer's last probed node.
 std::optional<double> error_of(const LayerChange& change, const std::map<std::string, double>& of) {
   if (change.phase != Phase::Forward || !change.after.main()) return {};
   std::optional<double> error;
@@ -55,7 +55,7 @@ Cell speedup_cell(const LayerChange& change) {
 
 Cell error_cell(std::optional<double> error) { return error ? Cell::error(*error) : Cell(); }
 
-/// The share of the products' arithmetic that is done on tensor cores.
+/// The share of the convolution and matrix-product FLOPs that is done on tensor cores.
 Cell tensor_core_cell(const ProfileRecord& record) {
   double all = 0;
   double on = 0;
@@ -90,14 +90,15 @@ Sheet summary_of(const Comparison& comparison) {
 
 void add_loss(Report& report, const Run& run) {
   if (!run.accuracy.first_loss) return;
-  const Breakdown& loss = *run.accuracy.first_loss;
+  const AccuracyLoss& loss = *run.accuracy.first_loss;
   const std::string headline =
       fmt::format("In {}, the first layer to {} is {}", run.name,
                   loss.overflow ? "overflow" : "lose accuracy", loss.at.layer);
   std::string remedy =
-      fmt::format("Hold it back with {}", shell_option("keep-fp32", loss.keep_fp32));
+      fmt::format("Keep it in FP32 with {}", shell_option("keep-fp32", loss.keep_fp32));
   if (loss.keep_fp32.empty()) {
-    remedy = "Hold back the early layers with --keep-fp32, or raise --rtol if the task can bear it";
+    remedy =
+        "Keep the early layers in FP32 with --keep-fp32, or raise --rtol if the task allows it";
   }
   if (loss.overflow) remedy += ", or use bf16, which has the range of FP32";
   if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
@@ -110,7 +111,7 @@ std::string verdict(const Comparison& comparison, const Run& run) {
   const Speedup speedup = comparison.speedup(run);
   const std::string& baseline = comparison.runs[0].name;
   if (speedup.within_noise() || std::abs(speedup.ratio - 1) < 0.005) {
-    return fmt::format("{} cannot be told from {} in speed", run.name, baseline);
+    return fmt::format("{} and {} have the same speed, within noise", run.name, baseline);
   }
   const bool faster = speedup.ratio > 1;
   return fmt::format("{} is {} {} than {}", run.name,
@@ -153,7 +154,7 @@ size_t rank(std::vector<LayerChange>& changes) {
 void add_layers(Report& report, const Comparison& comparison, const Run& run, bool all_layers) {
   const Run& baseline = comparison.runs[0];
   report.heading(verdict(comparison, run));
-  std::vector<LayerChange> changes = line_up(baseline.record, run.record);
+  std::vector<LayerChange> changes = match_layers(baseline.record, run.record);
   if (changes.empty()) return;
   if (changes.size() > 1) report.paragraph(tally(changes));
   const size_t shown = all_layers ? changes.size() : rank(changes);
@@ -187,7 +188,7 @@ std::string title_of(const Comparison& comparison) {
                      first.batch);
 }
 
-Json loss_json(const std::optional<Breakdown>& loss) {
+Json loss_json(const std::optional<AccuracyLoss>& loss) {
   if (!loss) return {};
   return Json::object({{"layer", loss->at.layer},
                        {"node", loss->at.node},
@@ -217,9 +218,10 @@ Json run_json(const Comparison& comparison, const Run& run) {
   json.add("output_error", run.output_error);
   json.add("outputs_finite", run.output_error ? Json(std::isfinite(*run.output_error)) : Json());
   json.add("first_loss", loss_json(run.accuracy.first_loss));
-  json.add("layers", &run == comparison.runs.data()
-                         ? Json::array()
-                         : Json::array(line_up(comparison.runs[0].record, run.record), layer_json));
+  json.add("layers",
+           &run == comparison.runs.data()
+               ? Json::array()
+               : Json::array(match_layers(comparison.runs[0].record, run.record), layer_json));
   return json;
 }
 
@@ -248,7 +250,7 @@ Sheet sheet_of(const Comparison& comparison) {
                           error_cell(run.output_error)});
     if (&run == &baseline) continue;
     const std::map<std::string, double> errors = errors_by_node(run);
-    for (const LayerChange& change : line_up(baseline.record, run.record)) {
+    for (const LayerChange& change : match_layers(baseline.record, run.record)) {
       sheet.rows.push_back({run.name, change.label(), time_cell(change.before),
                             time_cell(change.after), speedup_cell(change),
                             error_cell(error_of(change, errors)), change.why});

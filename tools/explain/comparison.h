@@ -15,7 +15,7 @@ struct Run {
   std::string name;
   ProfileRecord record;
   /// The largest relative L2 error of any output. Nothing for the reference, and where outputs
-  /// are not at hand or differ in shape.
+  /// were not saved or differ in shape.
   std::optional<double> output_error;
   double tolerance = 0;
   Accuracy accuracy;

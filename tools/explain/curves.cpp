@@ -22,25 +22,25 @@ Cell per_unit(const Point& point) {
   return cell;
 }
 
-std::string text_of(const Sides& sides) {
-  return sides.before == sides.after ? sides.after + " (unchanged)"
-                                     : sides.before + " -> " + sides.after;
+std::string text_of(const BeforeAfter& values) {
+  return values.before == values.after ? values.after + " (unchanged)"
+                                       : values.before + " -> " + values.after;
 }
 
 void add_cliff(Report& report, const std::string& size, const Curve& curve, size_t index) {
   const Cliff& cliff = curve.cliffs[index];
-  const Culprit& culprit = curve.culprits[index];
+  const CliffCause& cause = curve.causes[index];
   const Point& from = curve.points[cliff.after - 1];
   const Point& to = curve.points[cliff.after];
   Report::Facts facts;
-  if (!culprit.layer.empty()) facts.emplace_back("layer", culprit.layer);
-  facts.emplace_back("engine", text_of(culprit.engine));
-  if (culprit.kernels.before != culprit.kernels.after) {
-    facts.emplace_back("kernel", shortened(culprit.kernels.before, 200));
-    facts.emplace_back("becomes", shortened(culprit.kernels.after, 200));
+  if (!cause.layer.empty()) facts.emplace_back("layer", cause.layer);
+  facts.emplace_back("engine", text_of(cause.engine));
+  if (cause.kernels.before != cause.kernels.after) {
+    facts.emplace_back("kernel", shortened(cause.kernels.before, 200));
+    facts.emplace_back("becomes", shortened(cause.kernels.after, 200));
   }
-  if (!culprit.why.empty()) {
-    facts.emplace_back(fmt::format("at {}", (cliff.time_ratio > 1 ? to : from).value), culprit.why);
+  if (!cause.why.empty()) {
+    facts.emplace_back(fmt::format("at {}", (cliff.time_ratio > 1 ? to : from).value), cause.why);
   }
   report.callout(
       fmt::format("{} = {} -> {}{}: {} -> {}, {} the time for {} the work", size, from.value,
@@ -106,15 +106,16 @@ Sheet side_by_side(const Sweep& sweep) {
   return sheet;
 }
 
-Json json_of(const Sides& sides) {
-  return Json::object({{"before", sides.before}, {"after", sides.after}});
+Json json_of(const BeforeAfter& values) {
+  return Json::object({{"before", values.before}, {"after", values.after}});
 }
 
 }  // namespace
 
-Culprit Culprit::of(const ProfileRecord& before, const ProfileRecord& after) {
+CliffCause CliffCause::of(const ProfileRecord& before, const ProfileRecord& after) {
   const bool rises = after.step.median > before.step.median;
-  const std::vector<LayerChange> changes = rises ? line_up(before, after) : line_up(after, before);
+  const std::vector<LayerChange> changes =
+      rises ? match_layers(before, after) : match_layers(after, before);
   if (changes.empty()) return {};
   const LayerChange& worst = *std::ranges::min_element(changes, {}, &LayerChange::saved_seconds);
   const LayerWork& left = rises ? worst.before : worst.after;
@@ -132,9 +133,9 @@ void Curve::mark_cliffs() {
                        point.flops > 0 ? point.flops : static_cast<double>(point.bytes)});
   }
   cliffs = find_cliffs(timings);
-  culprits.clear();
+  causes.clear();
   for (const Cliff& cliff : cliffs) {
-    culprits.push_back({.engine = {points[cliff.after - 1].engine, points[cliff.after].engine}});
+    causes.push_back({.engine = {points[cliff.after - 1].engine, points[cliff.after].engine}});
   }
 }
 
@@ -153,8 +154,8 @@ Plot plot_of(const Sweep& sweep) {
     for (size_t i = 0; i < curve.cliffs.size(); ++i) {
       Mark& mark = series.marks[curve.cliffs[i].after];
       mark.flag = Cell::ratio(curve.cliffs[i].time_ratio).text;
-      mark.tip += fmt::format("; engine {}; kernel {}", text_of(curve.culprits[i].engine),
-                              text_of(curve.culprits[i].kernels));
+      mark.tooltip += fmt::format("; engine {}; kernel {}", text_of(curve.causes[i].engine),
+                                  text_of(curve.causes[i].kernels));
     }
     plot.series.push_back(std::move(series));
   }
@@ -220,16 +221,16 @@ Json to_json(const Sweep& sweep) {
     }
     for (size_t i = 0; i < curve.cliffs.size(); ++i) {
       const Cliff& cliff = curve.cliffs[i];
-      const Culprit& culprit = curve.culprits[i];
+      const CliffCause& cause = curve.causes[i];
       cliffs.push(Json::object({{"curve", curve.name},
                                 {"from", curve.points[cliff.after - 1].value},
                                 {"to", curve.points[cliff.after].value},
                                 {"time_ratio", cliff.time_ratio},
                                 {"work_ratio", cliff.work_ratio},
-                                {"layer", culprit.layer},
-                                {"engine", json_of(culprit.engine)},
-                                {"kernels", json_of(culprit.kernels)},
-                                {"why", culprit.why}}));
+                                {"layer", cause.layer},
+                                {"engine", json_of(cause.engine)},
+                                {"kernels", json_of(cause.kernels)},
+                                {"why", cause.why}}));
     }
   }
   return Json::object({{"schema", kSchema},

@@ -21,20 +21,20 @@ struct Point {
   std::string engine;  ///< of the launch with the most work
 };
 
-/// Something on either side of a cliff.
-struct Sides {
+/// A value on each side of a cliff.
+struct BeforeAfter {
   std::string before;
   std::string after;
 };
 
-/// The layer that makes most of a cliff, and what changed in it.
-struct Culprit {
+/// The layer that contributes most to a cliff, and what changed in it.
+struct CliffCause {
   std::string layer;
-  Sides engine;
-  Sides kernels;
-  std::string why;  ///< the slower side is slow
+  BeforeAfter engine;
+  BeforeAfter kernels;
+  std::string why;  ///< why the slower side is slow
 
-  static Culprit of(const ProfileRecord& before, const ProfileRecord& after);
+  static CliffCause of(const ProfileRecord& before, const ProfileRecord& after);
 };
 
 struct Curve {
@@ -42,9 +42,9 @@ struct Curve {
   std::optional<int64_t> second;  ///< the value of the second size, if two are swept
   std::vector<Point> points;
   std::vector<Cliff> cliffs;
-  std::vector<Culprit> culprits;  ///< one a cliff
+  std::vector<CliffCause> causes;  ///< one per cliff
 
-  /// Sets `cliffs`, and `culprits` as far as the points' engines tell.
+  /// Sets `cliffs`, and `causes` with only the engines on each side.
   void mark_cliffs();
 };
 

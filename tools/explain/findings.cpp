@@ -11,11 +11,11 @@
 namespace netlap {
 namespace {
 
-constexpr double kLeastShare = 0.05;  ///< of the step, that a finding must be able to save
-constexpr size_t kMostFindings = 5;
+constexpr double kMinShare = 0.05;  ///< a finding must save this share of the step
+constexpr size_t kMaxFindings = 5;
 constexpr double kLaunchSeconds = 3e-6;  ///< about what the smallest kernel takes in a CUDA Graph
 
-/// A check gives the kind, cause, remedy and saving; the caller says which op they are about.
+/// A check fills in the kind, cause, remedy and saving, and its caller adds the op.
 using Check = std::optional<Finding> (*)(const OpRecord&, const ProfileRecord&);
 
 Finding finding(const char* kind, std::string cause, std::string remedy, double saving) {
@@ -82,7 +82,7 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
       strided_operand(op)
           ? fmt::format(
                 "Fold the slice into the layer that reads it (as a stride, a dilation or less "
-                "padding); {} times the other ways.",
+                "padding); {} times the alternatives.",
                 suggested_comparison(record, "contiguity", "auto,copy,strided"))
           : fmt::format(
                 "Keep one axis order through this part of the model; {} times the other layouts.",
@@ -96,19 +96,19 @@ std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& 
   const View* view = strided_operand(op);
   if (!view || !op.is_product()) return {};
   return finding("strided-operand",
-                 fmt::format("It reads {} with strides {} in place, which leaves it with {}.",
+                 fmt::format("It reads {} with strides {} in place, which limits it to {}.",
                              to_string(view->type()), to_string(view->strides), op.info.engine),
                  "Let --contiguity auto copy the view first.", excess(op, record.device));
 }
 
-/// No kernel can hurry a chain of small products, so the usual remedies would mislead.
+/// A recurrence is latency-bound whatever its kernel, so the usual remedies would mislead.
 std::optional<Finding> sequential(const OpRecord& op, const ProfileRecord& record) {
   if (!op.info.op.starts_with(Recurrent::kName) || !is_far_from_roofline(op, record.device))
     return {};
   return finding("sequential",
                  "Each of its time steps waits for the one before, and one step is too small to "
                  "fill the device.",
-                 "Put more sequences in a step, or shorten them by striding before this layer.",
+                 "Use a larger batch of sequences, or shorten them by striding before this layer.",
                  excess(op, record.device));
 }
 
@@ -118,12 +118,12 @@ std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord&
   OpRecord other = op;
   other.info.math = Math::Fp32;
   const std::optional<Roofline> without = roofline_of(other, record.device);
-  if (without && without->memory_bound) return {};  // faster arithmetic would only wait longer
+  if (without && without->memory_bound) return {};  // tensor cores would not help
   other.info.math = op.info.math == Math::Fp32 ? Math::Tf32 : op.info.math;
   other.info.tensor_cores = true;
   return finding("off-tensor-cores",
-                 fmt::format("It is off the tensor cores: {}.", obstacle->cause), obstacle->remedy,
-                 excess(other, record.device));
+                 fmt::format("It does not use tensor cores: {}.", obstacle->cause),
+                 obstacle->remedy, excess(other, record.device));
 }
 
 std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record) {
@@ -140,7 +140,7 @@ std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record
 std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord& record) {
   if (!is_far_from_roofline(op, record.device)) return {};
   const std::optional<Roofline> roofline = roofline_of(op, record.device);
-  // Against the tensor cores' roofline, any op that is rightly off them would look slow.
+  // An op that has good reason not to use tensor cores would look slow against their roofline.
   if (op.info.math != Math::Fp32 && !op.info.tensor_cores && !roofline->memory_bound) return {};
   return finding(
       "far-from-roofline",
@@ -168,7 +168,7 @@ std::optional<Finding> examine(const OpRecord& op, const ProfileRecord& record) 
   return {};
 }
 
-/// One finding for all ops with a problem of one kind, told of the worst.
+/// Merges the findings of one kind. The result describes the worst op and sums the times.
 Finding merge(std::vector<Finding> alike) {
   std::ranges::stable_sort(alike, std::greater(), &Finding::saving_seconds);
   Finding all = alike.front();
@@ -181,7 +181,7 @@ Finding merge(std::vector<Finding> alike) {
   return all;
 }
 
-/// Most of the step goes to many kernels that are over before they fill the card.
+/// Most of the step is spent in many kernels that are too short to occupy the GPU.
 std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vector<int>& rows) {
   if (record.device.kind != DeviceKind::Cuda) return {};
   Finding found{.kind = "launch-bound"};
@@ -196,13 +196,13 @@ std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vect
   }
   if (found.rows.size() < 20 || found.seconds < record.op_seconds() / 2) return {};
   found.cause = fmt::format(
-      "The step is launch-bound: {} of its {} launches take {} on average, and are over before "
-      "they fill the card.",
+      "The step is launch-bound: {} of its {} launches take {} on average, and are too small to "
+      "occupy the GPU.",
       found.rows.size(), record.ops.size(),
       format_seconds(found.seconds / static_cast<double>(found.rows.size())));
   found.remedy = fmt::format(
-      "Put more samples in a step if latency allows. If the batch is not fixed, {} shows how many "
-      "come nearly free.",
+      "Use a larger batch if latency allows. If the batch is not fixed, {} shows how far it can "
+      "grow at little cost.",
       suggested_sweep(record));
   found.saving_seconds = found.seconds - (work > 0 ? 2 * work : found.seconds / 2);
   return found;
@@ -229,10 +229,10 @@ std::vector<Finding> find_problems(const ProfileRecord& record) {
   for (auto& [kind, alike] : by_kind) findings.push_back(merge(std::move(alike)));
   if (const auto found = launch_bound(record, unremarkable)) findings.push_back(*found);
 
-  const double least = std::max(kLeastShare * record.op_seconds(), 2 * kLaunchSeconds);
+  const double least = std::max(kMinShare * record.op_seconds(), 2 * kLaunchSeconds);
   std::erase_if(findings, [&](const Finding& found) { return found.saving_seconds < least; });
   std::ranges::stable_sort(findings, std::greater(), &Finding::saving_seconds);
-  findings.resize(std::min(findings.size(), kMostFindings));
+  findings.resize(std::min(findings.size(), kMaxFindings));
   return findings;
 }
 

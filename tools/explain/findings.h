@@ -6,8 +6,8 @@
 
 namespace netlap {
 
-/// The few things that cost a step most, largest saving first, each with its cause and remedy.
-/// Each op counts towards one at most, and a healthy step has none.
+/// The costliest problems of a step, largest saving first, each with its cause and remedy. An op
+/// belongs to at most one finding, and a healthy step has none.
 std::vector<Finding> find_problems(const ProfileRecord& record);
 
 }  // namespace netlap

@@ -13,20 +13,21 @@ namespace {
 
 using Key = std::pair<Phase, std::string>;
 
-/// For each node that leads a launch in `separate` but rides along in `fused`, whom it rides with.
-void find_hosts(const ProfileRecord& separate, const ProfileRecord& fused,
-                std::map<Key, Key>& hosts) {
+/// Maps each layer that has a launch of its own in `separate`, but not in `fused`, to the layer
+/// that it was fused into.
+void find_fusions(const ProfileRecord& separate, const ProfileRecord& fused,
+                  std::map<Key, Key>& fused_into) {
   std::set<Key> layers;
-  std::map<Key, Key> riders;
+  std::map<Key, Key> layer_of_node;
   for (const OpRecord& op : fused.ops) {
     layers.emplace(op.phase(), op.layer());
     for (const std::string& node : op.nodes())
-      riders.emplace(Key{op.phase(), node}, Key{op.phase(), op.layer()});
+      layer_of_node.emplace(Key{op.phase(), node}, Key{op.phase(), op.layer()});
   }
   for (const OpRecord& op : separate.ops) {
-    const auto rider = riders.find({op.phase(), op.name()});
-    if (rider != riders.end() && !layers.contains({op.phase(), op.layer()})) {
-      hosts.emplace(Key{op.phase(), op.layer()}, rider->second);
+    const auto fused_layer = layer_of_node.find({op.phase(), op.name()});
+    if (fused_layer != layer_of_node.end() && !layers.contains({op.phase(), op.layer()})) {
+      fused_into.emplace(Key{op.phase(), op.layer()}, fused_layer->second);
     }
   }
 }
@@ -37,7 +38,8 @@ double copy_seconds(const LayerWork& work) {
   return seconds;
 }
 
-/// A reason that lies in the launches around the main op, if they make half of the difference.
+/// A reason among the copies and other launches around the main op, if they account for over half
+/// of the difference.
 std::optional<std::string> reason_in_overheads(const LayerChange& change) {
   const double difference = -change.saved_seconds();
   if (!change.gained() && !change.lost()) return {};
@@ -74,21 +76,21 @@ std::string reason_for_gain(const LayerChange& change, const ProfileRecord& reco
   return fewer_bytes ? "the same engine, on less data" : "the same work on the same engine";
 }
 
-/// What holds a layer back, whatever it is compared with; empty if nothing shows.
+/// Why a layer is slow in itself, apart from any comparison; empty if no reason is evident.
 std::string symptom_of(const LayerWork& work, const ProfileRecord& record) {
   if (work.ops.empty()) return "";
   const OpRecord& op = *work.main();
   if (op.info.on_host) return "runs on the CPU";
   if (copy_seconds(work) > work.seconds() / 3) {
-    return fmt::format("{} go to copies", format_seconds(copy_seconds(work)));
+    return fmt::format("{} is spent in copies", format_seconds(copy_seconds(work)));
   }
   if (op.is_product() && strided_operand(op)) return "reads a strided view in place";
   if (record.device.kind != DeviceKind::Cuda) return "";
   if (work.seconds() < 8e-6) return "too small to fill the card";
-  // Tensor cores would be no help to an op that waits for memory even without them.
-  const bool waits = op.info.math == Math::Fp32 &&
-                     roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
-  if (const auto obstacle = tensor_core_obstacle(op, record); obstacle && !waits) {
+  // Tensor cores would not help an op that is memory-bound even without them.
+  const bool memory_bound = op.info.math == Math::Fp32 &&
+                            roofline_of(op, record.device).value_or(Roofline{}).memory_bound;
+  if (const auto obstacle = tensor_core_obstacle(op, record); obstacle && !memory_bound) {
     return "off the tensor cores: " + obstacle->cause;
   }
   if (op.useful_share() < 0.9)
@@ -160,15 +162,15 @@ std::string engine_label(const std::string& engine, const Choice& region) {
   return as_written ? engine : region.winner + ": " + engine;
 }
 
-std::vector<LayerChange> line_up(const ProfileRecord& before, const ProfileRecord& after) {
-  std::map<Key, Key> hosts;
-  find_hosts(before, after, hosts);
-  find_hosts(after, before, hosts);
+std::vector<LayerChange> match_layers(const ProfileRecord& before, const ProfileRecord& after) {
+  std::map<Key, Key> fused_into;
+  find_fusions(before, after, fused_into);
+  find_fusions(after, before, fused_into);
   std::vector<LayerChange> changes;
   std::map<Key, size_t> rows;
   const auto row_of = [&](const OpRecord& op) -> LayerChange& {
     Key key{op.phase(), op.layer()};
-    if (const auto host = hosts.find(key); host != hosts.end()) key = host->second;
+    if (const auto target = fused_into.find(key); target != fused_into.end()) key = target->second;
     const auto [row, added] = rows.emplace(key, changes.size());
     if (added) changes.push_back({key.second, key.first});
     return changes[row->second];

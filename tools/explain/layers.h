@@ -28,8 +28,8 @@ struct LayerChange {
   Phase phase = Phase::Forward;
   LayerWork before;
   LayerWork after;
-  std::string symptom;  ///< what holds it back afterwards; empty if nothing shows
-  std::string why;      ///< it gained, lost or stayed the same
+  std::string symptom;  ///< why it is slow in `after`; empty if no reason is evident
+  std::string why;      ///< why it gained, lost or stayed the same
 
   double saved_seconds() const { return before.seconds() - after.seconds(); }
 
@@ -41,7 +41,7 @@ struct LayerChange {
 
 /// Pairs the ops of two profiles by the layers they belong to, in order of first appearance. Every
 /// op is in exactly one row, and layers that either profile fuses share a row.
-std::vector<LayerChange> line_up(const ProfileRecord& before, const ProfileRecord& after);
+std::vector<LayerChange> match_layers(const ProfileRecord& before, const ProfileRecord& after);
 
 /// "eng41" or, for part of a rewrite, "pad-channels: eng41".
 std::string engine_label(const std::string& engine, const Choice& region);

@@ -23,8 +23,8 @@ struct Speedup {
 std::string to_string(const Speedup& speedup);
 
 /// Clocks and temperature drift, so neighbouring samples are not independent: the interval comes
-/// from the medians of ten stretches of each run. `interleaved` says that the stretches were taken
-/// in turns, as `time_interleaved` does, and then drift that both runs share cancels.
+/// from the medians of ten segments of each run. `interleaved` says that the runs' segments
+/// alternated, as `time_interleaved` does, and then drift that both runs share cancels.
 Speedup speedup_of(const StepTime& baseline, const StepTime& other, bool interleaved);
 
 /// Times warmed-up steps in ten rounds, each for about `seconds` in all.

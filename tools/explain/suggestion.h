@@ -7,7 +7,7 @@
 
 namespace netlap {
 
-// Commands and options that a remedy gives, which must do what it says when pasted into a shell.
+// Commands and options for remedies, quoted so that they can be pasted into a shell.
 
 /// "--pin 'conv1=cudnn eng41'", quoted where that is needed.
 std::string shell_option(const std::string& option, const std::string& value);

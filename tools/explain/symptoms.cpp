@@ -34,7 +34,7 @@ std::vector<Size> inner_sizes(const OpRecord& op) {
 }
 
 /// Without namespaces, template arguments, parameters and cuDNN's suffix. CUTLASS alone puts the
-/// telling part in a template argument.
+/// informative part in a template argument.
 std::string without_boilerplate(std::string name) {
   if (const size_t inner = name.find("<cutlass_"); inner != std::string::npos)
     name.erase(0, inner + 1);
@@ -43,7 +43,7 @@ std::string without_boilerplate(std::string name) {
   return scope == std::string::npos ? name : name.substr(scope + 2);
 }
 
-bool lost_to_a_plainer_engine(const Choice& choice) {
+bool tensor_core_engines_were_slower(const Choice& choice) {
   const Measurement* best = fastest(choice);
   return best && !best->tensor_cores && std::ranges::any_of(choice.candidates, [](const auto& one) {
            return one.tensor_cores && one.seconds > 0;
@@ -55,7 +55,7 @@ bool lost_to_a_plainer_engine(const Choice& choice) {
 bool is_copy(const OpRecord& op) { return op.info.op == Copy::kName; }
 
 const View* strided_operand(const OpRecord& op) {
-  // Matrices may have gaps between their rows at no cost.
+  // A GEMM takes a leading dimension at no cost, so only convolutions and copies count.
   if (!is_copy(op) && !op.info.op.starts_with(Conv::kName)) return nullptr;
   for (size_t i = 0; i < std::min<size_t>(op.inputs.size(), 2); ++i) {
     if (!op.inputs[i].is_dense()) return &op.inputs[i];
@@ -96,13 +96,14 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
   }
   if (op.info.math == Math::Fp32) {
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
-    if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 holds it in FP32"}};
+    if (!setting(record, "keep-fp32").empty()) return {{"--keep-fp32 keeps it in FP32"}};
     return {{"true FP32 cannot use them",
              fmt::format("Allow --precision tf32 or fp16; {} shows what each gains and what it "
                          "costs in accuracy.",
                          suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
   }
-  if (lost_to_a_plainer_engine(op.info.engine_choice)) return {{"the engines on them were slower"}};
+  if (tensor_core_engines_were_slower(op.info.engine_choice))
+    return {{"the engines that use them were slower"}};
   if (const auto sizes = misalignment(op)) {
     return {{*sizes, "Round that size up in the model, or let --tune on pad it."}};
   }
@@ -112,8 +113,8 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
   if (setting(record, "tune") == "off") {
     return {{"the library's first choice does not use them", "Use --tune on."}};
   }
-  return {{"no engine on them takes these shapes",
-           fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that do.",
+  return {{"no engine that uses them supports these shapes",
+           fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that work.",
                        suggested_command(record, "engines", {{"node", op.name()}}))}};
 }
 

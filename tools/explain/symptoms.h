@@ -10,23 +10,23 @@ namespace netlap {
 // What can be read off one op of a profile. Findings, comparisons and sweeps build on these.
 
 bool is_copy(const OpRecord& op);
-/// A Slice or a broadcast has left gaps or repeats in what the op multiplies or copies.
+/// A non-contiguous operand of a convolution or copy, as a Slice or a broadcast leaves; or null.
 const View* strided_operand(const OpRecord& op);
 
-/// Its kernels' short names, without the fills and copies that a library puts around them.
+/// Its kernels' short names, without the memsets and memcpys that a library puts around them.
 std::string kernel_names(const OpRecord& op);
 
 /// The type of its first operand.
 DType operand_type(const OpRecord& op);
 
 /// "33 filters are not a multiple of 8", for a product whose rows do not fill whole 16-byte loads.
-/// Sizes up to 4 pass, since images and sound have them by nature.
+/// Sizes up to 4 are not reported, since they are the channels of images and audio.
 std::optional<std::string> misalignment(const OpRecord& op);
 
 /// Why a product on a GPU is off the tensor cores; nothing if it is on them or there are none.
 struct Obstacle {
   std::string cause;
-  std::string remedy;  ///< empty if the user asked for just this, or it was timed to be best
+  std::string remedy;  ///< empty if the user asked for this, or tuning found it fastest
 };
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record);
 

@@ -11,7 +11,7 @@ namespace netlap {
 namespace {
 
 constexpr std::array kListed = {"precision", "tensor-ops", "layout", "contiguity", "tune"};
-constexpr size_t kMostVariants = 16;
+constexpr size_t kMaxVariants = 16;
 
 std::vector<Variant> by_operand(const Arguments& arguments) {
   std::vector<Variant> variants;
@@ -44,8 +44,8 @@ std::vector<Variant> variants_of(const Arguments& arguments) {
   for (const std::string option : kListed) {
     const std::vector<std::string> values = split(arguments.text(option), ',');
     if (values.size() < 2) continue;
-    if (variants.size() * values.size() > kMostVariants) {
-      fail("the lists make more than {} variants; give fewer values", kMostVariants);
+    if (variants.size() * values.size() > kMaxVariants) {
+      fail("the lists make more than {} variants; give fewer values", kMaxVariants);
     }
     std::vector<Variant> more;
     for (const auto& [name, given] : variants) {

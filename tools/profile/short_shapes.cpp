@@ -20,7 +20,7 @@ std::string layout_word(const View& view) {
 }  // namespace
 
 std::string short_shapes(const OpRecord& op) {
-  // A product's first two operands say what it is. Elsewhere the largest does.
+  // Show a product's first two operands, and any other op's largest.
   std::vector<View> inputs = op.inputs;
   const bool is_product = op.is_product() && inputs.size() >= 2;
   if (!is_product) {
@@ -28,7 +28,7 @@ std::string short_shapes(const OpRecord& op) {
   }
   inputs.resize(std::min<size_t>(inputs.size(), is_product ? 2 : 1));
 
-  // The type and the layout are given for the first, and again where they differ from its.
+  // The first operand shows its type and layout, and the others only where theirs differ.
   const View* first = nullptr;
   const auto show = [&](const View& view) {
     const bool same_type = first != nullptr && first->dtype == view.dtype;

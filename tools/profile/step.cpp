@@ -8,7 +8,7 @@
 #include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
 #include "tools/cli/shared_options.h"
-#include "tools/explain/ceilings.h"
+#include "tools/explain/peak_rates.h"
 
 namespace netlap {
 namespace {
@@ -56,7 +56,7 @@ ReadyStep training_step(const Network& network, const InputSources& sources,
                         const std::shared_ptr<Backend>& backend, const CompileOptions& options,
                         const TrainOptions& training) {
   const auto trainer = std::make_shared<Trainer>(network, training, backend, options);
-  // A batch that does not fit is refused, with one that does, before its data is made up.
+  // Plan first, so that a batch that is too large is refused before its random data is generated.
   trainer->plan(training_batch(network, sources, training));
   const std::shared_ptr<Executable> executable =
       trainer->plan_with_random_targets(bind_inputs(network, sources));
@@ -78,7 +78,8 @@ double seconds_for(Device& device, Work work) {
   return StepTime::of(std::move(samples)).median;
 }
 
-/// From and to ordinary host memory, as `run` makes them. Each port gets back what it held.
+/// Times copies from and to pageable host memory, as `run` makes them. The inputs keep their
+/// values.
 Transfers time_transfers(Executable& executable, bool with_outputs) {
   Device& device = executable.device();
   Transfers transfers;
@@ -130,7 +131,7 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
 
 ProfileRecord describe_step(const Executable& executable) {
   const Program& program = executable.program();
-  ProfileRecord record{.device = with_measured_ceilings(executable.device().info()),
+  ProfileRecord record{.device = with_measured_peak_rates(executable.device().info()),
                        .threads = thread_count(),
                        .inputs = describe_ports(program.inputs),
                        .outputs = describe_ports(program.outputs),

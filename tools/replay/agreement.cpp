@@ -23,7 +23,7 @@ double size_of(const Tensor& tensor) {
   return root_mean(squares, tensor.count());
 }
 
-/// The root mean square of the difference. A NaN or an infinity equals only its like.
+/// The root mean square of the difference. A NaN or an infinity matches only the same value.
 double distance(const Tensor& a, const Tensor& b) {
   if (!a || a.shape() != b.shape()) return kInfinity;
   const std::vector<double> left = a.to_vector<double>();
@@ -48,8 +48,8 @@ Tensor find(const NamedTensors& tensors, const std::string& name) {
   return found == tensors.end() ? Tensor() : found->second;
 }
 
-/// An error of e in the forward pass flips a share e of the ReLUs, and each flip changes a term of
-/// the gradient altogether.
+/// A relative error of e in the forward pass flips about a fraction e of the ReLU masks. Each flip
+/// changes a whole term of the gradient, so its relative L2 error is about sqrt(e).
 double gradient_tolerance(double tolerance) { return std::sqrt(tolerance); }
 
 }  // namespace
@@ -85,7 +85,7 @@ Checks check_gradients(const NamedTensors& actual, const Capture& capture, doubl
 }
 
 Checks check_updates(const NamedTensors& actual, const Capture& capture, double tolerance) {
-  // Adam makes full-sized steps out of gradients that cannot be told from zero.
+  // Adam turns a gradient that is only rounding noise into a full-sized step, so skip those.
   std::set<std::string> arbitrary;
   NamedTensors zeros;
   for (const Expected& gradient : capture.gradients) {
@@ -98,7 +98,7 @@ Checks check_updates(const NamedTensors& actual, const Capture& capture, double 
   Checks checks;
   for (Expected updated : capture.updated) {
     if (arbitrary.contains(updated.name)) continue;
-    // A small step can come down to how the new weight is rounded.
+    // A small update can be dominated by the rounding of the new weight.
     updated.noise = std::max(updated.noise, size_of(updated.value) * 0x1p-24);
     const double change = distance(find(initial, updated.name), updated.value);
     checks.push_back(check("update", find(actual, updated.name), updated, change,

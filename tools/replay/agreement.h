@@ -23,7 +23,7 @@ using Checks = std::vector<Check>;
 /// The error that rounding at this precision may leave in a model's outputs.
 double default_tolerance(Precision precision);
 
-// `tolerance` is the least that is allowed. It grows with a tensor's noise.
+// `tolerance` is a lower bound: a tensor with a large `Expected::noise` is allowed more error.
 
 Checks check_results(const std::string& kind, const std::vector<Tensor>& actual,
                      const std::vector<Expected>& expected, double tolerance);
@@ -33,7 +33,7 @@ Checks check_updates(const NamedTensors& actual, const Capture& capture, double 
 
 /// Null if all agree.
 const Check* first_failure(const Checks& checks);
-/// The one that uses most of its tolerance. There must be one.
+/// The check with the largest ratio of error to tolerance. `checks` must not be empty.
 const Check& worst(const Checks& checks);
 
 }  // namespace netlap::replay

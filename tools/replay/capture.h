@@ -17,12 +17,12 @@ namespace netlap::replay {
 /// A tensor as the framework computed it.
 struct Expected {
   std::string name;    ///< in the ONNX model
-  std::string module;  ///< that it is the result or a weight of
+  std::string module;  ///< whose result or weight it is
   Tensor value;
   /// How far the framework's own result moves when its weights move by a rounding error, as a root
   /// mean square. 0 if unknown.
   double noise = 0;
-  int64_t step = 1;  ///< `value` holds every so-many-th element
+  int64_t step = 1;  ///< `value` is a sample: every `step`-th element
 };
 
 struct DataSet {
@@ -67,7 +67,7 @@ struct FrameworkRun {
 struct Capture {
   std::string name;
   Network network;
-  std::vector<DataSet> data_sets;  ///< never empty; all below is about the first
+  std::vector<DataSet> data_sets;  ///< never empty; the members below describe the first
   Precision precision = Precision::Own;
   std::optional<TrainOptions> training;
   std::vector<Expected> activations;  ///< in the order in which they were computed

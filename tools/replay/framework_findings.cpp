@@ -6,24 +6,24 @@ namespace netlap::replay {
 namespace {
 
 /// A cost below this share of the kernels' time is not worth a change.
-constexpr double kLeastShare = 0.02;
+constexpr double kMinShare = 0.02;
 
-/// The kernels whose names hold one of some marks.
-struct Tally {
+/// The kernels whose names contain any of some substrings.
+struct KernelMatches {
   double seconds = 0;
   double share = 0;
-  std::string module;  ///< that spent most on them
+  std::string module;  ///< the module that spent most time in them
 
-  Tally(const FrameworkRun& run, std::initializer_list<std::string_view> marks) {
+  KernelMatches(const FrameworkRun& run, std::initializer_list<std::string_view> substrings) {
     double most = 0;
     for (const ModuleCall& call : run.calls) {
       double own = 0;
       for (const std::vector<KernelTime>& phase : call.kernels) {
         for (const KernelTime& kernel : phase) {
-          const auto has = [&](std::string_view mark) {
-            return kernel.name.find(mark) != std::string::npos;
+          const auto has = [&](std::string_view part) {
+            return kernel.name.find(part) != std::string::npos;
           };
-          if (std::ranges::any_of(marks, has)) own += kernel.seconds;
+          if (std::ranges::any_of(substrings, has)) own += kernel.seconds;
         }
       }
       seconds += own;
@@ -39,13 +39,13 @@ struct Tally {
 };
 
 std::optional<Finding> layout_conversions(const FrameworkRun& run) {
-  const Tally tally(run, {"nchwToNhwc", "nhwcToNchw"});
-  if (tally.share < kLeastShare) return std::nullopt;
+  const KernelMatches matches(run, {"nchwToNhwc", "nhwcToNchw"});
+  if (matches.share < kMinShare) return std::nullopt;
   return Finding{
-      .op = tally.module,
+      .op = matches.module,
       .cause = fmt::format("{} spends {} converting between the NCHW layout and the NHWC that "
                            "tensor cores need",
-                           run.name, tally.cost()),
+                           run.name, matches.cost()),
       .remedy =
           run.channels_last
               ? "some tensors are not channels-last: call .contiguous(memory_format=torch."
@@ -53,25 +53,25 @@ std::optional<Finding> layout_conversions(const FrameworkRun& run) {
               : "model.to(memory_format=torch.channels_last), and the same for its input; a "
                 "Conv1d must first become a Conv2d of height 1",
       .kind = "layout-conversion",
-      .seconds = tally.seconds,
-      .saving_seconds = tally.seconds};
+      .seconds = matches.seconds,
+      .saving_seconds = matches.seconds};
 }
 
 std::optional<Finding> idle_tensor_cores(const FrameworkRun& run) {
   // The names of cuDNN's, cuBLAS's and CUTLASS's products on the ordinary FP32 units.
-  const Tally tally(run, {"sgemm", "ffma", "scudnn", "simt", "grad_engine", "wgrad_alg"});
-  if (tally.share < kLeastShare) return std::nullopt;
+  const KernelMatches matches(run, {"sgemm", "ffma", "scudnn", "simt", "grad_engine", "wgrad_alg"});
+  if (matches.share < kMinShare) return std::nullopt;
   return Finding{
-      .op = tally.module,
+      .op = matches.module,
       .cause = fmt::format("{} spends {} in convolutions and matrix products that leave the tensor "
                            "cores unused",
-                           run.name, tally.cost()),
+                           run.name, matches.cost()),
       .remedy =
           "torch.autocast(\"cuda\"), or for FP32 data torch.backends.fp32_precision = "
           "\"tf32\"; if these are set, make channel counts multiples of 8 and set "
           "torch.backends.cudnn.benchmark = True",
       .kind = "tensor-cores-unused",
-      .seconds = tally.seconds};
+      .seconds = matches.seconds};
 }
 
 std::optional<Finding> launch_gaps(const FrameworkRun& run) {

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kPhases = 3;
 
-/// Disjoint sets, each known by its least member.
+/// Union-find. The smallest member of a set represents it.
 class Groups {
  public:
   explicit Groups(size_t size) : parents_(size) { std::iota(parents_.begin(), parents_.end(), 0); }
@@ -30,7 +30,7 @@ class Groups {
   std::vector<size_t> parents_;
 };
 
-/// Stands in for the framework's calls, so that each launch belongs to its layer alone.
+/// For a capture without the framework's module calls: one call per layer of the profile.
 std::vector<ModuleCall> layers_of(const ProfileRecord& record) {
   std::vector<ModuleCall> calls(1);
   std::map<std::string, size_t> numbers;
@@ -42,7 +42,7 @@ std::vector<ModuleCall> layers_of(const ProfileRecord& record) {
   return calls;
 }
 
-/// For each launch, the calls that it works for, as `call * kPhases + phase`. Never none.
+/// For each launch, the calls that it works for, as `call * kPhases + phase`. Never empty.
 std::vector<std::vector<size_t>> places_of(const ProfileRecord& record,
                                            const std::vector<ModuleCall>& calls, bool first_only) {
   std::map<std::string, size_t> owners;

@@ -8,7 +8,7 @@
 
 namespace netlap::replay {
 
-/// One side's work on some modules.
+/// The kernels that the framework, or netlap, ran for some modules.
 struct Work {
   double seconds = 0;
   std::vector<KernelTime> kernels;  ///< by name, the slowest first
@@ -16,7 +16,7 @@ struct Work {
   void add(const KernelTime& kernel);
 };
 
-/// The fewest modules that no launch of netlap's reaches out of, in one phase.
+/// One module in one phase, or several if netlap fuses them into one launch.
 struct ModuleTimes {
   std::vector<std::string> modules;  ///< an empty name is the model's own code
   Phase phase = Phase::Forward;

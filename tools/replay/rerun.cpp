@@ -87,7 +87,7 @@ bool Verdict::agrees() const {
 }
 
 const Check* Verdict::first_divergence() const {
-  const Check* found = inside ? first_failure(inside->activations) : nullptr;
+  const Check* found = probed ? first_failure(probed->activations) : nullptr;
   for (const Checks* checks : {&outputs, &gradients, &updates}) {
     if (!found) found = first_failure(*checks);
   }
@@ -109,7 +109,7 @@ Rerun rerun(const Capture& capture, const std::shared_ptr<Backend>& backend,
   progress("");
   probed.outputs.erase(probed.outputs.begin(),
                        probed.outputs.end() - std::ssize(capture.activations));
-  result.verdict.inside = {
+  result.verdict.probed = {
       check_results("activation", probed.outputs, capture.activations, tolerance),
       probed.result.verdict.agrees()};
   return result;

@@ -8,11 +8,11 @@
 
 namespace netlap::replay {
 
-/// What a second plan found, one that also returns each module's result.
-struct Inside {
+/// The checks of a second plan, which also returns each module's result.
+struct ProbedRun {
   Checks activations;
-  /// That plan fuses less, and its outputs and gradients agree although the optimised plan's do
-  /// not.
+  /// True if that plan, which fuses less and is not tuned, agrees with the framework although the
+  /// optimised plan does not.
   bool changes_result = false;
 };
 
@@ -22,7 +22,7 @@ struct Verdict {
   Checks gradients;
   Checks updates;
   /// Only if one of those disagrees, and the capture has activations.
-  std::optional<Inside> inside;
+  std::optional<ProbedRun> probed;
 
   bool agrees() const;
   /// The first activation that disagrees, or else output, gradient or update. Null if it `agrees`.

@@ -19,9 +19,9 @@ Json work_json(const Work& work) {
   return Json::object({{"ms", work.seconds * 1e3}, {"kernels", kernels}});
 }
 
-Json inside_json(const Inside& inside) {
-  return Json::object({{"changes_result", inside.changes_result},
-                       {"activations", Json::array(inside.activations, check_json)}});
+Json probed_json(const ProbedRun& probed) {
+  return Json::object({{"changes_result", probed.changes_result},
+                       {"activations", Json::array(probed.activations, check_json)}});
 }
 
 Json framework_json(const FrameworkRun& run) {
@@ -48,7 +48,7 @@ Json to_json(const Summary& summary) {
                        {"outputs", Json::array(verdict.outputs, check_json)},
                        {"gradients", Json::array(verdict.gradients, check_json)},
                        {"updates", Json::array(verdict.updates, check_json)},
-                       {"inside", verdict.inside ? inside_json(*verdict.inside) : Json()},
+                       {"inside", verdict.probed ? probed_json(*verdict.probed) : Json()},
                        {"notes", summary.capture.notes},
                        {"framework", framework ? framework_json(*framework) : Json()},
                        {"netlap", netlap::to_json(summary.profile)},

@@ -22,21 +22,21 @@ void add_tally(Report::Facts& facts, const std::string& title, const Checks& che
 
 void add_divergence(Report& report, const Verdict& verdict, const Check& first) {
   Report::Facts details = {{first.kind, describe(first)}};
-  if (verdict.inside && first.kind == "activation" &&
-      &first != verdict.inside->activations.data()) {
+  if (verdict.probed && first.kind == "activation" &&
+      &first != verdict.probed->activations.data()) {
     const Check& before = *(&first - 1);
     details.emplace_back("before it",
                          fmt::format("{} agrees, to {:.1e}", before.layer, before.error));
   }
-  if (verdict.inside && first.kind != "activation") {
-    details.emplace_back("inside", "the result of every module agrees");
+  if (verdict.probed && first.kind != "activation") {
+    details.emplace_back("modules", "the result of every module agrees");
   }
-  if (!verdict.inside) details.emplace_back("inside", "the folder has no results of modules");
-  if (verdict.inside && verdict.inside->changes_result) {
+  if (!verdict.probed) details.emplace_back("modules", "the capture has no intermediate results");
+  if (verdict.probed && verdict.probed->changes_result) {
     details.emplace_back(
-        "beware",
-        "looking inside changed the result: with less fusion and no tuning, netlap "
-        "agrees. Suspect its optimised plan, not the framework");
+        "note",
+        "the mismatch disappears when intermediate results are stored and tuning is off, which "
+        "points to a fusion or a tuned kernel in netlap, not to the framework");
   }
   report.callout(first.layer.empty() ? "The results disagree"
                                      : "The first layer that diverges is " + first.layer,
@@ -56,9 +56,9 @@ void add_numbers(Report& report, const Summary& summary) {
   } else {
     report.callout("The results agree");
   }
-  if (!verdict.inside) return;
+  if (!verdict.probed) return;
   Sheet layers{{{"layer"}, {"error", Align::Right}, {"allowed", Align::Right}, {"agrees"}}};
-  for (const Check& check : verdict.inside->activations) {
+  for (const Check& check : verdict.probed->activations) {
     layers.rows.push_back({check.layer, Cell::error(check.error), Cell::error(check.tolerance),
                            check.agrees() ? "yes" : "no"});
   }
@@ -96,7 +96,7 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
   report.sheet(module_sheet(summary), most_rows);
 }
 
-/// "layer1.0.conv1 + bn1 + relu": a sibling of the name before it goes without their parent's.
+/// "layer1.0.conv1 + bn1 + relu": a module omits the parent that it shares with the one before.
 std::string label_of(const ModuleTimes& row) {
   if (row.phase == Phase::Update) return "(optimizer)";
   std::string parent;
@@ -110,7 +110,7 @@ std::string label_of(const ModuleTimes& row) {
   });
 }
 
-/// Of those that take a noticeable part of the time.
+/// Only those that take at least 5% of the time.
 std::string kernel_names(Work work) {
   std::erase_if(work.kernels, [&](const KernelTime& k) { return k.seconds < work.seconds / 20; });
   return join(work.kernels, ", ", [](const KernelTime& kernel) { return kernel.name; });

@@ -15,7 +15,7 @@ Markup::Markup(std::string_view text) {
       default: source_ += c;
     }
   }
-  // Valid UTF-8, but no character to XML: one of them would make a whole SVG file unreadable.
+  // These are valid UTF-8 but illegal in XML, where one would make a whole SVG file unreadable.
   for (const char* banned : {"\uFFFE", "\uFFFF"}) {
     for (size_t at = 0; (at = source_.find(banned, at)) != std::string::npos;) {
       source_.replace(at, 3, "\uFFFD");

@@ -21,8 +21,8 @@ struct Axis {
 struct Mark {
   double x = 0;
   double y = 0;
-  std::string tip;   ///< shown under the pointer
-  std::string flag;  ///< if not empty, the mark is ringed and labelled with this
+  std::string tooltip;  ///< shown on hover
+  std::string flag;     ///< if not empty, the mark is ringed and labelled with this
   double radius = 3;
 };
 
@@ -41,9 +41,9 @@ struct Plot {
   Axis y;
   std::vector<Series> series;
 
-  /// Complete enough to be a file of its own.
+  /// A standalone SVG document.
   Markup svg() const;
-  /// In characters, with a caret under each flagged mark.
+  /// As text, with a caret under each flagged mark.
   std::string text(int width) const;
 };
 

@@ -70,7 +70,7 @@ class Canvas {
                             {"fill", fill},
                             {"stroke", stroke},
                             {"stroke-width", "1.6"}},
-                           Markup::element("title", {}, mark.tip));
+                           Markup::element("title", {}, mark.tooltip));
   }
 
   /// The label moves up until it is clear of the earlier ones, and is left out if it cannot.

@@ -63,7 +63,7 @@ std::string Plot::text(int width) const {
   const Scale across = Scale::horizontal(*this);
   const Scale up = Scale::vertical(*this);
   const size_t columns = std::clamp(width - kMargin - 8, 20, 73);
-  // A whole number of rows a tick keeps the labels evenly spaced.
+  // A whole number of rows per tick keeps the labels evenly spaced.
   const size_t gaps = std::max<size_t>(up.ticks().size(), 2) - 1;
   std::vector<std::string> rows(gaps * ((12 + gaps - 1) / gaps) + 1, std::string(columns, ' '));
   std::string carets(columns, ' ');

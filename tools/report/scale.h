@@ -25,9 +25,9 @@ class Scale {
   double linear_step() const;
 
   bool logarithmic_;
-  double low_ = 0;  ///< as logarithms on such a scale
+  double low_ = 0;  ///< logarithms, on a logarithmic scale
   double high_ = 1;
-  double finest_ = 0;  ///< step between ticks: sizes have no fractions
+  double finest_ = 0;  ///< smallest tick spacing; 1 for whole-number sizes
 };
 
 }  // namespace netlap

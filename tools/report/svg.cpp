@@ -44,14 +44,14 @@ Markup rule(double x1, double y1, double x2, double y2) {
 }
 
 Markup box(double x, double y, double width, double height, const std::string& fill,
-           const std::string& tip) {
+           const std::string& tooltip) {
   return Markup::element("rect",
                          {{"x", number(x)},
                           {"y", number(y)},
                           {"width", number(width)},
                           {"height", number(height)},
                           {"fill", fill}},
-                         tip.empty() ? Markup() : Markup::element("title", {}, tip));
+                         tooltip.empty() ? Markup() : Markup::element("title", {}, tooltip));
 }
 
 void Legend::add(const std::string& name, const std::string& fill) {

@@ -8,7 +8,7 @@ namespace netlap::svg {
 
 // Shapes for the plots and the timeline. Lines and text take the colour of the page around them.
 
-/// One of a few colours that stay apart on light and dark pages, and to colour-blind readers.
+/// One of a few colours that are distinct on light and dark pages, and to colour-blind readers.
 std::string colour(size_t index);
 std::string number(double value);
 
@@ -16,9 +16,9 @@ Markup picture(double width, double height, const std::string& title, const Mark
 /// `anchor` is "start", "middle" or "end".
 Markup text(double x, double y, const std::string& words, const char* anchor = "start");
 Markup rule(double x1, double y1, double x2, double y2);
-/// `tip` shows under the pointer.
+/// `tooltip` is shown on hover.
 Markup box(double x, double y, double width, double height, const std::string& fill,
-           const std::string& tip = "");
+           const std::string& tooltip = "");
 
 /// Coloured squares with their names, in rows.
 class Legend {

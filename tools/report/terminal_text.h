@@ -19,9 +19,9 @@ std::string shortened(std::string_view text, int width);
 std::string clipped(std::string_view text, int width);
 
 /// Printable text broken at spaces into lines that fit the width, each ending with a newline. The
-/// first starts with `lead`, and the others with as many spaces. What is there to be pasted
-/// survives: an option's quoted value is never broken, and a `netlap ...` command in backticks only
-/// after a backslash.
+/// first starts with `lead`, and the others with as many spaces. Commands stay safe to paste: an
+/// option's quoted value is never broken, and a `netlap ...` command in backticks only after a
+/// backslash.
 std::string wrapped(std::string_view text, std::string_view lead, int width);
 
 }  // namespace netlap

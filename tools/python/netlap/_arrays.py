@@ -22,7 +22,7 @@ def is_torch(value: Any) -> bool:
 
 
 def to_array(value: Any, dtype: str | None, on_gpu: bool) -> Any:
-    """`value` itself if it is row-major and of the type. Floats are never rounded to integers."""
+    """Converts to a row-major array of the type, if it is not one. Never rounds floats to ints."""
     wants_float = dtype is not None and "f" in dtype
     if is_torch(value):
         torch = sys.modules["torch"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def add_nvidia_wheels() -> None:
-    """After the user's own folders. They are looked in only when a GPU is opened."""
+    """Appends the wheels' library folders to the user's own in NETLAP_LIBRARY_PATH."""
     spec = find_spec("nvidia")
     roots = (spec and spec.submodule_search_locations) or []
     found = [str(folder) for root in roots for folder in sorted(Path(root).glob("*/lib"))]

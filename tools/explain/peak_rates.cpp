@@ -1,4 +1,4 @@
-#include "tools/explain/ceilings.h"
+#include "tools/explain/peak_rates.h"
 
 #include <array>
 #include <cstring>
@@ -21,13 +21,13 @@ std::string key_of(const DeviceInfo& device) {
 
 }  // namespace
 
-void store_ceilings(const DeviceInfo& device) {
+void store_peak_rates(const DeviceInfo& device) {
   Rates rates;
   for (size_t i = 0; i < rates.size(); ++i) rates[i] = device.*kRates[i];
   DiskCache("ceilings").store(key_of(device), {reinterpret_cast<char*>(&rates), sizeof rates});
 }
 
-DeviceInfo with_measured_ceilings(DeviceInfo device) {
+DeviceInfo with_measured_peak_rates(DeviceInfo device) {
   const std::optional<std::string> stored = DiskCache("ceilings").load(key_of(device));
   Rates rates;
   if (!stored || stored->size() != sizeof rates) return device;
