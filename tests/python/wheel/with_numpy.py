@@ -21,6 +21,9 @@ assert_allclose(first, expected["y"], atol=1e-5)  # later runs leave a result al
 
 profile = model.profile(x, warmup=0, duration=0)
 assert profile["batch"] == 6 and "Conv" in [op["op"] for op in profile["ops"]]
+assert profile["settings"] == {"tune": "off"}
+flagged = netlap.Model("model.onnx", deterministic=True, tune_all=False, precision=None)
+assert flagged.profile(x, warmup=0, duration=0)["settings"] == {"deterministic": "true"}
 
 trainer = netlap.Trainer("model.onnx", loss="cross-entropy", lr=0.1, deterministic=True)
 assert_allclose(trainer.step(x, target=expected["target"]), expected["loss"], rtol=1e-5)
@@ -38,6 +41,10 @@ with raises(netlap.InputError, "missing.onnx"):
     netlap.Model("missing.onnx")
 with raises(ValueError, "precision"):
     netlap.Model("model.onnx", percision="fp16")
+with raises(netlap.InputError, 'lr: expected a number of at least 0, found "-1"'):
+    netlap.Trainer("model.onnx", lr=-1)
+with raises(netlap.InputError, 'Model has no option "lr"'):
+    netlap.Model("model.onnx", lr=0.1)
 with raises(ModuleNotFoundError, "needs torch"):
     netlap.capture(None, x, "capture")
 print("ok")
