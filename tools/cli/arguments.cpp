@@ -19,19 +19,6 @@ double Arguments::number(const std::string& name, double fallback, double least)
   return has(name) ? OptionValue{name, text(name)}.number(least) : fallback;
 }
 
-int64_t Arguments::bytes(const std::string& name, int64_t fallback) const {
-  return has(name) ? OptionValue{name, text(name)}.bytes() : fallback;
-}
-
-size_t Arguments::one_of(const std::string& name,
-                         const std::vector<std::string_view>& words) const {
-  return has(name) ? OptionValue{name, text(name)}.one_of(words) : 0;
-}
-
-bool Arguments::is_on(const std::string& name, bool fallback) const {
-  return has(name) ? OptionValue{name, text(name)}.is_on() : fallback;
-}
-
 Arguments Arguments::with(const std::string& name, const std::string& value) const {
   Arguments changed = *this;
   changed.options[name] = {value};

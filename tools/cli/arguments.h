@@ -21,10 +21,6 @@ struct Arguments {
   int64_t integer(const std::string& name, int64_t fallback, int64_t least = 0,
                   int64_t most = kNoUpperLimit) const;
   double number(const std::string& name, double fallback, double least = 0) const;
-  int64_t bytes(const std::string& name, int64_t fallback) const;
-  /// 0 if the option is not given.
-  size_t one_of(const std::string& name, const std::vector<std::string_view>& words) const;
-  bool is_on(const std::string& name, bool fallback) const;
 
   /// A copy in which the option has just this value.
   Arguments with(const std::string& name, const std::string& value) const;

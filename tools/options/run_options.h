@@ -21,7 +21,7 @@ struct RunOptions {
   std::optional<int> threads;
   NetworkOptions network;
   CompileOptions compile;    ///< without the saved choices; see `compile_options`
-  std::string choices_file;  ///< from --save-choices
+  std::string choices_file;  ///< one that --save-choices wrote
   TrainOptions training;     ///< not yet checked as a whole; see `train_options`
   GivenValues given;         ///< all that `set` was called with, which a profile records
 
