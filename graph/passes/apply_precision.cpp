@@ -5,6 +5,7 @@
 
 #include "graph/candidates/candidate.h"
 #include "graph/ir/leaves.h"
+#include "graph/passes/find_spectral_work.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
@@ -41,7 +42,11 @@ bool is_named_by(const Pattern& pattern, const Origin& origin) {
 class Recasting {
  public:
   Recasting(const Graph& old, DType storage, const std::string& keep_fp32)
-      : old_(old), uses_(count_uses(old)), storage_(storage) {
+      : old_(old),
+        uses_(count_uses(old)),
+        storage_(storage),
+        spectral_(is_16_bit_float(storage) ? find_spectral_work(old)
+                                           : std::vector<bool>(old.size())) {
     if (!keep_fp32.empty()) kept_.emplace(keep_fp32);
   }
 
@@ -98,18 +103,21 @@ class Recasting {
   }
 
   /// The width in which the node does its work.
-  Width width_for(const Node& node) {
+  Width width_for(int index) {
+    const Node& node = old_.nodes[index];
     if (const auto* constant = node.as<Constant>()) {
       return overflows(constant->value, storage_) ? Width::Vast : Width::Given;
     }
     if (node.inputs.empty()) return Width::Given;
     const bool kept = is_kept(node);
-    if (node.op.numerics() == Numerics::Multiplies) return kept ? Width::Held : Width::Narrow;
+    // The rest of a spectrogram front end inherits its width from its products and norms.
+    const bool needs_fp32 = kept || spectral_[index];
+    if (node.op.numerics() == Numerics::Multiplies) return needs_fp32 ? Width::Held : Width::Narrow;
     if (const auto* softmax = node.as<Softmax>()) {
       return kept || softmax->log ? Width::Held : Width::Loose;
     }
     if (node.as<Norm>()) {
-      if (kept) return Width::Held;
+      if (needs_fp32) return Width::Held;
       return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Loose;
     }
     const auto* pointwise = node.as<Pointwise>();
@@ -130,14 +138,15 @@ class Recasting {
   }
 
   /// A product that adds something vast leaves the adding to FP32. Nothing for any other node.
-  std::optional<Value> with_wide_epilogue(const Node& node) {
+  std::optional<Value> with_wide_epilogue(int index) {
+    const Node& node = old_.nodes[index];
     const auto* conv = node.as<Conv>();
     const auto* matmul = node.as<MatMul>();
     const auto is_vast = [&](Value input) { return width_of(input) == Width::Vast; };
     if ((!conv && !matmul) || std::none_of(node.inputs.begin() + 2, node.inputs.end(), is_vast)) {
       return std::nullopt;
     }
-    const DType narrow = type_for(node, width_for(node));
+    const DType narrow = type_for(node, width_for(index));
     Values inputs;
     for (const Value input : node.inputs) {
       inputs.push_back(b_.cast(moved_.at(input).value, inputs.size() < 2 ? narrow : DType::F32));
@@ -151,11 +160,11 @@ class Recasting {
   void visit(int index) {
     const Node& node = old_.nodes[index];
     b_.set_origin(node.origin);
-    if (const std::optional<Value> sum = with_wide_epilogue(node)) {
+    if (const std::optional<Value> sum = with_wide_epilogue(index)) {
       moved_[{index}] = {*sum, Width::Vast};
       return;
     }
-    const Width width = width_for(node);
+    const Width width = width_for(index);
     const DType dtype = type_for(node, width);
     Values inputs;
     for (const Value input : node.inputs) {
@@ -182,6 +191,7 @@ class Recasting {
   const Graph& old_;
   ValueMap<int> uses_;
   DType storage_;
+  std::vector<bool> spectral_;
   std::optional<Pattern> kept_;
   bool kept_any_ = false;
   Builder b_;

@@ -124,6 +124,7 @@ TEST(Passes, AttachEpilogues) {
       {"subtracted from", [&](Net& n) { return n.sub(n.fixed(channels), n.conv()); }, "Conv, sub"},
       {"after the activation", [&](Net& n) { return n.add(n.relu(n.conv()), n.fixed(channels)); }, "Conv+relu, add"},
       {"scale not constant", [&](Net& n) { return n.mul(n.conv(), n.in(channels)); }, "Conv, mul"},
+      {"scaled to zero", [](Net& n) { return n.add(n.mul(n.conv(), 0.0), 1.0); }, "Conv+bias"},
       {"scaled residual", [](Net& n) { return n.mul(n.add(n.conv(), n.in({2, 4, 5, 5})), 3.0); },
        "Conv+residual, mul"},
   });
@@ -163,6 +164,54 @@ TEST(Passes, ApplyPrecision) {
       {"a bound that is never reached", [](Net& n) { return n.pool(n.min(n.conv(), 3e38)); },
        "cast:f16, Conv:f16, cast, min, cast:f16, Pool:f16, cast"},
   });
+}
+
+/// The types in which the products run under FP16, in order.
+std::string product_types(const Make& make) {
+  Graph graph = graph_of(make);
+  to_fp16(graph);
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    if (node.op.numerics() == Numerics::Multiplies) names.emplace_back(name_of(node.types[0].dtype));
+  }
+  return join(names, " ");
+}
+
+TEST(Passes, OnlyTheProductsOfASpectrogramStayInFp32) {
+  const auto power = [](Net& n, Value x) { return n.mul(x, x); };
+  const auto spread = [=](Net& n, Value x) { return n.sqrt(n.add(n.mean(power(n, x), {1}), 1e-5)); };
+  const std::vector<Row> rows = {
+      {"log mel, then a layer", [=](Net& n) { return n.conv(n.log(n.max(n.conv(power(n, n.conv())), 1e-10))); },
+       "f32 f32 f16"},
+      {"magnitude, then layers", [=](Net& n) { return n.conv(n.relu(n.conv(n.sqrt(power(n, n.conv()))))); },
+       "f32 f16 f16"},
+      {"a given spectrogram", [](Net& n) { return n.log(n.add(n.conv(), 1e-6)); }, "f32"},
+      {"a masked power", [=](Net& n) {
+         const Value mask = n.apply(Fn::Sigmoid, {n.conv()});
+         return n.log(n.conv(n.mul(mask, power(n, n.conv()))));
+       }, "f16 f32 f32"},
+      {"the spectrum of a network's output", [=](Net& n) {
+         const Value sound = n.apply(Fn::Tanh, {n.conv()});
+         return n.log(n.conv(power(n, n.conv(sound))));
+       }, "f16 f16 f32"},
+      {"a spelled-out norm", [=](Net& n) { const Value y = n.conv(); return n.conv(n.div(y, n.max(spread(n, y), 1e-3))); },
+       "f16 f16"},
+      {"a norm by its reciprocal", [=](Net& n) { const Value y = n.conv(); return n.conv(n.mul(y, n.div(1.0, spread(n, y)))); },
+       "f16 f16"},
+      {"a norm guarded against zero", [=](Net& n) {
+         const Value y = n.conv();
+         return n.div(y, n.where(n.equal(spread(n, y), 0.0), 1.0, spread(n, y)));
+       }, "f16"},
+      {"statistics of a layer", [=](Net& n) { return spread(n, n.relu(n.conv())); }, "f16"},
+      {"statistics after ReLU6 layers", [=](Net& n) {
+         const auto relu6 = [&](Value x) { return n.min(n.max(x, 0.0), 6.0); };
+         return spread(n, n.conv(relu6(n.conv(relu6(n.conv())))));
+       }, "f16 f16 f16"},
+      {"the logarithm of a softmax", [](Net& n) { return n.log(n.softmax(n.scores())); }, "f16"},
+      {"log-sum-exp", [](Net& n) { return n.log(n.sum(n.exp(n.scores()), {1})); }, "f16"},
+      {"a squared error", [=](Net& n) { return n.mean(power(n, n.conv()), {0, 1}); }, "f16"},
+  };
+  for (const Row& row : rows) EXPECT_EQ(product_types(row.make), row.expected) << row.name;
 }
 
 TEST(Passes, AMaskBeyondSixteenBitsNeverBecomesInfinite) {
