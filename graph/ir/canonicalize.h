@@ -11,6 +11,7 @@ namespace netlap {
 /// - no node but a leaf has an empty result, and no op but a view is an identity;
 /// - like views are merged, and a Broadcast is the last view of a chain;
 /// - a pointwise function is not repeated along an axis on which all its operands are.
+/// No rule changes a value, infinities and NaN included, except that `-0 + 0` stays -0.
 std::optional<Values> canonicalize(Builder& b, const Op& op, const Values& inputs, Types results);
 
 }  // namespace netlap

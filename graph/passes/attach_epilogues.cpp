@@ -1,6 +1,7 @@
 #include "graph/passes/attach_epilogues.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ir/leaves.h"
 #include "graph/ir/rewrite.h"
@@ -52,6 +53,33 @@ struct Product {
     return b.broadcast(b.reshape(small, {b.type(small).count()}), {b.shape(value)[channel_axis]});
   }
 };
+
+/// NaN if any element is NaN.
+double largest_magnitude(const Tensor& tensor) {
+  return dispatch(tensor.dtype(), [&]<class T>(T) {
+    double largest = 0;
+    for (const T element : tensor.values<T>()) {
+      const double size = std::abs(static_cast<double>(element));
+      if (size > largest || std::isnan(size)) largest = size;
+    }
+    return largest;
+  });
+}
+
+/// Whether the weights can be multiplied or divided by the factors without changing the product's
+/// result beyond rounding. Infinite weights of both signs would sum to NaN, so nothing may be or
+/// become infinite, and the weights as a whole must not underflow.
+bool can_scale(const Tensor& weight, Fn fn, const Tensor& factors) {
+  double gain = 0;
+  for (const double factor : factors.to_vector<double>()) {
+    if (!std::isfinite(factor)) return false;
+    gain = std::max(gain, std::abs(fn == Fn::Div ? 1 / factor : factor));
+  }
+  const double largest = largest_magnitude(weight) * gain;
+  const double stored = Tensor::full({weight.dtype(), {}}, largest).to_vector<double>()[0];
+  const double least_normal = weight.dtype() == DType::F16 ? 0x1p-14 : 0x1p-126;
+  return std::isfinite(stored) && (largest == 0 || stored >= least_normal);
+}
 
 class Attacher {
  public:
@@ -108,6 +136,9 @@ class Attacher {
       return std::nullopt;
     }
     const Value factors = product.by_channel(b, other);
+    if (!can_scale(*b.constant_value(product.weight), fn, *b.constant_value(factors))) {
+      return std::nullopt;
+    }
     Shape along(b.rank(product.weight), 1);
     (product.node->as<Conv>() ? along.front() : along.back()) = b.shape(factors)[0];
     product.weight = b.apply(fn, {product.weight, b.reshape(factors, along)});

@@ -1,6 +1,7 @@
 #include "graph/passes/match.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace netlap {
@@ -9,6 +10,12 @@ namespace {
 // No pattern is longer, and the limits keep matching linear in the size of the graph.
 constexpr int kLongestChain = 4;
 constexpr size_t kLargestPattern = 32;
+
+/// Zero, infinity and NaN cannot be moved through a formula without changing its result.
+std::optional<double> factor_in(const Builder& b, Value value) {
+  const std::optional<double> number = b.scalar_value(value);
+  return number && std::isfinite(*number) && *number != 0 ? number : std::nullopt;
+}
 
 }  // namespace
 
@@ -23,9 +30,9 @@ Scaled without_factors(const Builder& b, Value value) {
     const Node* product = applying(b, Fn::Mul, scaled.value);
     const Node* node = product ? product : applying(b, Fn::Div, scaled.value);
     if (!node) break;
-    if (const auto right = b.scalar_value(node->input(1))) {
+    if (const auto right = factor_in(b, node->input(1))) {
       scaled = {node->input(0), product ? scaled.factor * *right : scaled.factor / *right};
-    } else if (const auto left = b.scalar_value(node->input(0)); left && product) {
+    } else if (const auto left = factor_in(b, node->input(0)); left && product) {
       scaled = {node->input(1), scaled.factor * *left};
     }
   }

@@ -15,7 +15,7 @@ struct Scaled {
   double factor = 1;
 };
 
-/// Looks through multiplications and divisions by constant numbers.
+/// Looks through multiplications and divisions by finite, nonzero constants.
 Scaled without_factors(const Builder& b, Value value);
 
 /// Looks through casts from one float type to another.

@@ -26,7 +26,9 @@ std::optional<Cubic> multiply(const Cubic& p, const Cubic& q) {
 
 /// `value` as a polynomial in `x`, however its sums and products are grouped.
 std::optional<Cubic> cubic_in(const Builder& b, Value x, Value value, int depth = 5) {
-  if (const auto number = b.scalar_value(value)) return Cubic{*number};
+  if (const auto number = b.scalar_value(value)) {
+    return std::isfinite(*number) ? std::optional(Cubic{*number}) : std::nullopt;
+  }
   const auto [core, factor] = without_factors(b, value);
   if (core == x) return Cubic{0, factor};
   const Node* sum = applying(b, Fn::Add, core);
