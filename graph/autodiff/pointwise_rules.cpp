@@ -3,6 +3,8 @@
 
 #include "graph/autodiff/rules.h"
 #include "ops/primitives/norm.h"
+#include "ops/primitives/pool.h"
+#include "ops/primitives/reduce.h"
 
 namespace netlap {
 namespace {
@@ -67,8 +69,9 @@ Value share_of_larger(Builder& b, Value larger, Value smaller, Value dy) {
 
 Values power_gradients(Builder& b, Value base, Value exponent, Value y, Value dy) {
   const Value slope = b.mul(exponent, b.apply(Fn::Pow, {base, b.sub(exponent, 1.0)}));
+  const Value is_flat = b.apply(Fn::And, {b.equal(base, 0.0), b.less_equal(0.0, exponent)});
   return {b.where(b.equal(exponent, 0.0), 0.0, b.mul(dy, slope)),
-          b.where(b.equal(base, 0.0), 0.0, b.mul(dy, b.mul(y, b.log(base))))};
+          b.where(is_flat, 0.0, b.mul(dy, b.mul(y, b.log(base))))};
 }
 
 std::optional<Values> binary_gradients(Builder& b, Fn fn, Value p, Value q, Value y, Value dy) {
@@ -91,6 +94,36 @@ Value relu_gradient(const Backward& at) {
   return where_positive(at.b, at.b.producer(at.x()).as<Norm>() ? at.x() : at.y(), at.dy());
 }
 
+/// Whether `value` is a sum or a mean of squares or higher powers, as under the root of a norm.
+bool is_sum_of_powers(const Builder& b, Value value, int depth = 8) {
+  const Node& node = b.producer(value);
+  if (depth == 0 || node.inputs.empty()) return false;
+  const auto of = [&](size_t input) { return is_sum_of_powers(b, node.input(input), depth - 1); };
+  const auto* op = node.as<Pointwise>();
+  if (op == nullptr) return (node.op.is_view() || node.as<Reduce>() || node.as<Pool>()) && of(0);
+  switch (op->fn) {
+    case Fn::Cast: return of(0);
+    case Fn::Add: return of(0) && of(1);
+    case Fn::Mul: return node.input(0) == node.input(1) || of(0) || of(1);
+    case Fn::Div: return of(0);
+    // A squared distance that was expanded into products is clamped at zero.
+    case Fn::Max:
+    case Fn::Where: return b.scalar_value(node.input(1)) == 0;
+    case Fn::Pow: return b.scalar_value(node.input(1)).value_or(2) > 1;
+    default: return false;
+  }
+}
+
+/// The slope of a root is infinite at zero, and that of the powers under it is zero, so the chain
+/// rule gives NaN for a norm, a distance or a standard deviation of zero. PyTorch takes the
+/// subgradient 0 there. Its exporters spell many of these out, so they are found by their form.
+Value at_zero_norm(const Backward& at, Fn fn, Value dx) {
+  Builder& b = at.b;
+  const bool is_root = fn == Fn::Sqrt || (fn == Fn::Pow && b.scalar_value(at.x(1)).value_or(0) < 1);
+  if (!is_root || !is_sum_of_powers(b, at.x())) return dx;
+  return b.where(b.equal(at.x(), 0.0), 0.0, dx);
+}
+
 }  // namespace
 
 std::optional<Values> pointwise_gradients(const Backward& at) {
@@ -105,9 +138,14 @@ std::optional<Values> pointwise_gradients(const Backward& at) {
   const Value x = b.widen(at.x());
   const Value y = b.widen(at.y());
   const Value dy = b.widen(at.dy());
-  if (at.node.inputs.size() == 2) return binary_gradients(b, op->fn, x, b.widen(at.x(1)), y, dy);
-  const std::optional<Value> dx = unary_gradient(b, op->fn, x, y, dy);
-  return dx ? std::optional(Values{*dx}) : std::nullopt;
+  std::optional<Values> found;
+  if (at.node.inputs.size() == 2) {
+    found = binary_gradients(b, op->fn, x, b.widen(at.x(1)), y, dy);
+  } else if (const std::optional<Value> dx = unary_gradient(b, op->fn, x, y, dy)) {
+    found = Values{*dx};
+  }
+  if (found) found->front() = at_zero_norm(at, op->fn, found->front());
+  return found;
 }
 
 }  // namespace netlap
