@@ -99,19 +99,19 @@ void sort_operations(Body& body) {
 
 void untie_initializers(Document& document) {
   Body& body = document.body;
-  std::unordered_map<std::string, int> uses;
-  for (const Operation& operation : body.operations) {
-    for (const std::string& name : operation.reads()) ++uses[name];
+  const auto is_merged_parameter = [&](const Operation& operation) {
+    return operation.qualified_name() == "Identity" &&
+           operation.source.name.starts_with("Identity_") && operation.inputs.size() == 1 &&
+           operation.outputs.size() == 1 && body.initializers.contains(operation.inputs[0]) &&
+           std::ranges::count(document.optional_inputs, operation.inputs[0], &Signature::name) ==
+               0 &&
+           std::ranges::count(body.outputs, operation.outputs[0]) == 0;
+  };
+  auto next = body.operations.begin();
+  for (; next != body.operations.end() && is_merged_parameter(*next); ++next) {
+    body.initializers.emplace(next->outputs[0], body.initializers.at(next->inputs[0]));
   }
-  for (const Signature& overridable : document.optional_inputs) uses.erase(overridable.name);
-  std::erase_if(body.operations, [&](const Operation& operation) {
-    if (operation.qualified_name() != "Identity") return false;
-    if (operation.inputs.size() != 1 || operation.outputs.size() != 1) return false;
-    const auto source = body.initializers.find(operation.inputs[0]);
-    if (source == body.initializers.end() || uses[source->first] < 2) return false;
-    body.initializers.emplace(operation.outputs[0], source->second);
-    return true;
-  });
+  body.operations.erase(body.operations.begin(), next);
 }
 
 void for_each_operation(const Body& body, const std::function<void(const Operation&)>& visit) {

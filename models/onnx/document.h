@@ -12,7 +12,7 @@
 /// An ONNX model as plain data, so that only the few files that read and write it need protobuf.
 namespace netlap::onnx {
 
-constexpr int kOldestOpset = 7;
+constexpr int kOldestOpset = 1;
 constexpr int kNewestOpset = 29;
 
 using Names = std::vector<std::string>;
@@ -79,8 +79,9 @@ struct Document {
 /// Throws if there is a cycle, or if two define one name.
 void sort_operations(Body& body);
 
-/// PyTorch's exporter stores equal parameters once and hands them out through Identity nodes that
-/// carry the others' names. Makes each an initializer again, so that it can change by itself.
+/// PyTorch's TorchScript exporter stores equal parameters once, and starts the graph with Identity
+/// nodes that carry the others' names. Makes each an initializer again, so that it can change by
+/// itself. Only for that exporter's files: any other Identity is a second use of one parameter.
 void untie_initializers(Document& document);
 
 /// Calls `visit` on each operation, those in nested bodies included.

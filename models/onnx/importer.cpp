@@ -33,6 +33,21 @@ std::set<std::string> find_statistics(const Body& body) {
   return names;
 }
 
+/// The names that operators read as settings, and nothing reads as anything else.
+std::set<std::string> find_settings(const Document& document) {
+  std::set<std::string> settings;
+  std::set<std::string> operands;
+  for_each_operation(document.body, [&](const Operation& operation) {
+    const Operator* row = find_operator(operation.qualified_name(), document.opset);
+    for (size_t i = 0; i < operation.inputs.size(); ++i) {
+      const bool is_setting = row != nullptr && std::ranges::count(row->settings, i) > 0;
+      (is_setting ? settings : operands).insert(operation.inputs[i]);
+    }
+  });
+  std::erase_if(settings, [&](const std::string& name) { return operands.contains(name); });
+  return settings;
+}
+
 /// Exporters also store a formula's numbers and attention masks as initializers.
 bool looks_like_parameter(const std::string& name, const Tensor& value) {
   if (value.count() == 1 && name.starts_with("val_")) return false;  // the dynamo exporter's
@@ -84,7 +99,9 @@ Importer::Importer(const Document& document, const ImportOptions& options)
       main_{document.body, document.opset},
       most_constant_bytes_(kMostComputedBytes +
                            kComputedPerStoredByte * stored_bytes(document.body)) {
-  if (options.training) statistics_ = find_statistics(document.body);
+  if (!options.training) return;
+  statistics_ = find_statistics(document.body);
+  settings_ = find_settings(document);
 }
 
 void Importer::add_input(const std::string& name, const TensorType& type, const Tensor& value) {
@@ -124,7 +141,8 @@ Trace Importer::finish() && {
 Value Importer::initializer(const std::string& name, const Tensor& value) {
   if (!options_.training) return b_.constant(value);
   if (statistics_.contains(name)) return b_.variable(name, value, false);
-  return looks_like_parameter(name, value) ? b_.variable(name, value, true) : b_.constant(value);
+  const bool is_trained = !settings_.contains(name) && looks_like_parameter(name, value);
+  return is_trained ? b_.variable(name, value, true) : b_.constant(value);
 }
 
 Item Importer::look_up(const std::string& name, Scope& scope) {

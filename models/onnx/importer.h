@@ -66,6 +66,7 @@ class Importer {
   Tracer tracer_{b_};
   Scope main_;
   std::set<std::string> statistics_;
+  std::set<std::string> settings_;
   int64_t operations_ = 0;
   int weighed_nodes_ = 0;
   int64_t constant_bytes_ = 0;  ///< of those nodes

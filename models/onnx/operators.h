@@ -22,6 +22,9 @@ struct Operator {
   Items (*import)(Builder& b, const Site& op) = nullptr;
   int since = kOldestOpset;  ///< the first opset that has it
   Kind kind = Smooth;
+  /// The inputs that configure it, such as bounds. An initializer that serves as nothing else is
+  /// not trained.
+  std::vector<size_t> settings;
 };
 
 using Operators = std::vector<Operator>;

@@ -38,7 +38,4 @@ void store(const TensorType& type, pb::TypeProto& proto);
 
 Function to_function(pb::FunctionProto proto);
 
-/// The same model in the oldest opset that the importer knows.
-pb::ModelProto upgrade(const pb::ModelProto& model);
-
 }  // namespace netlap::onnx

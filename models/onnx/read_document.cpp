@@ -218,10 +218,8 @@ Document to_document(std::shared_ptr<Original> original, std::string name, const
       if (model.ir_version() >= 3) fail("it names no opset, so it may be cut short");
       model.add_opset_import()->set_version(1);
     }
-    if (const int opset = opset_of(model); opset > 0 && opset < kOldestOpset)
-      model = upgrade(model);
     Document document = Reader(home).document(model);
-    untie_initializers(document);
+    if (model.producer_name() == "pytorch") untie_initializers(document);
     document.name = std::move(name);
     document.original = std::move(original);
     return document;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/ir/leaves.h"
 #include "models/onnx/importer.h"
 #include "models/onnx/shapes.h"
 #include "models/onnx/tensor_proto.h"
@@ -59,11 +58,6 @@ Values Site::tensors(size_t first) const {
 const Values& Site::sequence(size_t input) const {
   if (!has(input) || !inputs_[input].sequence) fail("input {} must be a sequence", input);
   return *inputs_[input].sequence;
-}
-
-Value Site::setting(size_t input) const {
-  const auto* variable = builder().producer((*this)[input]).as<Variable>();
-  return variable ? importer_.builder().constant(variable->initial) : (*this)[input];
 }
 
 Value Site::indices(size_t input) const {

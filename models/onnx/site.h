@@ -55,8 +55,6 @@ class Site {
   /// All from `first` on.
   Values tensors(size_t first = 0) const;
   const Values& sequence(size_t input) const;
-  /// An input that configures the operator, such as a bound or an exponent: never trained.
-  Value setting(size_t input) const;
   /// An input of any integer type, as i64.
   Value indices(size_t input) const;
 

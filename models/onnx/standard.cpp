@@ -1,7 +1,5 @@
-// What is asked of ONNX's schemas: function bodies, and the conversion of old opsets.
-#include <onnx/checker.h>
+// What is asked of ONNX's schemas: which operators exist, and their function bodies.
 #include <onnx/defs/schema.h>
-#include <onnx/version_converter/convert.h>
 
 #include "models/onnx/model_file.h"
 #include "models/onnx/protos.h"
@@ -65,16 +63,6 @@ Function standard_function(const Operation& operation, int opset,
     if (attribute.default_value.has_type()) *proto.add_attribute_proto() = attribute.default_value;
   }
   return to_function(std::move(proto));
-}
-
-pb::ModelProto upgrade(const pb::ModelProto& model) {
-  try {
-    pb::checker::check_model(model);  // the converter trusts what it is given
-    return pb::version_conversion::ConvertVersion(model, kOldestOpset);
-  } catch (const std::exception& error) {
-    fail("it is older than opset {}, and ONNX's converter cannot update it: {}", kOldestOpset,
-         error.what());
-  }
 }
 
 }  // namespace netlap::onnx

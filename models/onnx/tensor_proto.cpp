@@ -166,6 +166,12 @@ DType dtype_from(int64_t code) {
 
 int32_t code_of(DType dtype) { return static_cast<int32_t>(codes().code_of(dtype)); }
 
+DType dtype_named(const std::string& name) {
+  Proto::DataType code{};
+  if (!Proto::DataType_Parse(name, &code)) fail("there is no element type \"{}\"", name);
+  return dtype_from(code);
+}
+
 Tensor to_tensor(const Proto& proto, Home& home) {
   Tensor tensor =
       read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, home);

@@ -20,6 +20,8 @@ StoredTensor read_tensor_proto(const std::filesystem::path& path);
 std::optional<DType> find_dtype(int64_t code);
 /// The same, but throws an InputError that names the type.
 DType dtype_from(int64_t code);
+/// The same for its name, such as "FLOAT".
+DType dtype_named(const std::string& name);
 int32_t code_of(DType dtype);
 
 }  // namespace netlap::onnx

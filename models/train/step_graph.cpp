@@ -6,6 +6,7 @@
 #include "graph/passes/join_conv_norms.h"
 #include "graph/prepare.h"
 #include "models/train/losses.h"
+#include "models/train/lossy_export.h"
 #include "models/train/trainable.h"
 #include "models/train/update.h"
 #include "runtime/base/text.h"

@@ -1,12 +1,13 @@
 #include "models/train/trainable.h"
 
 #include <algorithm>
-#include <cstring>
-#include <map>
+#include <cmath>
 #include <set>
 
 #include "graph/ir/leaves.h"
 #include "graph/ir/rewrite.h"
+#include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/pattern.h"
 #include "runtime/base/text.h"
@@ -14,17 +15,52 @@
 namespace netlap {
 namespace {
 
-constexpr std::string_view kHowToExport =
-    "to train the model as PyTorch would, export it with "
-    "training=torch.onnx.TrainingMode.TRAINING, "
-    "do_constant_folding=False and dynamo=False";
+/// The node that makes `value`, seen through views and casts.
+int source_of(const Graph& graph, Value value) {
+  for (;; value = graph.producer(value).input(0)) {
+    const Node& node = graph.producer(value);
+    const auto* op = node.as<Pointwise>();
+    if (!node.op.is_view() && !(op && op->fn == Fn::Cast)) return value.node;
+  }
+}
+
+/// Whether `value` is a deviation or a layer's output, which have both signs.
+bool has_both_signs(const Graph& graph, Value value, int depth = 4) {
+  const Node& node = graph.nodes[source_of(graph, value)];
+  const auto* op = node.as<Pointwise>();
+  if (op == nullptr) {
+    return node.op.numerics() == Numerics::Multiplies || node.as<Norm>() || node.as<Gather>();
+  }
+  const auto is_constant = [&](Value x) { return graph.nodes[source_of(graph, x)].as<Constant>(); };
+  if (depth == 0 || std::ranges::any_of(node.inputs, is_constant)) return false;
+  const auto inherits = [&](Value x) { return has_both_signs(graph, x, depth - 1); };
+  return op->fn == Fn::Sub || (op->fn == Fn::Add && std::ranges::any_of(node.inputs, inherits));
+}
+
+/// Some converters store the 2 of a variance or the 3 of a GELU with the shape [1]. Such an
+/// exponent cannot be learned, since any step would make the powers of negative numbers NaN.
+std::set<std::string> find_formula_exponents(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes) {
+    const auto* op = node.as<Pointwise>();
+    if (op == nullptr || op->fn != Fn::Pow) continue;
+    const Variable* exponent = parameter_at(graph.nodes[source_of(graph, node.input(1))]);
+    if (exponent == nullptr || exponent->initial.count() != 1) continue;
+    const double number = exponent->initial.to_vector<double>()[0];
+    if (number == std::floor(number) && has_both_signs(graph, node.input(0))) {
+      names.insert(exponent->name);
+    }
+  }
+  return names;
+}
+
+}  // namespace
 
 const Variable* parameter_at(const Node& node) {
   const auto* variable = node.as<Variable>();
   return variable != nullptr && variable->trainable ? variable : nullptr;
 }
 
-/// `"a", "b", "c" and 5 more`.
 std::string first_few(const std::vector<std::string>& names) {
   const size_t shown = std::min<size_t>(names.size(), 3);
   const std::string text = join(std::span(names).first(shown), ", ",
@@ -32,77 +68,25 @@ std::string first_few(const std::vector<std::string>& names) {
   return shown == names.size() ? text : fmt::format("{} and {} more", text, names.size() - shown);
 }
 
-/// The names that PyTorch's two exporters give to what folding a batch norm leaves.
-bool is_folded(std::string_view name) {
-  return name.starts_with("onnx::Conv_") || name.ends_with(".weight_bias");
-}
-
-/// As fresh biases and scales are. Weights that are tied on purpose are not.
-bool is_uniform(const Tensor& value) {
-  const int64_t size = size_of(value.dtype());
-  return value.count() > 1 &&
-         std::memcmp(value.data(), value.data() + size, value.bytes() - size) == 0;
-}
-
-std::vector<std::string> find_merged(const Graph& graph) {
-  ValueMap<const Variable*> source;
-  std::map<std::string, std::set<std::string>> readers;
-  for (int i = 0; i < graph.size(); ++i) {
-    const Node& node = graph.nodes[i];
-    const Variable* parameter = parameter_at(node);
-    if (parameter != nullptr && is_uniform(parameter->initial)) source[{i}] = parameter;
-    if (node.op.is_view()) {
-      source[{i}] = source.at(node.input(0));
-      continue;
-    }
-    for (const Value input : node.inputs) {
-      if (source.at(input)) readers[source.at(input)->name].insert(node.origin.label());
-    }
-  }
-  std::vector<std::string> merged;
-  for (const auto& [name, layers] : readers) {
-    if (layers.size() > 1) merged.push_back(name);
-  }
-  return merged;
-}
-
-}  // namespace
-
 std::vector<std::string> hold_parameters(Graph& graph, const std::string& pattern) {
   const Pattern frozen(pattern);
   std::vector<std::string> held;
   std::vector<std::string> others;
+  const std::set<std::string> exponents = find_formula_exponents(graph);
+  bool matched = false;
   rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
     const Variable* parameter = parameter_at(node);
     if (parameter == nullptr) return std::nullopt;
     const bool matches = !pattern.empty() && frozen.found_in(parameter->name);
-    (matches ? held : others).push_back(parameter->name);
-    return matches ? std::optional(Values{b.constant(parameter->initial)}) : std::nullopt;
+    const bool holds = matches || exponents.contains(parameter->name);
+    matched |= matches;
+    (holds ? held : others).push_back(parameter->name);
+    return holds ? std::optional(Values{b.constant(parameter->initial)}) : std::nullopt;
   });
-  if (!pattern.empty() && held.empty()) {
+  if (!pattern.empty() && !matched) {
     fail("no parameter to freeze matches \"{}\"; the model has {}", pattern, first_few(others));
   }
   return held;
-}
-
-void warn_of_lossy_export(const Graph& graph) {
-  std::vector<std::string> folded;
-  for (const Node& node : graph.nodes) {
-    const Variable* parameter = parameter_at(node);
-    if (parameter != nullptr && is_folded(parameter->name)) folded.push_back(parameter->name);
-  }
-  if (!folded.empty()) {
-    notice(
-        fmt::format("the export has folded its batch norms into the convolutions ({}), so "
-                    "training has no batch statistics; {}",
-                    first_few(folded), kHowToExport));
-  }
-  if (const std::vector<std::string> merged = find_merged(graph); !merged.empty()) {
-    notice(
-        fmt::format("several layers share {}, which will stay tied; the exporter has probably "
-                    "merged equal parameters; {}",
-                    first_few(merged), kHowToExport));
-  }
 }
 
 void announce_parameters(const ParameterPack& pack, std::vector<std::string> held,

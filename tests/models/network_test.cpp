@@ -60,14 +60,14 @@ TEST(Network, FindsModulesInBothExportersNames) {
   EXPECT_EQ(onnx::module_from_name_scopes("['flatten']"), "");
 }
 
-TEST(Network, UntiesEqualParametersAndSavesThemApart) {
+TEST(Network, KeepsAParameterTiedThroughAnIdentity) {
   const Network network = reloaded(tied());
   std::set<std::string> trained;
   for (const Node& node : network.import({{DType::F32, {2}}}, {.training = true}).nodes) {
     if (const auto* variable = node.as<Variable>()) trained.insert(variable->name);
   }
-  EXPECT_THAT(trained, ElementsAre("a", "b_output_0"));
-  Model changed = on_cpu(reloaded(network.with_initializers({{"b_output_0", floats({0, 1})}})));
+  EXPECT_THAT(trained, ElementsAre("a", "power"));
+  Model changed = on_cpu(reloaded(network.with_initializers({{"a", floats({1, 2})}})));
   EXPECT_THAT(result_of(changed, {{"x", floats({1, 1})}}), ElementsAre(4, 16));
 }
 

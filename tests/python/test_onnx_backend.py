@@ -28,7 +28,7 @@ def has_ordinary_tensors(graph):
 def is_in_scope(case):
     opsets = {entry.domain: entry.version for entry in case.model.opset_import}
     default_domain = all(n.domain == "" for n in case.model.graph.node)
-    return default_domain and opsets.get("", 0) >= 7 and has_ordinary_tensors(case.model.graph)
+    return default_domain and "" in opsets and has_ordinary_tensors(case.model.graph)
 
 
 @pytest.fixture(scope="module")

@@ -87,6 +87,97 @@ def test_shape_arithmetic_follows_each_input(device, tmp_path):
     assert not unpassed(verify_on(device, [folder]))
 
 
+def test_initializers_listed_as_inputs_in_an_old_file(device, tmp_path):
+    """IR version 3 lists each weight as an input too. The automatic pads follow the free sizes."""
+    model = with_initializers(
+        """g (float[n,2,h,w] x, float[3,2,2,3] k, float[3] b) => (float[] y) {
+            c = Conv<auto_pad="SAME_LOWER", strides=[2,2]>(x, k, b)
+            y = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[2,3], strides=[1,2]>(c) }""",
+        8,
+        k=floats(3, 2, 2, 3),
+        b=floats(3),
+    )
+    model.ir_version = 3
+    folder = case(tmp_path, model, floats(1, 2, 7, 8), floats(2, 2, 6, 5))
+    assert not unpassed(verify_on(device, [folder]))
+
+
+def test_constant_biases_of_gemm_broadcast_along_the_right_axis(device, tmp_path):
+    """The result is square, so a column folded into the bias of a row would fit."""
+    folders = []
+    for shape in [(), (4,), (4, 1), (1, 4), (4, 4)]:
+        model = with_initializers(
+            "g (float[3,4] x) => (float[] y) { y = Gemm<transA=1, alpha=1.5, beta=-0.5>(x, w, c) }",
+            w=floats(3, 4),
+            c=np.float32(RANDOM.standard_normal(shape)),
+        )
+        folders.append(case(tmp_path / f"bias{shape}", model, floats(3, 4)))
+    assert not unpassed(verify_on(device, folders))
+
+
+SINGULAR = np.float32([0, np.inf, -np.inf, np.nan, 3e38, 1])
+# Each applies the constant `c` where a simplification or a fold could take it.
+WITH_A_CONSTANT = {
+    **{f"{op} of a product": f"p = MatMul(x, w)  y = {op}(p, c)" for op in ("Mul", "Div", "Sub")},
+    **{op: f"y = {op}(x, c)" for op in ("Mul", "Div", "Pow", "Max")},
+    "biased": "p = Gemm(x, w, b)  q = Div(p, c)  y = Add(q, b)",
+    "conv": """i = Unsqueeze(x, last)  k = Unsqueeze(w, last)  f = Unsqueeze(c, last)
+        p = Conv(i, k, b)  y = Div(p, f)""",
+    "cancelling": "p = MatMul(x, w)  q = Add(p, c)  y = Sub(q, c)",
+    "gelu": """s = Mul(x, root_half)  e = Erf(s)  g = Add(e, one)  h = Mul(g, half)
+        t = Mul(x, c)  y = Mul(t, h)""",
+    "norm": "q = Mul(x, x)  m = ReduceMean(q, last)  v = Add(m, c)  s = Sqrt(v)  y = Div(x, s)",
+}
+
+
+def test_folding_keeps_infinities_and_nans(device, tmp_path):
+    x, w = np.float32([[1, -2, 0.25], [-0.5, 1, 2]]), np.float32([[2, 2, 3], [1, 1, 1], [-1, 1, 0]])
+    numbers = {"root_half": np.float32(0.5**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    folders = []
+    for name, text in WITH_A_CONSTANT.items():
+        for value in SINGULAR:
+            if name == "cancelling" and value == SINGULAR[4]:
+                continue  # adding the two constants first only avoids a rounding error
+            for c in (value, np.float32([1.5, value, -2])):
+                model = with_initializers(
+                    f"g (float[2,3] x) => (float[] y) {{ {text} }}",
+                    **{"w": w, "b": np.float32([1, -1, 0.5]), "c": c, "last": [-1], **numbers},
+                )
+                folders.append(case(tmp_path / f"{name} {c}", model, x))
+    assert not unpassed(verify_on(device, folders))
+
+
+def test_folds_that_would_leave_the_range_of_the_weights(device, tmp_path):
+    """The expected values follow the operators' definitions step by step."""
+    x, w = floats(2, 3), floats(3, 3)
+    folders = []
+    for dtype, size, factor in [
+        (np.float32, 1e25, 1e20),
+        (np.float32, 1e-25, 1e-25),
+        (np.float16, 300, 500),
+    ]:
+        kind = "float16" if dtype == np.float16 else "float"
+        given, weight = dtype(abs(x) / size / factor**0.5), dtype(abs(w) * size)
+        text = (
+            f"g ({kind}[2,3] x) => ({kind}[] y) {{ p = MatMul(x, w)  q = Mul(p, c)  y = Log(q) }}"
+        )
+        model = with_initializers(text, w=weight, c=dtype(factor))
+        y = dtype(np.log(np.float64(given) @ np.float64(weight) * factor))
+        folders.append(write_case(tmp_path / f"{size}", model, [([given], [y])]))
+    statistics = {"s": floats(3), "t": floats(3), "m": floats(3), "v": np.float32([0, 1, 0])}
+    model = with_initializers(
+        """g (float[2,3] x) => (float[] y) {
+            p = MatMul(x, w)  y = BatchNormalization<epsilon=0.0>(p, s, t, m, v) }""",
+        w=w,
+        **statistics,
+    )
+    scale, bias, mean, variance = statistics.values()
+    with np.errstate(divide="ignore"):
+        y = (x @ w - mean) / np.sqrt(variance) * scale + bias
+    folders.append(write_case(tmp_path / "zero variance", model, [([x], [y])]))
+    assert not unpassed(verify_on(device, folders))
+
+
 NORMS = {
     "power": "m = ReduceMean(x, last)  d = Sub(x, m)  q = Pow(d, two)  v = ReduceMean(q, last)",
     "product": "m = ReduceMean(x, last)  d = Sub(x, m)  q = Mul(d, d)  v = ReduceMean(q, last)",

@@ -219,13 +219,6 @@ def test_values_steer_the_plan(device, tmp_path):
     assert not unpassed(verify_on(device, folders))
 
 
-def test_opset_6_goes_through_the_converter(tmp_path):
-    x, bias = floats(2, 3, 4), floats(4)
-    model, inputs = one_node("Add", [x, bias], 6, broadcast=1)
-    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
-    assert not unpassed(verify([write_case(tmp_path, model, [(inputs, [x + bias])])]))
-
-
 def test_verify_reports_what_differs(netlap, tmp_path):
     x = np.array([[1, 2], [2**60, 4]])
     model, inputs = one_node("Identity", [x])

@@ -1,64 +1,53 @@
 #include "models/onnx/operators.h"
+#include "models/onnx/piecewise.h"
 
 namespace netlap::onnx {
 namespace {
-
-Value clamp_to_unit(Builder& b, Value x) { return b.min(b.max(x, 0.0), 1.0); }
-
-/// `x` where it is positive, else `below`.
-Value unless_positive(Builder& b, Value x, Value below) {
-  return b.where(b.less(0.0, x), x, below);
-}
-
-/// exp(x) - 1 where x is negative. Elsewhere it is not used, but must not overflow, or its
-/// gradient would be NaN.
-Value saturating(Builder& b, Value x) { return b.apply(Fn::Expm1, {b.min(x, 0.0)}); }
-
-/// log(1 + exp(x)), which is x to every digit long before exp overflows.
-Value soft_ramp(Builder& b, Value x) {
-  const Value exact = b.apply(Fn::Log1p, {b.exp(b.min(b.widen(x), 40.0))});
-  return b.where(b.less(40.0, x), x, b.cast(exact, b.dtype(x)));
-}
 
 Items leaky_relu(Builder& b, const Site& op) {
   return unless_positive(b, op[0], b.mul(op[0], op.number("alpha", 0.01F)));
 }
 
+/// Before opset 7, a vector of slopes has one for each channel.
 Items prelu(Builder& b, const Site& op) {
-  return unless_positive(b, op[0], b.mul(op[0], b.broadcast(op[1], b.shape(op[0]))));
+  const Shape& shape = b.shape(op[0]);
+  const bool per_channel = op.opset() < 7 && shape.size() > 1 && b.shape(op[1]) == Shape{shape[1]};
+  const Value slope = per_channel ? along(b, op[1], 1, b.rank(op[0])) : op[1];
+  return unless_positive(b, op[0], b.mul(op[0], b.broadcast(slope, shape)));
 }
 
 Items elu(Builder& b, const Site& op) {
-  return unless_positive(b, op[0], b.mul(saturating(b, op[0]), op.number("alpha", 1)));
+  return exponential_linear(b, op[0], op.number("alpha", 1));
 }
 
 Items selu(Builder& b, const Site& op) {
-  const Value below = b.mul(saturating(b, op[0]), op.number("alpha", 1.67326319217681884765625));
-  return b.mul(unless_positive(b, op[0], below), op.number("gamma", 1.05070102214813232421875));
+  const bool old = op.opset() < 6;
+  const double alpha = op.number("alpha", old ? 1.6732F : 1.67326319217681884765625);
+  const double gamma = op.number("gamma", old ? 1.0507F : 1.05070102214813232421875);
+  return b.mul(exponential_linear(b, op[0], alpha), gamma);
 }
 
 Items celu(Builder& b, const Site& op) {
-  const double alpha = op.number("alpha", 1);
-  const Value below = b.apply(Fn::Expm1, {b.div(b.min(op[0], 0.0), alpha)});
-  return unless_positive(b, op[0], b.mul(below, alpha));
+  return exponential_linear(b, op[0], op.number("alpha", 1), op.number("alpha", 1));
 }
 
 Items hard_sigmoid(Builder& b, const Site& op) {
-  return clamp_to_unit(b, b.add(b.mul(op[0], op.number("alpha", 0.2F)), op.number("beta", 0.5)));
+  const Value line = b.add(b.mul(op[0], op.number("alpha", 0.2F)), op.number("beta", 0.5));
+  return clamp(b, op, line, 0, 1, AtBound::Stops);
 }
 
 Items hard_swish(Builder& b, const Site& op) {
-  return b.mul(op[0], clamp_to_unit(b, b.add(b.mul(op[0], 1.0 / 6), 0.5)));
+  return b.mul(op[0], clamp(b, op, b.add(b.mul(op[0], 1.0 / 6), 0.5), 0, 1, AtBound::Stops));
 }
 
-Items softplus(Builder& b, const Site& op) { return soft_ramp(b, op[0]); }
+Items softplus(Builder& b, const Site& op) { return softplus_of(b, op[0]); }
 
 Items softsign(Builder& b, const Site& op) {
   return b.div(op[0], b.add(b.apply(Fn::Abs, {op[0]}), 1.0));
 }
 
 Items mish(Builder& b, const Site& op) {
-  return b.mul(op[0], b.apply(Fn::Tanh, {soft_ramp(b, op[0])}));
+  return b.mul(op[0], b.apply(Fn::Tanh, {softplus_of(b, op[0])}));
 }
 
 Items swish(Builder& b, const Site& op) {
@@ -82,20 +71,28 @@ Items shrink(Builder& b, const Site& op) {
   return b.cast(b.where(b.less(x, -bound), b.add(x, bias), above), b.dtype(op[0]));
 }
 
+/// Both `torch.clamp` and ReLU6 are exported as Clip, and only the bounds tell them apart.
 Items clip(Builder& b, const Site& op) {
-  Value x = op[0];
-  if (op.find("min")) x = b.max(x, op.number("min"));
-  if (op.has(1)) x = b.max(x, as_scalar(b, op.setting(1)));
-  if (op.find("max")) x = b.min(x, op.number("max"));
-  if (op.has(2)) x = b.min(x, as_scalar(b, op.setting(2)));
-  return x;
+  const auto bound = [&](size_t input, std::string_view attribute) {
+    if (op.has(input)) return as_scalar(b, op[input]);
+    return op.find(attribute) ? b.scalar(op.number(attribute), b.dtype(op[0])) : Value();
+  };
+  const Value low = bound(1, "min");
+  const Value high = bound(2, "max");
+  const bool is_relu6 = low && high && b.scalar_value(low) == 0 && b.scalar_value(high) == 6;
+  const AtBound at_bound = is_relu6 ? AtBound::Stops : AtBound::Passes;
+  const Value raised = low ? at_least(b, op, op[0], low, at_bound) : op[0];
+  return high ? at_most(b, op, raised, high, at_bound) : raised;
 }
 
 /// While training it is live whatever the model says, since most are exported in evaluation mode.
 Items dropout(Builder& b, const Site& op) {
   const Value x = op[0];
   double ratio = 0;
-  if (op.options().training ? op.options().dropout : op.has(2) && op.known_integer(2) != 0) {
+  const auto asked = [&] {
+    return op.opset() < 7 ? !op.flag("is_test", true) : op.has(2) && op.known_integer(2) != 0;
+  };
+  if (op.options().training ? op.options().dropout : asked()) {
     ratio = op.has(1) ? op.known_number(1) : op.number("ratio", 0.5);
   }
   if (!(ratio >= 0 && ratio < 1)) fail("the ratio must be from 0 to below 1, but is {}", ratio);
@@ -110,7 +107,7 @@ Items dropout(Builder& b, const Site& op) {
 Operators activation_operators() {
   return {
       {"Celu", celu, 12},
-      {"Clip", clip},
+      {"Clip", clip, 1, Operator::Smooth, {1, 2}},
       {"Dropout", dropout},
       {"Elu", elu},
       {"Gelu", gelu, 20},

@@ -105,14 +105,14 @@ Items multinomial(Builder& b, const Site& op) {
 Operators generator_operators() {
   return {
       {"Bernoulli", bernoulli, 15, Operator::Discrete},
-      {"Constant", constant, 7, Operator::Planned},
+      {"Constant", constant, 1, Operator::Planned},
       {"ConstantOfShape", constant_of_shape, 9, Operator::Planned},
       {"EyeLike", eye_like, 9, Operator::Planned},
       {"Multinomial", multinomial, 7, Operator::Discrete},
-      {"RandomNormal", random_normal, 7, Operator::Discrete},
-      {"RandomNormalLike", random_normal, 7, Operator::Discrete},
-      {"RandomUniform", random_uniform, 7, Operator::Discrete},
-      {"RandomUniformLike", random_uniform, 7, Operator::Discrete},
+      {"RandomNormal", random_normal, 1, Operator::Discrete},
+      {"RandomNormalLike", random_normal, 1, Operator::Discrete},
+      {"RandomUniform", random_uniform, 1, Operator::Discrete},
+      {"RandomUniformLike", random_uniform, 1, Operator::Discrete},
       {"Range", range, 11, Operator::Planned},
   };
 }

@@ -138,7 +138,7 @@ Items one_hot(Builder& b, const Site& op) {
   if (op.opset() >= 11)
     index = b.where(b.less(index, 0.0), b.add(index, static_cast<double>(classes)), index);
   const Value hit = b.equal(index, along(b, b.iota({classes}, 0), axis, b.rank(index)));
-  const Value values = b.reshape(op.setting(2), {2});
+  const Value values = b.reshape(op[2], {2});
   return b.where(hit, select(b, values, 0, 1), select(b, values, 0, 0));
 }
 
@@ -194,7 +194,7 @@ Operators indexing_operators() {
       {"GatherElements", gather_elements, 11},
       {"GatherND", gather_nd, 11},
       {"NonZero", non_zero, 9, Operator::Discrete},
-      {"OneHot", one_hot, 9, Operator::Discrete},
+      {"OneHot", one_hot, 9, Operator::Discrete, {2}},
       {"ReverseSequence", reverse_sequence, 10},
       {"Scatter", scatter_elements, 9},
       {"ScatterElements", scatter_elements, 11},

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ir/leaves.h"
 #include "models/onnx/operators.h"
@@ -17,10 +18,15 @@ Value operand_for(Builder& b, Value x, Value operand, Shape shape) {
   return b.reshape(b.cast(operand, widened(b.dtype(x))), shape);
 }
 
+/// Before opset 9, batch norm can keep statistics for each position of a channel. Some exporters
+/// set that attribute and still store one value for each channel.
+bool is_per_position(const Builder& b, const Site& op) {
+  return !op.flag("spatial", true) && b.rank(op[1]) > 1;
+}
+
 /// An input with one value for each channel of `x`.
 Value per_channel(Builder& b, const Site& op, size_t input, Value x) {
-  // Opsets 7 and 8 can keep statistics for each position too.
-  const Shape expected = part(b.shape(x), 1, op.flag("spatial", true) ? 2 : b.rank(x));
+  const Shape expected = part(b.shape(x), 1, is_per_position(b, op) ? b.rank(x) : 2);
   if (b.shape(op[input]) != expected) {
     fail("input {} must have the shape {}, as x is {}, but is {}", input, to_string(expected),
          to_string(b.type(x)), to_string(b.type(op[input])));
@@ -45,7 +51,7 @@ Value track(Builder& b, const Site& op, size_t input, Value observed) {
 
 Values normalize_with_batch(Builder& b, const Site& op, Value x) {
   const Value scale = per_channel(b, op, 1, x);
-  const Axes axes = op.flag("spatial", true) ? Axes{0} + axis_range(2, b.rank(x)) : Axes{0};
+  const Axes axes = is_per_position(b, op) ? Axes{0} : Axes{0} + axis_range(2, b.rank(x));
   const Values norm = b.emit_all(Norm{axes, epsilon_of(op)}, {x, scale, per_channel(b, op, 2, x)});
   const Values roles = op.tensors(1);
   if (op.options().training &&
@@ -61,19 +67,42 @@ Values normalize_with_batch(Builder& b, const Site& op, Value x) {
           b.reshape(norm[1], b.shape(op[3])), b.reshape(norm[2], b.shape(op[4]))};
 }
 
+bool is_non_finite_constant(const Builder& b, Value value) {
+  const std::optional<Tensor> constant = b.constant_value(value);
+  return constant && !std::ranges::all_of(constant->to_vector<double>(),
+                                          [](double x) { return std::isfinite(x); });
+}
+
+/// One multiply and one add, which can fold into the weights of a product before them.
+Value normalize_with_statistics(Builder& b, const Site& op, Value x) {
+  const Value gain = per_channel(b, op, 1, x);
+  const Value bias = per_channel(b, op, 2, x);
+  const Value mean = per_channel(b, op, 3, x);
+  const Value deviation = b.sqrt(b.add(per_channel(b, op, 4, x), epsilon_of(op)));
+  const Value scale = b.div(gain, deviation);
+  const Value narrow_scale = b.cast(scale, b.dtype(x));
+  const Value shift = b.cast(b.sub(bias, b.mul(mean, scale)), b.dtype(x));
+  if (!is_non_finite_constant(b, narrow_scale) && !is_non_finite_constant(b, shift)) {
+    return b.add(b.mul(x, narrow_scale), shift);
+  }
+  // That form would subtract one infinity from another.
+  return b.cast(b.add(b.mul(b.div(b.sub(b.widen(x), mean), deviation), gain), bias), b.dtype(x));
+}
+
+/// Whether the file has the node in training mode.
+bool asks_for_batch_statistics(const Site& op) {
+  if (op.opset() >= 14) return op.flag("training_mode");
+  if (op.opset() < 7 && op.find("is_test")) return !op.flag("is_test");
+  return op.wants(1) || op.wants(2);
+}
+
 Items batch_normalization(Builder& b, const Site& op) {
   const Value x = b.rank(op[0]) == 1 ? b.unsqueeze(op[0], 1) : op.ranked(0, 2, kMostAxes);
-  const bool asked = op.opset() >= 14 ? op.flag("training_mode") : op.wants(1) || op.wants(2);
-  Values results;
-  if (op.options().training ? !op.options().freeze_batch_norm : asked) {
-    results = normalize_with_batch(b, op, x);
-  } else {
-    const Value deviation = b.sqrt(b.add(per_channel(b, op, 4, x), epsilon_of(op)));
-    const Value scale = b.div(per_channel(b, op, 1, x), deviation);
-    const Value shift = b.sub(per_channel(b, op, 2, x), b.mul(per_channel(b, op, 3, x), scale));
-    const Value y = b.add(b.mul(x, b.cast(scale, b.dtype(x))), b.cast(shift, b.dtype(x)));
-    results = {y, op[3], op[4], op[3], op[4]};
-  }
+  const bool with_batch =
+      op.options().training ? !op.options().freeze_batch_norm : asks_for_batch_statistics(op);
+  Values results = with_batch
+                       ? normalize_with_batch(b, op, x)
+                       : Values{normalize_with_statistics(b, op, x), op[3], op[4], op[3], op[4]};
   results[0] = b.reshape(results[0], b.shape(op[0]));
   return results;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "models/onnx/operators.h"
 #include "models/onnx/windows.h"
@@ -114,7 +115,12 @@ Value powered(Builder& b, Value x, double p) {
   return b.apply(Fn::Pow, {b.apply(Fn::Abs, {b.widen(x)}), p});
 }
 
+/// In opset 1, p is a float.
 double order_of(const Site& op) {
+  if (const auto* p = std::get_if<double>(op.find("p")); p && op.opset() < 2) {
+    if (!(*p > 0)) fail("p must be positive, but is {}", *p);
+    return *p;
+  }
   return static_cast<double>(bounded(op.integer("p", 2), 1, INT32_MAX, "p"));
 }
 
@@ -131,8 +137,19 @@ Axes spatial_axes(Builder& b, const Site& op) {
 
 Items global_average_pool(Builder& b, const Site& op) { return b.mean(op[0], spatial_axes(b, op)); }
 
+/// As in MaxPool, the first of several equal maxima gets the whole gradient. A reduction would
+/// share it among them, so in training the elements after the first are hidden.
 Items global_max_pool(Builder& b, const Site& op) {
-  return b.reduce(Fn::Max, op[0], spatial_axes(b, op));
+  const Value x = op[0];
+  const Axes axes = spatial_axes(b, op);
+  const Value largest = b.reduce(Fn::Max, x, axes);
+  if (!op.options().training || !is_float(b.dtype(x))) return largest;
+  const Shape plane = spatial(b.shape(x));
+  const int64_t count = element_count(plane);
+  const Value position = b.reshape(b.iota({count}, 0), plane);
+  const Value first =
+      b.reduce(Fn::Min, b.where(b.equal(x, largest), position, static_cast<double>(count)), axes);
+  return b.reduce(Fn::Max, b.where(b.less(first, position), -HUGE_VAL, x), axes);
 }
 
 Items global_lp_pool(Builder& b, const Site& op) {

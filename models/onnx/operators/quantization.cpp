@@ -27,7 +27,7 @@ Value quantize(Builder& b, Value scaled, Value zero) {
 }
 
 Items quantize_linear(Builder& b, const Site& op) {
-  const Value scale = laid_out(b, op, op[0], op.setting(1));
+  const Value scale = laid_out(b, op, op[0], op[1]);
   const DType precision =
       op.dtype("precision", is_float(b.dtype(scale)) ? b.dtype(scale) : DType::F32);
   const Value zero =
@@ -38,14 +38,14 @@ Items quantize_linear(Builder& b, const Site& op) {
 Items dequantize_linear(Builder& b, const Site& op) {
   Value x = b.cast(op[0], DType::F32);
   if (op.has(2)) x = b.sub(x, b.cast(laid_out(b, op, x, op[2]), DType::F32));
-  const Value y = b.mul(x, b.cast(laid_out(b, op, x, op.setting(1)), DType::F32));
+  const Value y = b.mul(x, b.cast(laid_out(b, op, x, op[1]), DType::F32));
   return b.cast(y, op.dtype("output_dtype", b.dtype(op[1])));
 }
 
 /// Input `parameter` in FP64, which holds every sum of 8-bit products exactly. A vector goes along
 /// `axis` of a tensor of this rank.
 Value parameter_of(Builder& b, const Site& op, size_t parameter, int64_t axis, int64_t rank) {
-  const Value value = b.cast(op.setting(parameter), DType::F64);
+  const Value value = b.cast(op[parameter], DType::F64);
   if (b.type(value).count() == 1) return as_scalar(b, value);
   return b.rank(value) == 1 ? along(b, value, axis, rank) : value;
 }
@@ -90,11 +90,11 @@ Items qlinear_conv(Builder& b, const Site& op) {
 Operators quantization_operators() {
   return {
       {"ConvInteger", conv_integer, 10, Operator::Discrete},
-      {"DequantizeLinear", dequantize_linear, 10, Operator::Discrete},
+      {"DequantizeLinear", dequantize_linear, 10, Operator::Discrete, {1}},
       {"MatMulInteger", matmul_integer, 10, Operator::Discrete},
-      {"QLinearConv", qlinear_conv, 10, Operator::Discrete},
-      {"QLinearMatMul", qlinear_matmul, 10, Operator::Discrete},
-      {"QuantizeLinear", quantize_linear, 10, Operator::Discrete},
+      {"QLinearConv", qlinear_conv, 10, Operator::Discrete, {1, 4, 6}},
+      {"QLinearMatMul", qlinear_matmul, 10, Operator::Discrete, {1, 4, 6}},
+      {"QuantizeLinear", quantize_linear, 10, Operator::Discrete, {1}},
   };
 }
 

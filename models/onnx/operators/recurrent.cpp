@@ -5,6 +5,7 @@
 
 #include "models/files/file_kind.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/piecewise.h"
 
 namespace netlap::onnx {
 namespace {
@@ -16,21 +17,20 @@ struct Activation {
   double alpha = 0;
   double beta = 0;
 
-  Value operator()(Builder& b, Value x) const {
+  Value operator()(Builder& b, const Site& op, Value x) const {
     const auto affine = [&] { return b.add(b.mul(x, alpha), beta); };
     if (name == "sigmoid") return b.apply(Fn::Sigmoid, {x});
     if (name == "tanh") return b.apply(Fn::Tanh, {x});
     if (name == "relu") return b.relu(x);
     if (name == "affine") return affine();
-    if (name == "hardsigmoid") return b.min(b.max(affine(), 0.0), 1.0);
-    if (name == "leakyrelu") return b.where(b.less(0.0, x), x, b.mul(x, alpha));
+    if (name == "hardsigmoid") return clamp(b, op, affine(), 0, 1, AtBound::Stops);
+    if (name == "leakyrelu") return unless_positive(b, x, b.mul(x, alpha));
     if (name == "thresholdedrelu") return b.where(b.less(alpha, x), x, 0.0);
     if (name == "scaledtanh") return b.mul(b.apply(Fn::Tanh, {b.mul(x, beta)}), alpha);
     if (name == "softsign") return b.div(x, b.add(b.apply(Fn::Abs, {x}), 1.0));
-    const Value negative = b.min(x, 0.0);
-    if (name == "elu") return b.add(b.relu(x), b.mul(b.apply(Fn::Expm1, {negative}), alpha));
+    if (name == "elu") return exponential_linear(b, x, alpha);
     if (name != "softplus") fail("there is no activation \"{}\"", name);
-    return b.add(b.relu(x), b.apply(Fn::Log1p, {b.exp(b.sub(negative, b.relu(x)))}));
+    return softplus_of(b, x);
   }
 };
 
@@ -154,9 +154,11 @@ class Unrolled {
   }
 
   Value activate(size_t which, Value x, bool clipped = true) {
-    if (clipped && op_.find("clip")) x = b_.min(b_.max(x, -op_.number("clip")), op_.number("clip"));
+    if (clipped && op_.find("clip")) {
+      x = clamp(b_, op_, x, -op_.number("clip"), op_.number("clip"), AtBound::Passes);
+    }
     const size_t each = layer_.activations.size() / layer_.op.directions();
-    return layer_.activations[direction_ * each + which](b_, x);
+    return layer_.activations[direction_ * each + which](b_, op_, x);
   }
 
   Values step(Value x, const Values& state) {

@@ -110,11 +110,11 @@ Items top_k(Builder& b, const Site& op) {
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", arg_extreme<Fn::Max>, 7, Operator::Discrete},
-      {"ArgMin", arg_extreme<Fn::Min>, 7, Operator::Discrete},
+      {"ArgMax", arg_extreme<Fn::Max>, 1, Operator::Discrete},
+      {"ArgMin", arg_extreme<Fn::Min>, 1, Operator::Discrete},
       {"CumProd", cumulative<Fn::Mul>, 26},
       {"CumSum", cumulative<Fn::Add>, 11},
-      {"Hardmax", hardmax, 7, Operator::Discrete},
+      {"Hardmax", hardmax, 1, Operator::Discrete},
       {"LogSoftmax", softmax<true>},
       {"ReduceL1", reduce<l1>},
       {"ReduceL2", reduce<l2>},

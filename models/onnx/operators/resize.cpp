@@ -184,7 +184,10 @@ std::vector<Stretch> by_sizes(const Shape& shape, const Axes& axes, const Shape&
 /// Also Resize in opset 10.
 Items upsample(Builder& b, const Site& op) {
   const Method method{op.choice("mode", {"nearest", "linear", "bilinear"}), "asymmetric", "floor"};
-  const std::vector<double> scales = op.has(1) ? op.known_numbers(1) : op.numbers("scales");
+  std::vector<double> scales = op.has(1) ? op.known_numbers(1) : op.numbers("scales");
+  if (op.opset() < 7 && scales.empty()) {
+    scales = {1, 1, op.number("height_scale"), op.number("width_scale")};
+  }
   return resize_all(b, op[0], by_scales(b.shape(op[0]), all_axes(b.rank(op[0])), scales), method);
 }
 

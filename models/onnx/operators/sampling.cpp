@@ -3,6 +3,7 @@
 
 #include "models/onnx/interpolation.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/piecewise.h"
 #include "models/onnx/windows.h"
 
 namespace netlap::onnx {
@@ -30,7 +31,7 @@ std::vector<Tap> grid_taps(Builder& b, const Site& op, Value coordinate, double 
   const auto padded = [&](Value x) {
     if (padding == "zeros") return x;
     if (padding == "reflection") x = reflected(b, x, -margin, size - 1 + margin);
-    return b.min(b.max(x, 0.0), size - 1);
+    return clamp(b, op, x, 0, size - 1, AtBound::Stops);
   };
   const Value x = b.sub(b.mul(b.add(coordinate, 1.0), (size - 1) / 2 + margin), margin);
   if (mode == "nearest") return {{b.apply(Fn::Round, {padded(x)}), b.scalar(1, b.dtype(x))}};

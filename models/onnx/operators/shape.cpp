@@ -34,7 +34,7 @@ Shape sizes(Builder& b, const Site& op, size_t input) {
 
 Items reshape(Builder& b, const Site& op) {
   const TensorType& x = b.type(op[0]);
-  const Shape asked = sizes(b, op, 1);
+  const Shape asked = op.opset() < 5 ? op.integers("shape") : sizes(b, op, 1);
   const auto refuse = [&] { fail("cannot reshape {} to {}", to_string(x), to_string(asked)); };
   Shape shape = asked;
   for (size_t i = 0; i < shape.size() && !op.flag("allowzero"); ++i) {
@@ -89,8 +89,23 @@ Items expand(Builder& b, const Site& op) {
   return b.broadcast(op[0], broadcast_shapes(b.shape(op[0]), shape));
 }
 
+/// Opset 1 gives some counts in the type of the data, so as floats.
+Shape whole_numbers(const Site& op, size_t input) {
+  return op.known(op[input]).to_vector<int64_t>();
+}
+
+/// Before opset 6, Tile takes one count and an axis.
+Shape tile_repeats(Builder& b, const Site& op) {
+  const int64_t rank = b.rank(op[0]);
+  if (op.opset() >= 6 || !op.has(2)) return sized(sizes(b, op, 1), rank, "repeats");
+  const int64_t axis = to_axis(sized(whole_numbers(op, 2), 1, "axis")[0], rank);
+  Shape repeats(rank, 1);
+  repeats[axis] = sized(whole_numbers(op, 1), 1, "tiles")[0];
+  return repeats;
+}
+
 Items tile(Builder& b, const Site& op) {
-  const Shape repeats = sized(sizes(b, op, 1), b.rank(op[0]), "repeats");
+  const Shape repeats = tile_repeats(b, op);
   Shape single;
   Shape repeated;
   Shape result;
@@ -104,7 +119,8 @@ Items tile(Builder& b, const Site& op) {
 }
 
 Items concat(Builder& b, const Site& op) {
-  return b.concat(op.tensors(), to_axis(op.integer("axis"), b.rank(op[0])));
+  const int64_t axis = op.opset() < 4 ? op.integer("axis", 1) : op.integer("axis");
+  return b.concat(op.tensors(), to_axis(axis, b.rank(op[0])));
 }
 
 Items split(Builder& b, const Site& op) {
@@ -115,7 +131,7 @@ Items split(Builder& b, const Site& op) {
   if (op.integer("num_outputs", count) != count) {
     fail("num_outputs is {}, but it has {} outputs", op.integer("num_outputs"), count);
   }
-  Shape parts = op.list(1, "split");
+  Shape parts = op.opset() < 2 && op.has(1) ? whole_numbers(op, 1) : op.list(1, "split");
   if (parts.empty()) {
     if (op.opset() < 18 && size % count != 0) fail("{} does not divide into {} parts", size, count);
     const int64_t each = ceil_div(size, count);
@@ -216,7 +232,8 @@ Items pad(Builder& b, const Site& op) {
   Value x = op[0];
   const int64_t rank = b.rank(x);
   const Axes axes = op.has(3) ? to_axes(op.known_integers(3), rank) : all_axes(rank);
-  const Shape pads = sized(op.list(1, "pads"), 2 * std::ssize(axes), "pads");
+  const Shape pads =
+      sized(op.list(1, op.find("paddings") ? "paddings" : "pads"), 2 * std::ssize(axes), "pads");
   Shape before(rank);
   Shape after(rank);
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -226,9 +243,8 @@ Items pad(Builder& b, const Site& op) {
   const std::string_view mode = op.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") {
     const bool given = op.has(2) && b.type(op[2]).count() > 0;
-    return pad_with(
-        b, x, before, after,
-        given ? as_scalar(b, op.setting(2)) : b.scalar(op.number("value", 0), b.dtype(x)));
+    return pad_with(b, x, before, after,
+                    given ? as_scalar(b, op[2]) : b.scalar(op.number("value", 0), b.dtype(x)));
   }
   for (const int64_t axis : axes) {
     const int64_t start = std::max<int64_t>(-before[axis], 0);
@@ -248,10 +264,10 @@ Operators shape_operators() {
       {"Expand", expand, 8},
       {"Flatten", flatten},
       {"Identity", identity},
-      {"Pad", pad},
+      {"Pad", pad, 1, Operator::Smooth, {2}},
       {"Reshape", reshape},
-      {"Shape", shape, 7, Operator::Planned},
-      {"Size", size, 7, Operator::Planned},
+      {"Shape", shape, 1, Operator::Planned},
+      {"Size", size, 1, Operator::Planned},
       {"Slice", slice},
       {"SpaceToDepth", space_to_depth},
       {"Split", split},

@@ -78,7 +78,7 @@ Items stft(Builder& b, const Site& op) {
   const Transform t{length, length, bounded(shape[2], 1, 2, "the last axis"),
                     op.flag("onesided", true) ? length / 2 + 1 : length};
   Value basis = basis_of(b, t, b.dtype(x));
-  if (op.has(2)) basis = b.mul(basis, b.reshape(b.widen(op.setting(2)), {length, 1, 1, 1}));
+  if (op.has(2)) basis = b.mul(basis, b.reshape(b.widen(op[2]), {length, 1, 1, 1}));
   const Value weight = b.swap_axes(b.reshape(basis, {length, t.input_parts, 2 * t.outputs}), 0, 2);
   const Window window{{op.known_integer(1)}, {1}, {0}, {0}};
   const Value frames = b.swap_axes(b.emit(Conv{window}, {b.swap_axes(x, 1, 2), weight}), 1, 2);
@@ -121,7 +121,7 @@ Items mel_weight_matrix(Builder& b, const Site& op) {
 Operators signal_operators() {
   return {{"DFT", dft, 17},
           {"MelWeightMatrix", mel_weight_matrix, 17, Operator::Planned},
-          {"STFT", stft, 17}};
+          {"STFT", stft, 17, Operator::Smooth, {2}}};
 }
 
 }  // namespace netlap::onnx

@@ -1,0 +1,161 @@
+#include "models/train/lossy_export.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "models/train/trainable.h"
+#include "ops/primitives/movement.h"
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/scalar_math.h"
+
+namespace netlap {
+namespace {
+
+constexpr std::string_view kHowToExport =
+    "to train the model as PyTorch would, export it with "
+    "training=torch.onnx.TrainingMode.TRAINING, "
+    "do_constant_folding=False and dynamo=False";
+
+/// The names that PyTorch's two exporters give to what folding a batch norm leaves.
+bool is_folded(std::string_view name) {
+  return name.starts_with("onnx::Conv_") || name.ends_with(".weight_bias");
+}
+
+/// As fresh biases and scales are. Weights that are tied on purpose are not.
+bool is_uniform(const Tensor& value) {
+  const int64_t size = size_of(value.dtype());
+  return value.count() > 1 &&
+         std::memcmp(value.data(), value.data() + size, value.bytes() - size) == 0;
+}
+
+std::vector<std::string> find_merged(const Graph& graph) {
+  ValueMap<const Variable*> source;
+  std::map<std::string, std::set<std::string>> readers;
+  for (int i = 0; i < graph.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    const Variable* parameter = parameter_at(node);
+    if (parameter != nullptr && is_uniform(parameter->initial)) source[{i}] = parameter;
+    if (node.op.is_view()) {
+      source[{i}] = source.at(node.input(0));
+      continue;
+    }
+    for (const Value input : node.inputs) {
+      if (source.at(input)) readers[source.at(input)->name].insert(node.origin.label());
+    }
+  }
+  std::vector<std::string> merged;
+  for (const auto& [name, layers] : readers) {
+    if (layers.size() > 1) merged.push_back(name);
+  }
+  return merged;
+}
+
+/// Whether an exporter made the name up, as it does for a weight that it has transposed or folded.
+bool is_generated(std::string_view name) {
+  return name.starts_with("onnx::") || name.starts_with("val_");
+}
+
+/// A hash of the elements that does not depend on their order, so a transposed copy has the same.
+uint64_t unordered_hash(const Tensor& value) {
+  const int64_t size = size_of(value.dtype());
+  uint64_t sum = 0;
+  for (int64_t offset = 0; offset < value.bytes(); offset += size) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, value.data() + offset, size);
+    sum += scalar::scramble(bits);
+  }
+  return sum;
+}
+
+/// Whether one of two parameters with the same elements looks like the exporter's copy of the
+/// other. Plain copies under names of their own are layers that were cloned, and are meant to part.
+bool is_exporters_copy(const Variable& a, const Variable& b) {
+  if (is_generated(a.name) || is_generated(b.name)) return true;
+  const Shape& shape = a.initial.shape();
+  return shape.size() == 2 && b.initial.shape() == Shape{shape[1], shape[0]} &&
+         std::memcmp(a.initial.data(), b.initial.data(), a.initial.bytes()) != 0;
+}
+
+/// Pairs of parameters that were probably one tied weight before the export.
+std::vector<std::pair<std::string, std::string>> find_untied(const Graph& graph) {
+  std::map<std::pair<int64_t, uint64_t>, const Variable*> firsts;
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (const Node& node : graph.nodes) {
+    const Variable* parameter = parameter_at(node);
+    if (parameter == nullptr) continue;
+    const Tensor& value = parameter->initial;
+    if (value.count() < 2 || is_uniform(value)) continue;
+    const auto [first, added] =
+        firsts.try_emplace({value.bytes(), unordered_hash(value)}, parameter);
+    if (!added && is_exporters_copy(*first->second, *parameter)) {
+      pairs.emplace_back(first->second->name, parameter->name);
+    }
+  }
+  return pairs;
+}
+
+/// The one row of a matrix that is all zeros, if there is exactly one.
+std::optional<int64_t> only_zero_row(const Tensor& table) {
+  if (table.rank() != 2 || table.shape()[0] < 2 || table.shape()[1] < 2) return std::nullopt;
+  const int64_t row_bytes = table.bytes() / table.shape()[0];
+  Shape zero_rows;
+  for (int64_t row = 0; row < table.shape()[0]; ++row) {
+    const auto bytes = std::span(table.data() + row * row_bytes, row_bytes);
+    if (std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{}; })) {
+      zero_rows.push_back(row);
+    }
+  }
+  return zero_rows.size() == 1 ? std::optional(zero_rows[0]) : std::nullopt;
+}
+
+/// `padding_idx` is not exported, but it leaves one row of an embedding at zero.
+void warn_of_padding_rows(const Graph& graph) {
+  std::set<int> seen;
+  for (const Node& node : graph.nodes) {
+    const auto* gather = node.as<Gather>();
+    if (gather == nullptr || gather->axis != 0 || !seen.insert(node.input(0).node).second) continue;
+    const Variable* table = parameter_at(graph.producer(node.input(0)));
+    if (const auto row = table ? only_zero_row(table->initial) : std::nullopt) {
+      notice(
+          fmt::format("row {} of the embedding \"{}\" is all zeros, as padding_idx leaves it; ONNX "
+                      "does not record padding_idx, so that row will be trained like the others",
+                      *row, table->name));
+    }
+  }
+}
+
+}  // namespace
+
+void warn_of_lossy_export(const Graph& graph) {
+  std::vector<std::string> folded;
+  for (const Node& node : graph.nodes) {
+    const Variable* parameter = parameter_at(node);
+    if (parameter != nullptr && is_folded(parameter->name)) folded.push_back(parameter->name);
+  }
+  if (!folded.empty()) {
+    notice(
+        fmt::format("the export has folded its batch norms into the convolutions ({}), so "
+                    "training has no batch statistics; {}",
+                    first_few(folded), kHowToExport));
+  }
+  if (const std::vector<std::string> merged = find_merged(graph); !merged.empty()) {
+    notice(
+        fmt::format("several layers share {}, which will stay tied; the exporter has probably "
+                    "merged equal parameters; {}",
+                    first_few(merged), kHowToExport));
+  }
+  if (const auto untied = find_untied(graph); !untied.empty()) {
+    const std::string more =
+        untied.size() > 1 ? fmt::format(" (and so do {} more pairs)", untied.size() - 1) : "";
+    notice(
+        fmt::format("\"{}\" and \"{}\" hold the same values{}, but will be trained separately; the "
+                    "exporter has probably stored a tied weight twice; {}",
+                    untied[0].first, untied[0].second, more, kHowToExport));
+  }
+  warn_of_padding_rows(graph);
+}
+
+}  // namespace netlap
