@@ -8,6 +8,9 @@ namespace netlap {
 /// of `sources`, in that source's type. The sources must be leaves. Only what they need is added,
 /// with the forward node's origin in Phase::Backward. Throws an InputError that names the node if
 /// an op on the way has no gradient.
+///
+/// At a tie, `max` and `min` give each operand half the gradient. If their first operand is a
+/// constant number, they are a saturating activation, and like Relu give none at the bound.
 Values add_gradients(Builder& b, Value y, Value dy, const Values& sources);
 
 /// Makes ops keep what their gradients need, such as the place of a pool's maximum. Without this

@@ -132,6 +132,12 @@ std::optional<Values> pointwise_gradients(const Backward& at) {
   Builder& b = at.b;
   if (op->fn == Fn::Cast) return Values{at.dy()};
   if (op->fn == Fn::Relu) return Values{relu_gradient(at)};
+  if ((op->fn == Fn::Max || op->fn == Fn::Min) && b.scalar_value(at.x(0))) {
+    const Value bound = b.widen(at.x(0));
+    const Value x = b.widen(at.x(1));
+    const Value inside = op->fn == Fn::Max ? b.less(bound, x) : b.less(x, bound);
+    return Values{{}, b.where(inside, b.widen(at.dy()), 0.0)};
+  }
   if (op->fn == Fn::Where) {
     return Values{{}, b.where(at.x(), at.dy(), 0.0), b.where(at.x(), 0.0, at.dy())};
   }

@@ -5,27 +5,26 @@
 namespace netlap::onnx {
 namespace {
 
-/// Whether the gradient at the bound matters. A bound beyond FP16's range stands for "no bound",
-/// and selecting it with a `where` would make the precision policy take the result for a mask.
-bool needs_exact_ties(const Builder& b, const Site& op, Value bound) {
+/// `fn` is Max or Min. Only training needs more than that plain function.
+Value bounded_by(Builder& b, const Site& op, Fn fn, Value x, Value bound, AtBound at_bound) {
+  // A bound beyond FP16's range stands for "no bound", and selecting it with a `where` would make
+  // the precision policy take the result for a mask.
   constexpr double kLargestFp16 = 65504;
-  return op.options().training && std::abs(b.scalar_value(bound).value_or(0)) <= kLargestFp16;
-}
-
-Fn comparison_for(AtBound at_bound) {
-  return at_bound == AtBound::Passes ? Fn::Less : Fn::LessEqual;
+  if (!op.options().training || std::abs(b.scalar_value(bound).value_or(0)) > kLargestFp16) {
+    return b.apply(fn, {x, bound});
+  }
+  if (at_bound == AtBound::Stops) return b.apply(fn, {bound, x});  // see `add_gradients`
+  return b.where(fn == Fn::Max ? b.less(x, bound) : b.less(bound, x), bound, x);
 }
 
 }  // namespace
 
 Value at_least(Builder& b, const Site& op, Value x, Value bound, AtBound at_bound) {
-  if (!needs_exact_ties(b, op, bound)) return b.max(x, bound);
-  return b.where(b.apply(comparison_for(at_bound), {x, bound}), bound, x);
+  return bounded_by(b, op, Fn::Max, x, bound, at_bound);
 }
 
 Value at_most(Builder& b, const Site& op, Value x, Value bound, AtBound at_bound) {
-  if (!needs_exact_ties(b, op, bound)) return b.min(x, bound);
-  return b.where(b.apply(comparison_for(at_bound), {bound, x}), bound, x);
+  return bounded_by(b, op, Fn::Min, x, bound, at_bound);
 }
 
 Value clamp(Builder& b, const Site& op, Value x, double low, double high, AtBound at_bound) {

@@ -9,7 +9,7 @@ namespace netlap::onnx {
 /// The gradient of a clamp for an input that lies exactly on the bound.
 enum class AtBound : uint8_t {
   Passes,  ///< as in `torch.clamp`
-  Stops,   ///< as in ReLU6 and the hard sigmoid
+  Stops,   ///< as in ReLU6 and the hard sigmoid; the bound must be a constant
 };
 
 /// `max(x, bound)` and `min(x, bound)`.

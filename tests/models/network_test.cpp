@@ -31,7 +31,7 @@ std::vector<float> result_of(Model& model, const NamedTensors& inputs) {
   return model.run(inputs)[0].to_vector<float>();
 }
 
-/// (x * a + b) ^ power, where b is an Identity of a, as PyTorch's exporter writes equal weights.
+/// (x * a + b) ^ power, where b is an Identity of a.
 Network tied() {
   Writer w("tied");
   const std::string a = w.initializer("a", floats({2, 3}));

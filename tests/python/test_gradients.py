@@ -106,6 +106,8 @@ def binary():
     yield node("Mul", torch.mul, left, right)
     yield node("Max", torch.maximum, left, right)
     yield node("Min", torch.minimum, left, right)
+    yield node("Max", torch.maximum, np.float32(0), right)
+    yield node("Min", torch.minimum, left, np.float32(0))
     yield node("Max", lambda a, b, c: a.maximum(b).maximum(c), left, right, left)
     yield node("Mean", lambda a, b, c: (a + b + c) / 3, left, right, floats(1))
     divisors = np.where(right == 0, np.float32(0.75), right)

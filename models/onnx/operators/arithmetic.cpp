@@ -37,7 +37,11 @@ Items swapped(Builder& b, const Site& op) {
 
 Value fold(Builder& b, Fn fn, const Site& op) {
   Value result = op[0];
-  for (const Value next : op.tensors(1)) result = b.apply(fn, {result, next});
+  for (const Value next : op.tensors(1)) {
+    // With a constant first, Max and Min would not share the gradient of a tie.
+    const bool swaps = op.options().training && b.scalar_value(result);
+    result = swaps ? b.apply(fn, {next, result}) : b.apply(fn, {result, next});
+  }
   return result;
 }
 
