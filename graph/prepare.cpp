@@ -2,6 +2,7 @@
 
 #include "graph/passes/apply_precision.h"
 #include "graph/passes/attach_epilogues.h"
+#include "graph/passes/group_norms.h"
 #include "graph/passes/merge_products.h"
 #include "graph/passes/recognize_attention.h"
 #include "graph/passes/recognize_gelu.h"
@@ -18,6 +19,7 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   // Before the epilogues, which would take the patterns' factors and masks for their own.
   recognize_gelu(graph);
   recognize_norms(graph);
+  recognize_group_norms(graph);
   recognize_attention(graph);
   attach_epilogues(graph);
   merge_products(graph);

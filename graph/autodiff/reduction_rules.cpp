@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "graph/autodiff/rules.h"
+#include "graph/passes/group_norms.h"
 #include "ops/primitives/movement.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/pool.h"
@@ -110,12 +111,15 @@ Values norm_gradients(const Norm& op, const Backward& at) {
   const Value inverse_deviation = b.div(1.0, b.sqrt(b.add(at.results[2], op.epsilon)));
   const Value dscale = b.mul(weighted_sum, inverse_deviation);
 
-  const auto count = static_cast<double>(element_count(permuted(b.shape(at.x()), op.axes)));
+  const auto count =
+      static_cast<double>(op.group * element_count(permuted(b.shape(at.x()), op.axes)));
+  const auto shared = [&](Value value) { return sum_in_groups(b, value, op.group); };
   const auto through = [&](Value sum) {
-    return b.mul(b.sum(b.mul(sum, scale), op.axes), b.mul(inverse_deviation, -1 / count));
+    return b.mul(shared(b.sum(b.mul(sum, scale), op.axes)), b.mul(inverse_deviation, -1 / count));
   };
-  const Value slope = b.add(b.mul(through(dscale), inverse_deviation), b.mul(at.dy(2), 2 / count));
-  const Value shift = b.add(through(plain_sum), b.mul(at.dy(1), 1 / count));
+  const Value slope =
+      b.add(b.mul(through(dscale), inverse_deviation), b.mul(shared(at.dy(2)), 2 / count));
+  const Value shift = b.add(through(plain_sum), b.mul(shared(at.dy(1)), 1 / count));
   const Value dx = b.add(b.mul(dy, b.mul(scale, inverse_deviation)), b.mul(centered, slope));
   return {op.centered ? b.add(dx, shift) : dx, dscale, plain_sum};
 }

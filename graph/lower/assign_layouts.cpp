@@ -13,6 +13,17 @@
 namespace netlap {
 namespace {
 
+/// The axis order of the copy that lets a view op apply to `source`. Repeating the pixels of a
+/// channels-last tensor, as upsampling does, keeps it channels-last.
+Axes order_for(const Op& view_op, const View& source) {
+  const bool repeats_pixels = source.rank() > 2 && source.strides[1] == 1 &&
+                              source.distinct_bytes() < source.type().bytes();
+  if (repeats_pixels && view_op.view(View::dense(source.type(), channels_last(source.rank())))) {
+    return channels_last(source.rank());
+  }
+  return all_axes(source.rank());
+}
+
 class Placing {
  public:
   Placing(const Graph& old, const CompileOptions& options)
@@ -112,7 +123,7 @@ class Placing {
   Values visit_view(Node node) {
     Value& source = node.inputs[0];
     if (!node.op.view(view(source))) {
-      source = copy(source, all_axes(view(source).rank()), node.op.name(), node.origin);
+      source = copy(source, order_for(node.op, view(source)), node.op.name(), node.origin);
     }
     const Operand operand{place(source).buffer, node.op.view(view(source)).value()};
     return append(std::move(node), {operand});

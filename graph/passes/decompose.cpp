@@ -2,6 +2,7 @@
 
 #include "graph/ir/rewrite.h"
 #include "graph/passes/conv_norm.h"
+#include "graph/passes/group_norms.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/norm.h"
 
@@ -16,10 +17,14 @@ struct Moments {
 Moments moments_of(Builder& b, const Norm& op, Value x) {
   const Value wide = b.widen(x);
   const Shape small = reduced_shape(b.shape(x), op.axes);
-  const auto mean_square = [&](Value value) { return b.mean(b.mul(value, value), op.axes); };
+  const auto mean_of = [&](Value value) {
+    return b.div(sum_in_groups(b, b.mean(value, op.axes), op.group), static_cast<double>(op.group));
+  };
+  const auto mean_square = [&](Value value) { return mean_of(b.mul(value, value)); };
   if (!op.centered) return {b.full({b.dtype(wide), small}, 0), mean_square(wide)};
-  const Value mean = b.mean(wide, op.axes);
-  if (wide == x || op.axes.size() <= 1) return {mean, mean_square(b.sub(wide, mean))};
+  const Value mean = mean_of(wide);
+  if (wide == x || (op.axes.size() <= 1 && op.group == 1))
+    return {mean, mean_square(b.sub(wide, mean))};
   // One pass over memory, whose sums a product's kernel can take as it writes x. In FP32 they lose
   // less to cancellation than a 16-bit x has lost to rounding.
   return {mean, b.max(b.sub(mean_square(wide), b.mul(mean, mean)), 0.0)};

@@ -11,6 +11,9 @@ std::vector<TensorType> Norm::infer(Types inputs) const {
   const TensorType& x = inputs[0];
   expect_float(x);
   expect_axes(axes, x);
+  if (group != 1 && (group < 1 || x.rank() < 2 || x.shape[1] % group != 0)) {
+    fail("{} has no groups of {} channels", to_string(x), group);
+  }
   const TensorType wide{widened(x.dtype), x.shape};
   expect_type("the broadcast scale", Broadcast{x.shape}.infer(inputs.subspan(1, 1)), wide);
   expect_type("the broadcast bias", Broadcast{x.shape}.infer(inputs.subspan(2, 1)), wide);
@@ -19,7 +22,8 @@ std::vector<TensorType> Norm::infer(Types inputs) const {
 }
 
 std::string Norm::attributes() const {
-  return fmt::format("axes={} epsilon={}{}", to_string(axes), epsilon, centered ? "" : " rms");
+  return fmt::format("axes={} epsilon={}{}{}", to_string(axes), epsilon, centered ? "" : " rms",
+                     group > 1 ? fmt::format(" group={}", group) : "");
 }
 
 Norm ConvNorm::norm(int64_t rank) const {

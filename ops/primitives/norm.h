@@ -9,13 +9,15 @@ namespace netlap {
 
 /// (x, scale, bias) to (y, mean, variance): `y = (x - mean) / sqrt(variance + epsilon) * scale +
 /// bias`, with the biased variance over `axes`. Batch, layer, instance, group and RMS norm differ
-/// only in axes and shapes. Scale and bias have x's rank and broadcast to it. They and the
+/// only in attributes and shapes. Scale and bias have x's rank and broadcast to it. They and the
 /// statistics, which have size 1 on `axes`, are of type `widened(x.dtype)`.
 struct Norm {
   static constexpr std::string_view kName = "Norm";
   Axes axes;
   double epsilon = 1e-5;
   bool centered = true;  ///< if not, the mean is taken as zero
+  /// This many consecutive positions of axis 1 share their statistics, which are repeated for each.
+  int64_t group = 1;
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
