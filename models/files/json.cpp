@@ -113,7 +113,7 @@ void write(const Node& node, std::string& out, int depth) {
 void expect(bool holds, const char* wanted, const Node& found) {
   if (holds) return;
   std::string shown = found.is_array() ? "a list" : "an object";
-  if (found.is_primitive()) shown = found.is_string() ? "text" : scalar_text(found);
+  if (found.is_primitive()) shown = found.is_string() ? "text" : found.dump();
   fail("expected {} in the JSON, found {}", wanted, shown);
 }
 

@@ -56,6 +56,7 @@ TEST(Json, ErrorsSayWhatWasExpectedAndFound) {
   const Json json = parse(R"({"x":1.5,"huge":18446744073709551615,"list":[]})");
   const auto says = [](const char* text) { return ThrowsMessage<InputError>(HasSubstr(text)); };
   EXPECT_THAT([&] { json["x"].integer(); }, says("expected a whole number in the JSON, found 1.5"));
+  EXPECT_THAT([] { parse("1.0").integer(); }, says("found 1.0"));
   EXPECT_THAT([&] { json["huge"].integer(); }, says("expected a whole number"));
   EXPECT_THAT([&] { json["list"].text(); }, says("expected text in the JSON, found a list"));
   EXPECT_THAT([&] { json["y"]; }, says("lacks the field \"y\""));
