@@ -57,6 +57,9 @@ class Finder {
           node.op.numerics() == Numerics::Multiplies ||
           std::ranges::any_of(node.inputs, [&](Value x) { return follows_product[x.node]; });
       follows_product.push_back(follows && found != Stage::Fixed);
+      from_spectrum_.push_back(is_power(found) && std::ranges::any_of(node.inputs, [&](Value x) {
+                                 return stage(x) == Stage::Linear || from_spectrum_[x.node];
+                               }));
       stages_.push_back(found == Stage::Other && !follows ? Stage::Raw : found);
     }
   }
@@ -65,7 +68,11 @@ class Finder {
   std::vector<bool> run() const {
     std::vector<bool> marked(graph_.size());
     std::vector<bool> only_divides(graph_.size(), true);
-    for (const Value root : graph_.roots()) only_divides[root.node] = false;
+    for (const Value root : graph_.roots()) {
+      only_divides[root.node] = false;
+      // Whoever runs the model will take the logarithm of this.
+      marked[root.node] = stage(root) == Stage::Bands && from_spectrum_[root.node];
+    }
     for (int i = graph_.size() - 1; i >= 0; --i) {
       const Node& node = graph_.nodes[i];
       const bool compresses = is_logarithm(node) || (is_root(node) && !only_divides[i]);
@@ -174,7 +181,9 @@ class Finder {
 
   const Graph& graph_;
   Builder constants_;
-  std::vector<Stage> stages_;  ///< by node
+  // By node.
+  std::vector<Stage> stages_;
+  std::vector<bool> from_spectrum_;  ///< it is the power, or the bands, of something Linear
 };
 
 }  // namespace

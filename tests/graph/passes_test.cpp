@@ -185,6 +185,8 @@ TEST(Passes, OnlyTheProductsOfASpectrogramStayInFp32) {
        "f32 f32 f16"},
       {"magnitude, then layers", [=](Net& n) { return n.conv(n.relu(n.conv(n.sqrt(power(n, n.conv()))))); },
        "f32 f16 f16"},
+      {"mel power as the output", [=](Net& n) { return n.conv(power(n, n.conv())); }, "f32 f32"},
+      {"a head on a distance", [=](Net& n) { return n.conv(power(n, n.relu(n.conv()))); }, "f16 f16"},
       {"a given spectrogram", [](Net& n) { return n.log(n.add(n.conv(), 1e-6)); }, "f32"},
       {"a masked power", [=](Net& n) {
          const Value mask = n.apply(Fn::Sigmoid, {n.conv()});

@@ -115,6 +115,22 @@ def test_constant_biases_of_gemm_broadcast_along_the_right_axis(device, tmp_path
     assert not unpassed(verify_on(device, folders))
 
 
+def test_lengths_and_divisors_that_are_inputs(device, tmp_path):
+    """One loaded model gets other values at the same shapes, so none may be compiled in."""
+    model = with_initializers(
+        """g (float[t,n,2] x, int32[n] lengths, int64[n] big)
+          => (float[] y, float[] h, int64[] q, int64[] m) {
+            y, h = LSTM<hidden_size=3, direction="bidirectional">(x, w, r, "", lengths)
+            k = Cast<to=7>(lengths)  d = Neg(k)  q = Div(big, d)  m = Mod(big, d) }""",
+        w=floats(2, 12, 2),
+        r=floats(2, 12, 3),
+    )
+    big = np.array([2**53 + 1, -(2**62) - 3, -7])
+    given = [[floats(4, 3, 2), np.int32(lengths), big] for lengths in ([4, 2, 3], [1, 3, 4])]
+    folder = write_case(tmp_path, model, [(x, runtime_outputs(model, x)) for x in given])
+    assert not unpassed(verify_on(device, [folder]))
+
+
 SINGULAR = np.float32([0, np.inf, -np.inf, np.nan, 3e38, 1])
 # Each applies the constant `c` where a simplification or a fold could take it.
 WITH_A_CONSTANT = {
