@@ -8,6 +8,10 @@ namespace netlap::cuda {
 namespace {
 
 constexpr int64_t kThreads = 256;
+constexpr int64_t kMostThreads = 1024;
+/// The widest load or store, and the most elements that a thread takes at once.
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kWidest = 8;
 
 int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
@@ -18,17 +22,18 @@ int64_t width_for(const FusedProblem& problem) {
   const Loop& inner = problem.loops.back();
   int64_t width = 1;
   for (size_t i = 0; i < problem.operands.size(); ++i) {
-    if (inner.strides[i] == 1) width = std::max(width, 16 / size_of(problem.operands[i].dtype));
+    if (inner.strides[i] == 1)
+      width = std::max(width, kVectorBytes / size_of(problem.operands[i].dtype));
   }
-  return std::gcd(std::min<int64_t>(width, 8), inner.size);
+  return std::gcd(std::min(width, kWidest), inner.size);
 }
 
-/// Whether an operand lies along the second loop from the inside, across the others' grain.
+/// Whether an operand is contiguous along the second loop from the inside, and not the innermost.
 bool transposes(const FusedProblem& problem) {
   const Loop& inner = problem.loops.back();
   const Loop& outer = problem.loops[problem.loops.size() - 2];
   for (size_t i = 0; i < problem.operands.size(); ++i) {
-    if (std::abs(inner.strides[i]) > 8 && std::abs(outer.strides[i]) == 1) return true;
+    if (std::abs(inner.strides[i]) > kWidest && std::abs(outer.strides[i]) == 1) return true;
   }
   return false;
 }
@@ -44,24 +49,33 @@ int64_t even_share(int64_t count, int64_t most) {
 }
 
 void shape_pointwise(Geometry& g, const FusedProblem& problem, int multiprocessors) {
+  /// A warp of four threads along one loop and eight along the other uses whole sectors on both
+  /// sides.
+  constexpr int64_t kTransposingThreads = 4;
+  /// Batches shrink until there are this many blocks for each multiprocessor.
+  constexpr int64_t kFewestBlocks = 4;
   if (g.innermost_is_fixed()) {
-    // Four threads along one grain and eight along the other use whole sectors on both sides.
-    g.fixed_threads = even_share(g.fixed_count, transposes(problem) ? 4 : kThreads);
+    g.fixed_threads =
+        even_share(g.fixed_count, transposes(problem) ? kTransposingThreads : kThreads);
   }
   g.team = std::min(kThreads / g.fixed_threads, g.walk_count);
   const int64_t rows = ceil_div(g.walk_count, g.team);
   while (g.batch > 1 &&
-         (g.batch > rows || rows / g.batch * g.fixed_blocks() < 4 * multiprocessors)) {
+         (g.batch > rows || rows / g.batch * g.fixed_blocks() < kFewestBlocks * multiprocessors)) {
     g.batch /= 2;
   }
   g.trips = g.batch;
   g.splits = ceil_div(rows, g.batch);
 }
 
+/// For a reduction down the columns, which keeps the innermost loop.
 void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors) {
-  const bool is_long = may_split && g.walk_count > 2048;
-  g.fixed_threads = even_share(g.fixed_count, 16);
-  if (g.walk_count <= 32) g.fixed_threads = even_share(g.fixed_count, 128);
+  /// Longer columns fill the card by being split among blocks, and shorter ones by narrower blocks.
+  constexpr int64_t kLongColumn = 2048;
+  /// A block is 16 threads wide, for 256 adjacent bytes, unless its columns are this short.
+  constexpr int64_t kShortColumn = 32;
+  const bool is_long = may_split && g.walk_count > kLongColumn;
+  g.fixed_threads = even_share(g.fixed_count, g.walk_count <= kShortColumn ? kThreads / 2 : 16);
   while (!is_long && g.fixed_threads > 2 && g.fixed_blocks() < multiprocessors &&
          g.walk_count * g.fixed_threads > kThreads) {
     g.fixed_threads = ceil_div(g.fixed_threads, 2);
@@ -69,23 +83,34 @@ void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors) {
   g.team = std::min(kThreads / g.fixed_threads, g.walk_count);
 }
 
+/// For a reduction along the rows, which includes the innermost loop.
 void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors) {
-  const bool is_sparse = g.fixed_count * g.walk_count < 1024 * int64_t{multiprocessors};
-  const int64_t most = !may_split && g.walk_count > 8 * kThreads ? 1024 : kThreads;
-  g.team = std::min(power_of_two_above(ceil_div(g.walk_count, is_sparse ? 1 : 4)), most);
-  g.fixed_threads = std::max<int64_t>((is_sparse ? kThreads / 2 : kThreads) / g.team, 1);
+  /// A thread takes this many vectors of its row, unless the card would then be short of threads.
+  constexpr int64_t kTrips = 4;
+  /// A longer row that cannot be split gets the largest block, so that it may stay in registers.
+  constexpr int64_t kLongRow = 8 * kThreads;
+  const bool is_small = g.fixed_count * g.walk_count < kMostThreads * multiprocessors;
+  const int64_t most = !may_split && g.walk_count > kLongRow ? kMostThreads : kThreads;
+  g.team = std::min(power_of_two_above(ceil_div(g.walk_count, is_small ? 1 : kTrips)), most);
+  g.fixed_threads = std::max<int64_t>((is_small ? kThreads / 2 : kThreads) / g.team, 1);
 }
 
 void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocessors) {
+  /// Splitting costs a second kernel, so it must save each thread many trips.
+  constexpr int64_t kMostUnsplitTrips = 16;
+  constexpr int64_t kFewestSplitTrips = 4;
+  /// Each block ends by combining its threads' results, so a second wave of blocks pays only if a
+  /// multiprocessor has this many trips to make.
+  constexpr int64_t kTripsForTwoWaves = 128;
+  constexpr int64_t kBlocksPerWave = 2;  // on each multiprocessor
   const bool may_split = problem.may_split;
   (g.innermost_is_fixed() ? shape_block_for_columns : shape_block_for_rows)(g, may_split,
                                                                             multiprocessors);
   const int64_t rows = ceil_div(g.walk_count, g.team);
-  // Splitting costs a second kernel, so it must save each thread many trips.
-  if (may_split && rows > 16) {
-    // Each block ends by combining its threads' results, which only long walks make up for.
-    const int64_t waves = rows * g.fixed_blocks() >= 128 * int64_t{multiprocessors} ? 2 : 1;
-    g.splits = std::clamp<int64_t>(2 * waves * multiprocessors / g.fixed_blocks(), 1, rows / 4);
+  if (may_split && rows > kMostUnsplitTrips) {
+    const int64_t waves = rows * g.fixed_blocks() >= kTripsForTwoWaves * multiprocessors ? 2 : 1;
+    g.splits = std::clamp<int64_t>(kBlocksPerWave * waves * multiprocessors / g.fixed_blocks(), 1,
+                                   rows / kFewestSplitTrips);
   }
   const int64_t trips = ceil_div(rows, g.splits);
   // What fits in registers is loaded once, however many passes there are.

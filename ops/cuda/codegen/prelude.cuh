@@ -139,6 +139,7 @@ inline void store(T* to, const Vector<T, Count>& vector) {
   }
 }
 
+/// `__shfl_xor_sync` over the whole warp, for any type.
 template <class T>
 inline T exchange(T value, int lane_mask) {
   if constexpr (sizeof(T) < 4) {
@@ -148,8 +149,8 @@ inline T exchange(T value, int lane_mask) {
   }
 }
 
-/// Combines `value` over each team of `Team` adjacent threads, a power of two, and gives all of
-/// them the result. The block must be whole warps, and all its threads must call.
+/// An all-reduce of `value` over each team of `Team` adjacent threads, a power of two. The block
+/// must be whole warps, and all its threads must call.
 template <int Team, class T, class Combine>
 inline T across_adjacent(T value, Combine combine) {
   UNROLL for (int mask = (Team < 32 ? Team : 32) / 2; mask > 0; mask /= 2) {
@@ -173,7 +174,7 @@ struct WholeBlock {
   static void sync() { __syncthreads(); }
 };
 
-/// As `across_adjacent`, for `Count` values each, over teams of `Team` threads that lie `Apart`
+/// Reduces `Count` values each, over teams of `Team` threads that lie `Apart`
 /// from each other in a block of `Team * Apart`. Only each team's first thread gets the result,
 /// unless `ForAll`. `shared` has room for `Count` values a thread.
 template <int Team, int Apart, bool ForAll = false, int Count, class T, class Combine,
@@ -181,7 +182,7 @@ template <int Team, int Apart, bool ForAll = false, int Count, class T, class Co
 inline void across_strided(T (&values)[Count], void* shared, Combine combine,
                            const Threads& threads = {}) {
   if constexpr (Team > 1) {
-    // The members of a team that share a warp meet in registers first.
+    // The members of a team that share a warp are reduced by shuffles first.
     constexpr int kGroup = 32 % Apart == 0 && Team * Apart % 32 == 0 ? 32 : Apart;
     constexpr int kGroups = Team * Apart / kGroup;
     UNROLL for (int mask = Apart; mask < kGroup; mask *= 2) {

@@ -135,13 +135,13 @@ void forward_layer(const Operands& at) {
   const auto unit = here.template unit<T>(at);
   const bool has_cells = here.warp < here.sequences;
   auto state = unit.initial_state();
-  auto next = unit.project(0);
+  auto next = unit.load_projections(0);
   init_barriers(barriers);
   if (has_cells) broadcast(here, state.h, states[0][here.block].at[here.warp], barriers[0]);
 
   for (int step = 0; step < L.steps; ++step) {
     const auto projections = next;
-    next = unit.project(step + 1);
+    next = unit.load_projections(step + 1);
     const int buffer = step & 1;
     if (threadIdx.x == 0)
       barriers[buffer].arrive_and_expect_tx(kBlocks * here.sequences * 32 * sizeof(T));
@@ -161,11 +161,11 @@ void forward_layer(const Operands& at) {
     UNROLL for (int i = 0; i < L.gates * kSplits; ++i) {
       p[i / kSplits] += products[i].at[here.warp][here.lane];
     }
-    const auto made = unit.advance(step, projections, p, state);
+    const auto results = unit.forward(step, projections, p, state);
     if (step + 1 < L.steps) {
       broadcast(here, state.h, states[1 - buffer][here.block].at[here.warp], barriers[1 - buffer]);
     }
-    unit.record(step, made);
+    unit.store_results(step, results);
   }
   unit.store_state(state);
   __syncwarp();
@@ -189,16 +189,16 @@ void backward_layer(const Operands& at) {
   }
   const auto unit = here.template unit<T>(at);
   auto gradient = unit.load_state(3);
-  auto next = unit.recall(L.steps - 1);
+  auto next = unit.load_saved(L.steps - 1);
   init_barriers(barriers);
 
   for (int round = 0; round < L.steps; ++round) {
     const int step = L.steps - 1 - round;
     const int buffer = round & 1;
-    const auto made = unit.retreat(step, next, gradient);
-    next = unit.recall(step - 1);
+    const auto results = unit.backward(step, next, gradient);
+    next = unit.load_saved(step - 1);
     UNROLL for (int gate = 0; gate < L.gates; ++gate) {
-      dp[buffer][gate].at[here.warp][here.lane] = T(made.dp[gate]);
+      dp[buffer][gate].at[here.warp][here.lane] = T(results.dp[gate]);
     }
     __syncthreads();
     UNROLL for (int i = 0; i < kShares; ++i) {
@@ -215,7 +215,7 @@ void backward_layer(const Operands& at) {
     }
     if (threadIdx.x == 0)
       barriers[buffer].arrive_and_expect_tx(kBlocks * here.sequences * 32 * sizeof(float));
-    unit.record(step, made);
+    unit.store_results(step, results);
     barriers[buffer].wait(round / 2);
     UNROLL for (int block = 0; block < kBlocks; ++block) {
       gradient.h += shares[buffer][block].at[here.warp][here.lane];

@@ -37,18 +37,18 @@ class Unit {
   struct Projections {
     T x[L.gates];
   };
-  struct Recalled {
+  struct Saved {
     W tape[L.tape_rows];
     T dy;
   };
 
   // What a step writes.
-  struct Advanced {
+  struct ForwardResults {
     W before = 0;
     W y = 0;
     W tape[cell::kMostTapeRows] = {};
   };
-  struct Retreated {
+  struct BackwardResults {
     W dx[cell::kMostGates] = {};
     W dp[cell::kMostGates] = {};
   };
@@ -88,34 +88,34 @@ class Unit {
     if (exists_ && L.kind == cell::Lstm) output<T>(2)[state()] = T(last.c);
   }
 
-  Projections project(int step) const {
+  Projections load_projections(int step) const {
     Projections read{};
     if (is_live(step)) load<L.gates>(input<T>(0), step, read.x);
     return read;
   }
 
-  Advanced advance(int step, const Projections& read, const W* p, State& state) const {
-    Advanced made{state.h};
+  ForwardResults forward(int step, const Projections& read, const W* p, State& state) const {
+    ForwardResults results{state.h};
     W x[cell::kMostGates];
     for (int i = 0; i < L.gates; ++i) x[i] = W(read.x[i]);
     if (is_live(step)) {
-      cell::forward<Math>(L.kind, x, p, state.h, state.c, made.tape);
-      made.y = state.h;
+      cell::forward<Math>(L.kind, x, p, state.h, state.c, results.tape);
+      results.y = state.h;
     }
-    return made;
+    return results;
   }
 
-  void record(int step, const Advanced& made) const {
+  void store_results(int step, const ForwardResults& results) const {
     constexpr int kTape = L.kind == cell::Lstm ? 3 : 2;
-    store<1>(output<T>(0), step, &made.y);
+    store<1>(output<T>(0), step, &results.y);
     if constexpr (L.with_tape) {
-      store<L.tape_rows>(output<W>(kTape), step, made.tape);
-      store<1>(output<T>(kTape + 1), step, &made.before);
+      store<L.tape_rows>(output<W>(kTape), step, results.tape);
+      store<1>(output<T>(kTape + 1), step, &results.before);
     }
   }
 
-  Recalled recall(int step) const {
-    Recalled read{};
+  Saved load_saved(int step) const {
+    Saved read{};
     if (is_live(step)) {
       load<L.tape_rows>(input<W>(0), step, read.tape);
       load<1>(input<T>(2), step, &read.dy);
@@ -123,18 +123,18 @@ class Unit {
     return read;
   }
 
-  Retreated retreat(int step, const Recalled& read, State& gradient) const {
-    Retreated made;
+  BackwardResults backward(int step, const Saved& read, State& gradient) const {
+    BackwardResults results;
     if (is_live(step)) {
       gradient.h += W(read.dy);
-      cell::backward<Math>(L.kind, read.tape, gradient.h, gradient.c, made.dx, made.dp);
+      cell::backward<Math>(L.kind, read.tape, gradient.h, gradient.c, results.dx, results.dp);
     }
-    return made;
+    return results;
   }
 
-  void record(int step, const Retreated& made) const {
-    store<L.gates>(output<T>(0), step, made.dx);
-    if constexpr (L.kind == cell::Gru) store<L.gates>(output<T>(2), step, made.dp);
+  void store_results(int step, const BackwardResults& results) const {
+    store<L.gates>(output<T>(0), step, results.dx);
+    if constexpr (L.kind == cell::Gru) store<L.gates>(output<T>(2), step, results.dp);
   }
 
  private:

@@ -16,7 +16,7 @@ class Stepper {
     if (threadIdx.x == 0) launches() = 0;
     if (!has_cell()) return;
     state() = backward ? unit_.load_state(3) : unit_.initial_state();
-    if (backward) return retreat(0, state());
+    if (backward) return backward_cell(0, state());
     factors(0)[first_unit_ + lane_] = state().h;
   }
 
@@ -40,7 +40,8 @@ class Stepper {
     end_products(step);
     if (!has_cell()) return;
     State current = state();
-    unit_.record(step, unit_.advance(step, unit_.project(step), products[lane_], current));
+    unit_.store_results(
+        step, unit_.forward(step, unit_.load_projections(step), products[lane_], current));
     state() = current;
     factors(step + 1)[first_unit_ + lane_] = current.h;
     if (step == L.steps - 1) unit_.store_state(current);
@@ -62,7 +63,7 @@ class Stepper {
     State gradient = state();
     UNROLL for (int j = 0; j < kWarps; ++j) gradient.h += parts[j][lane_];
     if (round == L.steps - 1) return unit_.store_state(gradient);
-    retreat(round + 1, gradient);
+    backward_cell(round + 1, gradient);
   }
 
  private:
@@ -90,13 +91,13 @@ class Stepper {
     if (threadIdx.x == 0) launches() = round + 1;
   }
 
-  void retreat(int round, State gradient) const {
+  void backward_cell(int round, State gradient) const {
     const int step = L.steps - 1 - round;
-    const auto made = unit_.retreat(step, unit_.recall(step), gradient);
-    unit_.record(step, made);
+    const auto results = unit_.backward(step, unit_.load_saved(step), gradient);
+    unit_.store_results(step, results);
     state() = gradient;
     UNROLL for (int j = 0; j < L.gates; ++j) {
-      factors(round)[j * L.hidden + first_unit_ + lane_] = made.dp[j];
+      factors(round)[j * L.hidden + first_unit_ + lane_] = results.dp[j];
     }
   }
 
