@@ -22,9 +22,10 @@ struct FusedProblem {
   size_t inputs = 0;
   bool may_split = true;  ///< whether several blocks may share a reduction
   /// An input that is not in memory, which makes the kernel the epilogue of an object named
-  /// `tiles`. Its `next()` computes a tile, with `trips` rows for each member of a team, or says
-  /// that there is none. `first_row()` and `at(row, column)` locate the tile and its elements, and
-  /// `release()` gives up its shared memory.
+  /// `tiles`. Its `next()` moves on to a tile, or says that there is none, and `multiply()`
+  /// computes it. A tile has `trips` rows for each member of a team. `first_row()` and `at(row,
+  /// column)` locate it and its elements, and `release()` gives up its shared memory, for the
+  /// reductions.
   std::optional<size_t> tiled_operand;
   /// Each thread holds its own `batch` results of a tile, at positions that `tiles` gives.
   bool tiles_in_registers = false;
@@ -49,9 +50,11 @@ struct Geometry {
   int64_t splits = 1;         ///< blocks that share a fixed position
   int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
   int64_t batch = 1;          ///< trips whose loads are in flight together
+  /// With a `tiled_operand`: each batch's loads start during the batch before, and the first one's
+  /// before the tile is computed.
+  bool prefetches = false;
   /// With a `tiled_operand`: each tile takes the place of a block, and is number `tiles.index()`.
-  /// Its threads are those of `tiles.thread()` and `tiles.sync()`. `tiles.next()` only moves on, so
-  /// that the first loads can start before `tiles.multiply()` computes it.
+  /// Its threads are those of `tiles.thread()` and `tiles.sync()`.
   bool block_per_tile = false;
 
   static Geometry choose(const FusedProblem& problem, int multiprocessors);

@@ -265,10 +265,7 @@ class Writer {
     return loads;
   }
 
-  /// So few threads share a tile that only loads started a batch ahead keep them from waiting.
-  bool is_prefetched(int s) const {
-    return g_.block_per_tile && p_.tiled_operand != steps_[s].operand;
-  }
+  bool is_prefetched(int s) const { return g_.prefetches && p_.tiled_operand != steps_[s].operand; }
 
   void prefetch_batch(const std::vector<bool>& needed, std::string_view trip) {
     open_batch(trip);
@@ -278,12 +275,11 @@ class Writer {
     code_.close();
   }
 
-  /// The first batch's loads are in flight during the product's main loop.
   void multiply_tile(const std::vector<bool>& needed) {
     for (const int s : walking_loads(needed)) {
       if (is_prefetched(s)) code_.line("{} next{}[{}];", raw_type(s), s, g_.batch);
     }
-    prefetch_batch(needed, "0");
+    if (g_.prefetches) prefetch_batch(needed, "0");
     code_.line("tiles.multiply();");
   }
 
@@ -299,7 +295,7 @@ class Writer {
       }
     }
     code_.close();
-    if (!g_.block_per_tile) return;
+    if (!g_.prefetches) return;
     code_.open("if (trip + {} < {})", g_.batch, g_.trips);
     prefetch_batch(needed, fmt::format("trip + {}", g_.batch));
     code_.close();
@@ -341,9 +337,18 @@ class Writer {
     }
   }
 
+  /// A store rounds to 16 bits by itself, so it can skip a last Cast that would do the same.
+  int stored_step(size_t output) const {
+    const Step& last = steps_[result_of(output)];
+    const bool only_rounds =
+        last.kind == Step::Kind::Apply && last.fn == Fn::Cast && is_16_bit_float(last.dtype) &&
+        last.dtype == p_.operands[output].dtype && steps_[last.args[0]].dtype == DType::F32;
+    return only_rounds ? last.args[0] : result_of(output);
+  }
+
   void write_output(size_t operand, int64_t lanes) {
     const std::string_view type = name_of(p_.operands[operand].dtype);
-    const std::string value = fmt::format("{}({})", type, lane(result_of(operand)));
+    const std::string value = fmt::format("{}({})", type, lane(stored_step(operand)));
     if (p_.fused.is_packed(operand)) {
       code_.line("{{ u32 bits = 0; {} bits |= u32({}) << j; *({}) = bits; }}", unrolled("j", 8),
                  lane(result_of(operand)), access(operand, false).address);
@@ -365,6 +370,7 @@ class Writer {
     }
     const bool loops_over_tiles = p_.tiled_operand && !g_.block_per_tile;
     if (loops_over_tiles) code_.open("while (tiles.next())");
+    if (loops_over_tiles && !p_.tiles_in_registers) multiply_tile(needed);
     if (loops()) {
       code_.open("NO_UNROLL for (int trip = 0; trip < {}; trip += {})", g_.trips, g_.batch);
       load_batch(needed);

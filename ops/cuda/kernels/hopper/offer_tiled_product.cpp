@@ -26,14 +26,18 @@ struct Schedule {
   int64_t stages = 0;
 
   int64_t tile_columns() const { return epilogue.fixed_threads * epilogue.width; }
-  int64_t stage_bytes() const { return (kTileRows + tile_columns()) / 64 * kBoxBytes; }
-  int64_t staged_bytes() const { return staged_tiles * kTileRows * tile_columns() * 2; }
+  int64_t shared_bytes() const {
+    const int64_t stage_bytes = (kTileRows + tile_columns()) / 64 * kBoxBytes;
+    return stages * stage_bytes + staged_tiles * kTileRows * tile_columns() * 2 + kBarrierBytes;
+  }
 };
 
 /// A block keeps its columns, so it loads their operands once, and sums them in registers.
 Schedule cooperative(const TileEpilogue& epilogue, int64_t tile_columns, const Target& target) {
   /// With more than this to load for each row, four rows at a time would not fit the registers.
   constexpr int64_t kMostBytesForFourRows = 64;
+  /// Of a thread's 128, during the main loop. With more, ptxas 13.0 spills.
+  constexpr int64_t kRegistersForData = 104;
   Schedule s{.engine = fmt::format("wgmma-{}x{}", kTileRows, tile_columns),
              .class_name = "Cooperative",
              .threads = 2 * kWarpgroupThreads,
@@ -46,6 +50,9 @@ Schedule cooperative(const TileEpilogue& epilogue, int64_t tile_columns, const T
       s.blocks_per_multiprocessor * target.multiprocessors / g.fixed_blocks(), 1, row_tiles);
   g.splits = ceil_div(row_tiles, ceil_div(row_tiles, most));
   g.batch = g.bytes_a_trip(epilogue.tail) <= kMostBytesForFourRows ? 4 : 2;
+  const int64_t accumulators = kTileRows * tile_columns / s.threads;
+  g.prefetches = accumulators + epilogue.prefetch_registers(g) + epilogue.column_registers(g) <=
+                 kRegistersForData;
   s.blocks = g.splits * g.fixed_blocks();
   return s;
 }
@@ -55,30 +62,31 @@ bool is_plain_gelu(const Fused& tail) {
          tail.steps[1].fn == Fn::Gelu && tail.results == std::vector{1};
 }
 
-Schedule ping_pong(const TileEpilogue& epilogue, const Target& target) {
-  /// What a thread can hold beside its 128 accumulators: the loads of the epilogue's first batch.
-  constexpr int64_t kPrefetchBytes = 256;
-  // Users have pinned and saved the first name, from when GELU was the only epilogue.
+Schedule ping_pong(const TileEpilogue& epilogue, int64_t depth, const Target& target) {
+  /// Of a thread's 232, beside its 128 accumulators.
+  constexpr int64_t kPrefetchRegisters = 64;
+  /// A fifth stage takes half of what is left of the L1 cache, which the epilogue's loads and
+  /// stores need. On an H200 it cost up to 12% at depths to 768, and gained up to 9% from 1024.
+  constexpr int64_t kDepthForFiveStages = 1024;
+  // Users pin and save names, so plain GELU keeps the one that it has had since release 1.
   Schedule s{.engine = is_plain_gelu(epilogue.tail.fused) ? "wgmma-gelu" : "wgmma-pingpong",
              .class_name = "PingPong",
              .threads = kWarpSpecializedThreads,
              .cluster = 2,
-             .staged_tiles = 2};
+             .staged_tiles = 2,
+             .stages = depth >= kDepthForFiveStages ? 5 : 4};
   Geometry& g = s.epilogue = epilogue.geometry(128, kWarpgroupThreads);
-  g.block_per_tile = true;
+  g.block_per_tile = g.prefetches = true;
   g.splits = round_up(ceil_div(epilogue.rows, kTileRows), s.cluster);
-  const int64_t loaded_bytes = g.bytes_a_trip(epilogue.tail) - 2 * g.width;  // the tile's are not
   g.batch = 8;
-  while (g.batch > 1 && g.batch * loaded_bytes > kPrefetchBytes) g.batch /= 2;
+  while (g.batch > 1 && epilogue.prefetch_registers(g) > kPrefetchRegisters) g.batch /= 2;
   s.blocks = std::min<int64_t>(g.splits * g.fixed_blocks(),
                                target.multiprocessors - target.multiprocessors % s.cluster);
-  s.stages = (shared_bytes_for_data(target) - s.staged_bytes()) / s.stage_bytes();
   return s;
 }
 
 OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProblem& tail,
                      const Schedule& s, const Target& target) {
-  const int64_t shared_bytes = s.stages * s.stage_bytes() + s.staged_bytes() + kBarrierBytes;
   Code code;
   code.declare_constants("Shape",
                          {{"kRows", gemm.c.rows},
@@ -93,7 +101,7 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
                           {"kCluster", s.cluster},
                           // The kernel after a reduction wants the first rows in the cache.
                           {"kBackwards", tail.reduces()},
-                          {"kSharedBytes", shared_bytes}});
+                          {"kSharedBytes", s.shared_bytes()}});
   code.line("namespace scalar = netlap::fast_math;");
   code.line("netlap::tiled_product::{}<{}, Shape> tiles(maps.of, {});", s.class_name,
             name_of(gemm.types.a), gemm.epilogue.bias ? "in2" : "nullptr");
@@ -109,7 +117,7 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
   stage.threads = s.threads;
   stage.includes = {"tiled_product.cuh"};
   stage.declarations = mma_atom(gemm.types.a, s.tile_columns());
-  stage.shared_bytes = static_cast<int>(shared_bytes);
+  stage.shared_bytes = static_cast<int>(s.shared_bytes());
   stage.cluster = s.cluster;
   stage.blocks_per_multiprocessor = s.blocks_per_multiprocessor;
   stage.maps = {TensorMap::of(0, gemm.a, kTileRows), TensorMap::of(1, gemm.b)};
@@ -131,13 +139,14 @@ void offer_tiled_product(const Call& call, const Target& target, std::vector<Own
   const std::optional<TileEpilogue> epilogue = TileEpilogue::of(*op, gemm->c);
   if (!epilogue) return;
   const auto offer = [&](const Schedule& schedule) {
-    if (fills_tiles(epilogue->columns, schedule.tile_columns())) {
+    if (fills_tiles(epilogue->columns, schedule.tile_columns()) &&
+        schedule.shared_bytes() <= target.limits.shared_bytes_per_block) {
       kernels.push_back(kernel_for(call, *gemm, epilogue->tail, schedule, target));
     }
   };
   offer(cooperative(*epilogue, 128, target));
   offer(cooperative(*epilogue, 64, target));
-  offer(ping_pong(*epilogue, target));
+  offer(ping_pong(*epilogue, gemm->a.columns, target));
 }
 
 }  // namespace netlap::cuda

@@ -193,8 +193,9 @@ class Cooperative : public WholeBlock {
     epilogue();
   }
 
-  bool next() {
-    if (!Scheduler::has_tile(++turn_)) return false;
+  bool next() { return Scheduler::has_tile(++turn_); }
+
+  void multiply() const {
     typename Loop::Accumulators d[1];
     mainloop_.init(d, turn_);
     State state{u32(turn_ * Loop::kKTiles)};
@@ -209,7 +210,6 @@ class Cooperative : public WholeBlock {
       shared_.ring.consumer_release(state, [&](State later) { load(later); });
     }
     Loop::stage_result(d, shared_.tile, *this);
-    return true;
   }
 
   int first_row() const { return Scheduler::row(turn_) * kTileRows; }

@@ -1,5 +1,7 @@
 #include "ops/cuda/kernels/pipeline/tile_epilogue.h"
 
+#include <algorithm>
+
 #include "ops/cuda/codegen/chained_tail.h"
 
 namespace netlap::cuda {
@@ -29,6 +31,19 @@ Geometry TileEpilogue::geometry(int64_t tile_columns, int64_t threads) const {
   g.team = threads / g.fixed_threads;
   g.trips = kTileRows / g.team;
   return g;
+}
+
+int64_t TileEpilogue::prefetch_registers(const Geometry& geometry) const {
+  const int64_t from_tile = geometry.width * size_of(tail.operands[*tail.tiled_operand].dtype);
+  return geometry.batch * (geometry.bytes_a_trip(tail) - from_tile) / 4;
+}
+
+int64_t TileEpilogue::column_registers(const Geometry& geometry) const {
+  const auto is_per_column = [&](const Step& step) {
+    return step.kind == Step::Kind::Reduce ||
+           (step.kind == Step::Kind::Load && !geometry.walks(tail, step.operand));
+  };
+  return geometry.width * std::ranges::count_if(tail.fused.steps, is_per_column);
 }
 
 }  // namespace netlap::cuda

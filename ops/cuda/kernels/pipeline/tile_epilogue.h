@@ -24,6 +24,11 @@ struct TileEpilogue {
   /// Has `threads` share a tile, each with 16 bytes of a row at a time. The caller's schedule
   /// decides the `splits` and the `batch`.
   Geometry geometry(int64_t tile_columns, int64_t threads) const;
+
+  /// The registers that a thread fills with one batch's loads from memory.
+  int64_t prefetch_registers(const Geometry& geometry) const;
+  /// Those that it needs for the operands and the sums of its columns.
+  int64_t column_registers(const Geometry& geometry) const;
 };
 
 }  // namespace netlap::cuda

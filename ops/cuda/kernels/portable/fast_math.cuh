@@ -1,5 +1,5 @@
 // The scalar functions, with short forms of the common activations for FP32. They are for values
-// that come from 16-bit products, whose own rounding is a thousand times these functions' error. A
+// that come from 16-bit products, whose own rounding is far larger than these functions' error. A
 // kernel takes them with `namespace scalar = netlap::fast_math;`.
 namespace netlap {
 #ifdef __CUDACC_RTC__
@@ -19,13 +19,24 @@ inline float rcp_approx(float x) {
 namespace fast_math {
 
 using namespace netlap::scalar;
-using scalar::exp, scalar::gelu, scalar::gelu_tanh, scalar::sigmoid;  // for FP64
+using scalar::erf, scalar::exp, scalar::gelu, scalar::gelu_tanh, scalar::sigmoid;  // for FP64
 
 inline float exp(float x) { return exp2_approx(1.44269504F * x); }
 inline float sigmoid(float x) { return rcp_approx(1.0F + exp2_approx(-1.44269504F * x)); }
 
 /// Since (1 + tanh(u)) / 2 is sigmoid(2 u).
 inline float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912F + 0.07135482F * x * x)); }
+
+/// Within 2e-7, and within 3e-5 of itself. The polynomial is a minimax fit to log2(erfc(x)) / x.
+inline float erf(float x) {
+  constexpr float kFit[] = {-4.53585162e-5F, 4.45507001e-4F, -1.48943963e-3F, -7.74632732e-4F,
+                            2.82536838e-2F,  -0.148481622F,  -0.918416381F,   -1.62790859F};
+  const float size = fabsf(x);
+  float series = kFit[0];
+  UNROLL for (int i = 1; i < 8; ++i) series = series * size + kFit[i];
+  // Near zero the difference would cancel, and the function is a straight line.
+  return size < 1.0F / 128 ? 1.12837917F * x : copysignf(1.0F - exp2_approx(series * size), x);
+}
 
 /// By Abramowitz and Stegun's formula 7.1.26, whose erf is within 1.5e-7.
 inline float gelu(float x) {
