@@ -49,8 +49,7 @@ class Block {
       convolve_row(y, filters, d);
       u32 row[kPairs];
       UNROLL for (int i = 0; i < kPairs; ++i) {
-        const u32 pair = u32(T(d[2 * i]).bits) | u32(T(d[2 * i + 1]).bits) << 16;
-        row[i] = y < S::kConvHeight ? pair : kLowest;
+        row[i] = y < S::kConvHeight ? pair_of(d[2 * i], d[2 * i + 1]) : kLowest;
         largest[i] = max_pair(T(), largest[i], row[i]);
       }
       if (y == pooled_y * S::kPoolStrideY - S::kPoolPadY + S::kPoolY - 1) {
@@ -70,6 +69,9 @@ class Block {
   static constexpr int kPixels = 2 * S::kColumns + 4 * kStepsPerRow;  ///< of a row of the ring
   static constexpr int kPairs = S::kColumns / 4;  ///< a thread's share of a row of the result
   static constexpr u32 kLowest = kIsBfloat16<T> ? 0xff80ff80 : 0xfc00fc00;  ///< -infinity, twice
+
+  /// Unlike `pack_pair` this is not volatile, so the rows of padding can skip it.
+  static u32 pair_of(float low, float high) { return u32(T(low).bits) | u32(T(high).bits) << 16; }
 
   /// Shared memory holds a row of the result, and then a ring of input rows, padding included.
   static u32 result_address() { return shared_address(dynamic_shared()) & 0x3ffff; }
