@@ -64,10 +64,10 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
   const Value dw =
       b.add(b.add(b.mul(factor, crossed), b.mul(slope, m.w_products)), b.mul(shift, m.x_sums));
 
-  // Each part of dx is rounded to x's type before they are added. The part through y is the smaller
-  // by about `gain`, and would underflow. It would also be rounded away again in a sum with a
-  // number that has that type already, so the part through g is left with an irrational factor to
-  // take.
+  // dx is the sum of two 16-bit convolutions, one from y and one from g. The one from y is smaller
+  // by about `gain`, so it is scaled up by that much to keep it from underflowing. Added to a value
+  // that is exactly representable in 16 bits, it would be rounded away. So the one from g is
+  // computed divided by an irrational number, and multiplied back in FP32 just before the sum.
   const double gain = std::sqrt(m.count);
   constexpr double kDither = std::numbers::phi;
   const Window window = Window::plain(b.rank(x) - 2);
@@ -80,8 +80,8 @@ Values conv_norm_gradients(const ConvNorm& op, const Backward& at) {
   const Value scaled = narrow(b.mul(b.div(factor, kDither), m.w));
   const Value through_g =
       b.emit(ConvGradInput{window, 1, b.shape(x)}, {g, b.reshape(scaled, b.shape(at.x(1)))});
-  // `shift w`, which takes the mean out of the other two parts, and so is made from their rounded
-  // matrices.
+  // The third term, `shift w`, cancels the mean of the other two, so it must be computed from the
+  // same rounded matrices as they are.
   const Value mean_through_y = b.sum(b.mul(b.widen(mixing), m.x_sums), {1});
   const Value from_filters = b.sum(
       b.sub(b.mul(column(at.dy(1)), m.w), b.mul(b.mul(total, kDither), b.widen(scaled))), {0});

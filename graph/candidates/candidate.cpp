@@ -28,8 +28,8 @@ std::vector<Candidate> candidates_for(const Op& op, Types inputs) {
   for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));
   const std::optional<ConvProblem> problem = ConvProblem::of(call);
   if (!problem) return candidates;
-  // For a tiny filter on a long signal the rewrites for tensor cores multiply the traffic, and take
-  // long to find slow.
+  // For a tiny filter on a long signal, the forms for tensor cores multiply the memory traffic.
+  // They never win, and timing them takes long.
   if (!is_few_long_sums(*problem) || problem->x.count() <= int64_t{1} << 22) {
     for (const auto offer : {offer_gemm, offer_as_forward, offer_padded_channels,
                              offer_space_to_depth, offer_space_to_batch, offer_refolded}) {

@@ -24,9 +24,9 @@ Axes order_for(const Op& view_op, const View& source) {
   return all_axes(source.rank());
 }
 
-class Placing {
+class LayoutAssignment {
  public:
-  Placing(const Graph& old, const CompileOptions& options)
+  LayoutAssignment(const Graph& old, const CompileOptions& options)
       : old_(old), old_uses_(count_uses(old)), options_(options) {}
 
   LaidOut run() && {
@@ -243,7 +243,7 @@ class Placing {
 }  // namespace
 
 LaidOut assign_layouts(const Graph& graph, const CompileOptions& options) {
-  return Placing(graph, options).run();
+  return LayoutAssignment(graph, options).run();
 }
 
 }  // namespace netlap

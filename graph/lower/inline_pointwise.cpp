@@ -50,9 +50,9 @@ std::vector<int64_t> count_kernels(const Graph& graph, const std::vector<bool>& 
   return counts;
 }
 
-class Inlining {
+class Inliner {
  public:
-  explicit Inlining(const LaidOut& laid)
+  explicit Inliner(const LaidOut& laid)
       : laid_(laid),
         graph_(laid.graph),
         out_{std::vector<std::optional<Formula>>(graph_.nodes.size()), find_escapes(laid)},
@@ -162,6 +162,6 @@ class Inlining {
 
 }  // namespace
 
-Inlined inline_pointwise(const LaidOut& laid) { return Inlining(laid).run(); }
+Inlined inline_pointwise(const LaidOut& laid) { return Inliner(laid).run(); }
 
 }  // namespace netlap

@@ -30,7 +30,7 @@ bool reshape(Task& task, const Shape& shape) {
 }
 
 /// Whether a kernel can finish its reductions and then walk the same elements again, and still keep
-/// the device busy. One team of threads must then see all that goes into a result.
+/// the device busy. One thread block must then see all that goes into a result.
 bool can_make_another_pass(const Task& task) {
   const int64_t kept = element_count(reduced_shape(task.shape, task.axes));
   const int64_t reduced = element_count(task.shape) / kept;
@@ -85,20 +85,20 @@ std::optional<Task> joined(Task first, Task second) {
   return first;
 }
 
-class Merging {
+class KernelMerger {
  public:
-  Merging(const LaidOut& laid, Inlined inlined)
-      : laid_(laid), inlined_(std::move(inlined)), homes_(laid.graph.nodes.size(), -1) {}
+  KernelMerger(const LaidOut& laid, Inlined inlined)
+      : laid_(laid), inlined_(std::move(inlined)), writers_(laid.graph.nodes.size(), -1) {}
 
   std::vector<Task> run() && {
     for (int i = 0; i < laid_.graph.size(); ++i) {
       const Node& node = laid_.graph.nodes[i];
       if (node.as<Concat>()) {
-        for (const Value part : node.inputs) homes_[i] = std::max(homes_[i], home_of(part));
+        for (const Value part : node.inputs) writers_[i] = std::max(writers_[i], writer_of(part));
       } else if (inlined_.stored[i]) {
         place(i);
       } else if (!node.inputs.empty() && !node.op.is_view() && !is_fusible(node.op)) {
-        homes_[i] = static_cast<int>(tasks_.size());
+        writers_[i] = static_cast<int>(tasks_.size());
         tasks_.push_back({.node = i, .origin = node.origin});
       }
     }
@@ -107,7 +107,7 @@ class Merging {
   }
 
  private:
-  int home_of(Value value) const { return homes_[laid_.roots.at(value).node]; }
+  int writer_of(Value value) const { return writers_[laid_.roots.at(value).node]; }
 
   Task task_for(int index) {
     const Node& node = laid_.graph.nodes[index];
@@ -121,41 +121,41 @@ class Merging {
   }
 
   /// A kernel may join the last task it depends on, or a later one that reads the same data.
-  std::set<int> hosts_for(const Task& task) const {
+  std::set<int> tasks_to_join(const Task& task) const {
     int ready = -1;
-    for (const Load& load : task.expression.loads) ready = std::max(ready, home_of(load.root));
-    std::set<int> hosts;
+    for (const Load& load : task.expression.loads) ready = std::max(ready, writer_of(load.root));
+    std::set<int> joinable;
     // Joining a Concat's last writer would race with the part that it writes.
     const bool reads_concat = std::ranges::any_of(task.expression.loads, [&](const Load& load) {
-      return home_of(load.root) == ready && laid_.graph.producer(load.root).as<Concat>();
+      return writer_of(load.root) == ready && laid_.graph.producer(load.root).as<Concat>();
     });
-    if (ready >= 0 && !reads_concat) hosts.insert(ready);
+    if (ready >= 0 && !reads_concat) joinable.insert(ready);
     for (const Load& load : task.expression.loads) {
       const auto reader = last_readers_.find(load.root);
       if (reader != last_readers_.end() && reader->second > ready &&
           tasks_[reader->second].origin.phase() == task.origin.phase()) {
-        hosts.insert(reader->second);
+        joinable.insert(reader->second);
       }
     }
-    return hosts;
+    return joinable;
   }
 
   void place(int index) {
     const Task task = task_for(index);
-    int& home = homes_[index];
-    for (const int host : hosts_for(task)) {
-      if (std::optional<Task> both = joined(tasks_[host], task)) {
-        tasks_[home = host] = std::move(*both);
+    int& writer = writers_[index];
+    for (const int other : tasks_to_join(task)) {
+      if (std::optional<Task> both = joined(tasks_[other], task)) {
+        tasks_[writer = other] = std::move(*both);
         break;
       }
     }
-    if (home < 0) {
-      home = static_cast<int>(tasks_.size());
+    if (writer < 0) {
+      writer = static_cast<int>(tasks_.size());
       tasks_.push_back(task);
     }
     for (const Load& load : task.expression.loads) {
       int& reader = last_readers_[load.root];
-      reader = std::max(reader, home);
+      reader = std::max(reader, writer);
     }
   }
 
@@ -175,14 +175,14 @@ class Merging {
   const LaidOut& laid_;
   Inlined inlined_;
   std::vector<Task> tasks_;
-  std::vector<int> homes_;  ///< for each node, the last task that writes its result
+  std::vector<int> writers_;  ///< for each node, the last task that writes its result
   std::map<Value, int> last_readers_;
 };
 
 }  // namespace
 
 std::vector<Task> merge_kernels(const LaidOut& laid, Inlined inlined) {
-  return Merging(laid, std::move(inlined)).run();
+  return KernelMerger(laid, std::move(inlined)).run();
 }
 
 }  // namespace netlap

@@ -13,19 +13,19 @@
 namespace netlap {
 namespace {
 
-/// What the policy makes of a float value. Of several operands, the last listed here prevails.
+/// The precision in which a float value is kept. A node takes the last listed among its operands.
 enum class Width : uint8_t {
-  Narrow,  ///< held in 16 bits
-  Given,   ///< as the model gave it: inputs, weights, and what is made of those alone
-  Loose,   ///< FP32 within a chain of pointwise work, and narrowed where it must be stored
-  Held,    ///< FP32 until a product or a norm takes it
-  Vast,    ///< made from a constant too large for 16 bits, such as the -3e38 of a mask
+  Narrow,        ///< stored in 16 bits
+  Declared,      ///< as the model gave it: inputs, weights, and what is made of those alone
+  Fp32InKernel,  ///< FP32 within a chain of pointwise work, and narrowed where it must be stored
+  Fp32,          ///< FP32 until a product or a norm takes it
+  OutOfRange,    ///< made from a constant too large for 16 bits, such as the -3e38 of a mask
 };
 
-bool is_governed(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
+bool is_under_policy(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
 
 bool overflows(const Tensor& tensor, DType storage) {
-  if (!is_16_bit_float(storage) || !is_governed(tensor.dtype())) return false;
+  if (!is_16_bit_float(storage) || !is_under_policy(tensor.dtype())) return false;
   const float largest = storage == DType::F16 ? 65504.0F : 0x1.fep127F;
   const Tensor wide = tensor.cast(DType::F32);
   return std::ranges::any_of(wide.values<float>(), [&](float value) {
@@ -39,9 +39,9 @@ bool is_named_by(const Pattern& pattern, const Origin& origin) {
   });
 }
 
-class Recasting {
+class CastInsertion {
  public:
-  Recasting(const Graph& old, DType storage, const std::string& keep_fp32)
+  CastInsertion(const Graph& old, DType storage, const std::string& keep_fp32)
       : old_(old),
         uses_(count_uses(old)),
         storage_(storage),
@@ -92,58 +92,60 @@ class Recasting {
     bool activation = false;
     for (const Value input : node.inputs) {
       auto [value, width] = moved_.at(input);
-      if (!is_governed(b_.dtype(value)) || is_exact_in_storage(value)) continue;
-      if (clips && b_.is_constant(value)) width = Width::Given;  // a vast bound is never reached
+      if (!is_under_policy(b_.dtype(value)) || is_exact_in_storage(value)) continue;
+      if (clips && b_.is_constant(value)) width = Width::Declared;  // a huge bound is never reached
       widest = std::max(widest, width);
-      activation |= width != Width::Given;
+      activation |= width != Width::Declared;
     }
-    if (!activation) return Width::Given;
-    if (widest == Width::Narrow || widest >= Width::Held) return widest;
-    return pointwise || node.op.is_view() ? Width::Loose : Width::Narrow;
+    if (!activation) return Width::Declared;
+    if (widest == Width::Narrow || widest >= Width::Fp32) return widest;
+    return pointwise || node.op.is_view() ? Width::Fp32InKernel : Width::Narrow;
   }
 
   /// The width in which the node does its work.
   Width width_for(int index) {
     const Node& node = old_.nodes[index];
     if (const auto* constant = node.as<Constant>()) {
-      return overflows(constant->value, storage_) ? Width::Vast : Width::Given;
+      return overflows(constant->value, storage_) ? Width::OutOfRange : Width::Declared;
     }
-    if (node.inputs.empty()) return Width::Given;
+    if (node.inputs.empty()) return Width::Declared;
     const bool kept = is_kept(node);
     // The rest of a spectrogram front end inherits its width from its products and norms.
     const bool needs_fp32 = kept || spectral_[index];
-    if (node.op.numerics() == Numerics::Multiplies) return needs_fp32 ? Width::Held : Width::Narrow;
+    if (node.op.numerics() == Numerics::Multiplies) return needs_fp32 ? Width::Fp32 : Width::Narrow;
     if (const auto* softmax = node.as<Softmax>()) {
-      return kept || softmax->log ? Width::Held : Width::Loose;
+      return kept || softmax->log ? Width::Fp32 : Width::Fp32InKernel;
     }
     if (node.as<Norm>()) {
-      if (needs_fp32) return Width::Held;
-      return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Loose;
+      if (needs_fp32) return Width::Fp32;
+      return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Fp32InKernel;
     }
     const auto* pointwise = node.as<Pointwise>();
     const bool squares = pointwise && pointwise->fn == Fn::Mul && node.input(0) == node.input(1);
     const bool grows = squares || node.op.numerics() == Numerics::Accumulates;
-    return std::max(inherited_width(node), kept || grows ? Width::Held : Width::Narrow);
+    return std::max(inherited_width(node), kept || grows ? Width::Fp32 : Width::Narrow);
   }
 
   /// What the model gives in the storage type already is not converted.
   DType type_for(const Node& node, Width width) const {
-    if (width != Width::Given) return width == Width::Narrow ? storage_ : DType::F32;
+    if (width != Width::Declared) return width == Width::Narrow ? storage_ : DType::F32;
     const auto differs = [&](const TensorType& type) {
-      return is_governed(type.dtype) && type.dtype != storage_;
+      return is_under_policy(type.dtype) && type.dtype != storage_;
     };
     const bool is_stored = std::ranges::none_of(node.types, differs) &&
                            std::ranges::none_of(old_.types(node.inputs), differs);
     return is_stored ? storage_ : DType::F32;
   }
 
-  /// A product that adds something vast leaves the adding to FP32. Nothing for any other node.
+  /// A product whose bias or residual is beyond the 16-bit range adds it afterwards, in FP32.
+  /// Returns nothing for any other node.
   std::optional<Value> with_wide_epilogue(int index) {
     const Node& node = old_.nodes[index];
     const auto* conv = node.as<Conv>();
     const auto* matmul = node.as<MatMul>();
-    const auto is_vast = [&](Value input) { return width_of(input) == Width::Vast; };
-    if ((!conv && !matmul) || std::none_of(node.inputs.begin() + 2, node.inputs.end(), is_vast)) {
+    const auto is_out_of_range = [&](Value input) { return width_of(input) == Width::OutOfRange; };
+    if ((!conv && !matmul) ||
+        std::none_of(node.inputs.begin() + 2, node.inputs.end(), is_out_of_range)) {
       return std::nullopt;
     }
     const DType narrow = type_for(node, width_for(index));
@@ -161,7 +163,7 @@ class Recasting {
     const Node& node = old_.nodes[index];
     b_.set_origin(node.origin);
     if (const std::optional<Value> sum = with_wide_epilogue(index)) {
-      moved_[{index}] = {*sum, Width::Vast};
+      moved_[{index}] = {*sum, Width::OutOfRange};
       return;
     }
     const Width width = width_for(index);
@@ -170,21 +172,21 @@ class Recasting {
     for (const Value input : node.inputs) {
       const Value value = moved_.at(input).value;
       const DType wanted = node.as<Norm>() && !inputs.empty() ? DType::F32 : dtype;
-      inputs.push_back(is_governed(b_.dtype(value)) ? b_.cast(value, wanted) : value);
+      inputs.push_back(is_under_policy(b_.dtype(value)) ? b_.cast(value, wanted) : value);
     }
     const auto* pointwise = node.as<Pointwise>();
-    const bool casts = pointwise && pointwise->fn == Fn::Cast && is_governed(pointwise->to);
+    const bool casts = pointwise && pointwise->fn == Fn::Cast && is_under_policy(pointwise->to);
     const Values results = b_.emit_all(casts ? Op(Pointwise{Fn::Cast, dtype}) : node.op, inputs);
     for (int i = 0; i < std::ssize(results); ++i) {
       // Further results are statistics.
       const bool is_statistic = i > 0 && b_.dtype(results[i]) == DType::F32;
-      moved_[{index, i}] = settle(results[i], is_statistic ? Width::Held : width, {index, i});
+      moved_[{index, i}] = settle(results[i], is_statistic ? Width::Fp32 : width, {index, i});
     }
   }
 
   Recast settle(Value value, Width width, Value old) {
-    if (!is_governed(b_.dtype(value))) return {value};
-    if (width == Width::Loose && uses_.at(old) > 1) width = Width::Narrow;
+    if (!is_under_policy(b_.dtype(value))) return {value};
+    if (width == Width::Fp32InKernel && uses_.at(old) > 1) width = Width::Narrow;
     return {b_.cast(value, type_for(old_.producer(old), width)), width};
   }
 
@@ -210,7 +212,7 @@ bool Tf32Policy::allows(const Origin& origin) const {
 }
 
 void apply_precision(Graph& graph, DType storage, const std::string& keep_fp32) {
-  graph = Recasting(graph, storage, keep_fp32).run();
+  graph = CastInsertion(graph, storage, keep_fp32).run();
 }
 
 }  // namespace netlap

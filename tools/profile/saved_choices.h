@@ -4,9 +4,10 @@
 #include <string>
 
 #include "runtime/execute/program.h"
-#include "tools/cli/arguments.h"
 
 namespace netlap {
+
+class Arguments;
 
 /// Writes the choices behind `program` if --save-choices is given.
 void save_choices(const Arguments& arguments, const Program& program);
