@@ -1,6 +1,5 @@
 #include "models/audio/audio_file.h"
 
-#include <dlfcn.h>
 #include <sndfile.h>
 
 #include <algorithm>
@@ -10,6 +9,9 @@
 #include <memory>
 #include <numeric>
 
+#include "models/audio/audio_library.h"
+#include "models/audio/containers.h"
+#include "models/audio/mpeg_stream.h"
 #include "models/audio/resample.h"
 #include "models/files/file_kind.h"
 #include "runtime/base/planned_outputs.h"
@@ -22,7 +24,6 @@ constexpr int64_t kLowestRate = 1000;
 constexpr int64_t kHighestRate = 384000;
 constexpr int64_t kMostSeconds = 3600;
 
-/// Loaded on first use, so that the program starts on machines that lack it.
 struct Library {
   decltype(&sf_open) open = find<decltype(sf_open)>("sf_open");
   decltype(&sf_close) close = find<decltype(sf_close)>("sf_close");
@@ -32,12 +33,7 @@ struct Library {
 
   template <class Function>
   static Function* find(const char* name) {
-    static void* const handle = dlopen("libsndfile.so.1", RTLD_NOW | RTLD_LOCAL);
-    void* symbol = handle != nullptr ? dlsym(handle, name) : nullptr;
-    if (symbol == nullptr) {
-      fail("audio files need libsndfile.so.1, which is not installed (on Debian: libsndfile1)");
-    }
-    return reinterpret_cast<Function*>(symbol);
+    return find_in_audio_library<Function>("libsndfile.so.1", "libsndfile1", name);
   }
 };
 
@@ -60,41 +56,74 @@ class AudioFile {
     PlannedOutputs::expect_spared(path);
     if (!file_) reject();
     expect_rate(rate(), "the sample rate of " + name_);
+    if (info_.frames <= 0 && !is_mpeg()) expect_length(0);
+    expect_whole_container(path, info_.frames);
   }
 
   int64_t rate() const { return info_.samplerate; }
 
   int64_t length() {
-    // A file that was written as a stream does not say.
-    if (info_.frames == SF_COUNT_MAX) return std::ssize(read_mono());
-    expect_length(info_.frames);
-    return info_.frames;
+    const std::optional<int64_t> frames = is_mpeg() ? open_mpeg().count() : stated_length();
+    if (!frames) return std::ssize(read_mono());
+    expect_length(*frames);
+    return *frames;
   }
 
   /// Grows with what is decoded, since a header can claim any length.
   std::vector<float> read_mono() {
-    constexpr int64_t kFrames = 4096;
-    const int channels = info_.channels;
-    std::vector<float> block(kFrames * channels);
     std::vector<float> mono;
-    while (const int64_t count = read(block.data(), kFrames)) {
-      for (auto frame = block.begin(); frame < block.begin() + count * channels;
-           frame += channels) {
-        mono.push_back(
-            static_cast<float>(std::accumulate(frame, frame + channels, 0.0) / channels));
-        if (!std::isfinite(mono.back())) fail("{} holds a sample that is not a number", name_);
+    if (is_mpeg()) {
+      MpegStream stream = open_mpeg();
+      for (std::span<const float> block; stream.decode(block);) append_mean(block, mono);
+    } else {
+      constexpr int64_t kFrames = 4096;
+      std::vector<float> block(kFrames * info_.channels);
+      while (const int64_t count = read(block.data(), kFrames)) {
+        append_mean(std::span(block).first(count * info_.channels), mono);
       }
-      expect_length(std::ssize(mono));
+      expect_stated_length(std::ssize(mono));
     }
     expect_length(std::ssize(mono));
     return mono;
   }
 
  private:
+  bool is_mpeg() const {
+    // SF_FORMAT_MPEG_LAYER_I to III, which headers before libsndfile 1.1 lack.
+    const int codec = info_.format & SF_FORMAT_SUBMASK;
+    return codec >= 0x80 && codec <= 0x82;
+  }
+
+  MpegStream open_mpeg() const { return {name_, rate(), info_.channels}; }
+
+  /// A file that was written as a stream states none.
+  std::optional<int64_t> stated_length() const {
+    return info_.frames == SF_COUNT_MAX ? std::nullopt : std::optional<int64_t>(info_.frames);
+  }
+
+  void expect_stated_length(int64_t decoded) const {
+    // FLAC counts its samples. For other codecs the count is derived, and may be off by a block.
+    constexpr int64_t kLongestBlock = 4096;
+    const bool is_exact = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC;
+    if (stated_length().value_or(0) - decoded <= (is_exact ? 0 : kLongestBlock)) return;
+    fail("{} is cut short or damaged: it holds {} of the {} samples that its header states", name_,
+         decoded, info_.frames);
+  }
+
+  /// `block` has the channels interleaved.
+  void append_mean(std::span<const float> block, std::vector<float>& mono) const {
+    const int channels = info_.channels;
+    for (auto frame = block.begin(); frame < block.end(); frame += channels) {
+      mono.push_back(static_cast<float>(std::accumulate(frame, frame + channels, 0.0) / channels));
+      if (!std::isfinite(mono.back())) fail("{} holds a sample that is not a number", name_);
+    }
+    if (!mono.empty()) expect_length(std::ssize(mono));
+  }
+
   int64_t read(float* block, int64_t frames) {
     const int64_t count = library().read(file_.get(), block, frames);
     if (library().error(file_.get()) != SF_ERR_NO_ERROR) {
-      fail("{} is damaged: {}", name_, library().describe(file_.get()));
+      fail("{} is cut short or damaged: {}", name_, library().describe(file_.get()));
     }
     return std::max<int64_t>(count, 0);
   }
@@ -114,6 +143,7 @@ class AudioFile {
             {start.data(), static_cast<size_t>(stream.readsome(start.data(), start.size()))},
             name_);
     }
+    expect_whole_container(name_, INT64_MAX);
     fail("cannot read {} as audio: {}", name_, reason);
   }
 

@@ -1,5 +1,6 @@
 """Audio files as inputs, and transcripts, against transformers and closed forms."""
 
+import ctypes
 import json
 import wave
 from pathlib import Path
@@ -96,6 +97,71 @@ def test_bad_audio_is_refused_with_the_cause(netlap, tmp_path):
     write_wave(path, np.zeros((10, 1)), rate=16000)
     identity(tmp_path, "1,3,8,8")
     assert "[batch, samples]" in refusal()
+
+
+FORMATS = {
+    **{"wav": 0x10002, "big-endian.wav": 0x20010002, "extensible.wav": 0x130006, "aiff": 0x20002},
+    **{"au": 0x30002, "sph": 0x70002, "w64": 0xB0002, "caf": 0x180002, "rf64": 0x220002},
+    **{"flac": 0x170002, "ogg": 0x200060, "opus": 0x200064, "mp3": 0x230082},
+}
+TIME = np.arange(48000) / 16000
+CHIRP = (0.5 * np.sin(2 * np.pi * (200 + 300 * TIME) * TIME)).astype(np.float32)
+
+
+def encoded(path, samples=CHIRP):
+    """Writes 16 kHz with libsndfile, in the format that the name ends in."""
+    library = ctypes.CDLL("libsndfile.so.1")
+    library.sf_open.restype = ctypes.c_void_p
+    info = (ctypes.c_int * 8)(0, 0, 16000, 1, FORMATS[path.name.partition(".")[2]])
+    file = ctypes.c_void_p(library.sf_open(bytes(path), 0x20, info))
+    assert file, "this libsndfile cannot write the format"
+    library.sf_writef_float(file, samples.ctypes, ctypes.c_int64(len(samples)))
+    library.sf_close(file)
+    (path.parent / "preprocessor_config.json").write_text('{"do_normalize": false}')
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_cut_file_is_refused(netlap, heard, tmp_path, kind):
+    path = tmp_path / f"clip.{kind}"
+    whole = encoded(path)
+    assert np.std(heard(path)[0] - CHIRP) < 0.05
+    for kept in (len(whole) * 2 // 3, len(whole) - 20):
+        path.write_bytes(whole[:kept])
+        said = netlap("run", tmp_path / "model.onnx", "-i", path, status=2).stderr
+        assert "cut short" in said and path.name in said
+
+
+@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, 96044])
+def test_a_wave_file_that_does_not_know_its_size_is_read_whole(heard, tmp_path, size):
+    whole = encoded(tmp_path / "clip.wav")
+    (tmp_path / "clip.wav").write_bytes(whole[:40] + size.to_bytes(4, "little") + whole[44:])
+    np.testing.assert_allclose(heard(tmp_path / "clip.wav")[0], CHIRP, atol=1e-4)
+
+
+@pytest.mark.parametrize("quiet_first", [False, True])
+def test_an_mp3_without_a_xing_header_is_read_to_its_end(netlap, heard, tmp_path, quiet_first):
+    """A length guessed from the first frame's bit rate is far too short or far too long."""
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 8000).astype(np.float32)
+    parts = [np.zeros(16000, np.float32), noise]
+    path = tmp_path / "clip.mp3"
+    whole = encoded(path, np.concatenate(parts if quiet_first else parts[::-1]))
+    expected = heard(path)[0]
+    assert len(expected) == 24000
+    bare = whole[whole.index(whole[:2], whole.index(b"LAME") + 36) :]
+    delay = 1105  # of LAME and the decoder, which only the header tells of
+    for tag in (b"", b"TAG".ljust(128, b"\0")):
+        path.write_bytes(bare + tag)
+        np.testing.assert_allclose(heard(path)[0][delay : delay + 24000], expected, atol=1e-5)
+    path.write_bytes(bare[:-10])
+    assert "cut short" in netlap("run", tmp_path / "model.onnx", "-i", path, status=2).stderr
+
+
+def test_joined_files_are_read_whole_or_refused(netlap, heard, tmp_path):
+    for path in (tmp_path / "clip.mp3", tmp_path / "clip.ogg"):
+        path.write_bytes(2 * encoded(path))
+    assert heard(tmp_path / "clip.mp3").size >= 2 * len(CHIRP)
+    assert "several Ogg" in netlap("run", tmp_path / "model.onnx", "-i", path, status=2).stderr
 
 
 def test_transcripts_are_those_of_transformers(netlap, tmp_path):
