@@ -11,8 +11,9 @@ namespace netlap {
 /// The names of classes, by index.
 using Labels = std::map<int64_t, std::string>;
 
-/// One name a line, each perhaps with its index before or after it; or JSON: a list of names, an
-/// object from index to name, or a configuration with such an object as "id2label".
+/// One name a line, each perhaps with its index before or after it, and with other columns; or
+/// JSON: a list of names, an object from index to name, or a configuration with such an object as
+/// "id2label".
 Labels parse_labels(std::string_view text, const std::string& name);
 Labels read_labels(const std::filesystem::path& path);
 

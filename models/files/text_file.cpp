@@ -24,6 +24,17 @@ size_t valid_length(std::string_view bytes) {
   return bytes.size() - left;
 }
 
+/// Just after the closing quote if `row` starts with a quoted field, and else 0.
+size_t quoted_length(std::string_view row) {
+  size_t at = row.find_first_not_of(' ');
+  if (at == std::string_view::npos || row[at] != '"') return 0;
+  do {
+    at = row.find('"', at + 1);
+    if (at == std::string_view::npos) return 0;
+  } while (row.substr(++at).starts_with('"'));
+  return at;
+}
+
 }  // namespace
 
 std::string_view utf8_text(std::string_view bytes, const std::string& name) {
@@ -53,6 +64,25 @@ std::string unquoted(std::string_view field) {
     plain += field[i];
   }
   return plain;
+}
+
+std::vector<std::string_view> split_fields(std::string_view row, char separator) {
+  std::vector<std::string_view> fields;
+  for (size_t end = 0; end != std::string_view::npos;
+       row.remove_prefix(std::min(end + 1, row.size()))) {
+    end = row.find(separator, separator == '\t' ? 0 : quoted_length(row));
+    fields.push_back(row.substr(0, end));
+  }
+  while (!fields.empty() && unquoted(fields.back()).empty()) fields.pop_back();
+  return fields;
+}
+
+bool continues_text(std::string_view field, char separator) {
+  return (separator == ',' || separator == ';') && field.starts_with(' ');
+}
+
+std::string_view spanning(std::string_view first, std::string_view last) {
+  return {first.begin(), last.end()};
 }
 
 }  // namespace netlap

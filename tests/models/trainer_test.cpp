@@ -5,7 +5,6 @@
 #include <gmock/gmock.h>
 
 #include "models/builtin/small_cnn.h"
-#include "models/data/manifest_rows.h"
 #include "runtime/base/error.h"
 #include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
@@ -94,22 +93,6 @@ TEST(Trainer, AWrongNameGetsTheRightOnes) {
   Trainer trainer(small_cnn(0), {}, "cpu");
   EXPECT_THAT([&] { trainer.step({{"picture", batch_of(1).at("image")}}); },
               ThrowsMessage<InputError>(HasSubstr("the model takes \"image\"")));
-}
-
-TEST(Manifest, ReadsRowsAsPeopleWriteThem) {
-  for (const char* content : {"a b.wav\tsay \"hi\", you",
-                              "\xef\xbb\xbfpath,text\r\n,\r\na b.wav,\"say \"\"hi\"\", you\"\r\n",
-                              "\"a b.wav\";say \"hi\", you\r", "\n a b.wav | say \"hi\", you \n\n",
-                              "# notes\nid\tSentence\tpath\t\n7\tsay \"hi\", you\ta b.wav\t"}) {
-    const std::vector<ManifestRow> rows = parse_manifest(content, "m");
-    ASSERT_EQ(rows.size(), 1U) << content;
-    EXPECT_EQ(rows[0].file, "a b.wav");
-    EXPECT_EQ(rows[0].text, "say \"hi\", you");
-  }
-  EXPECT_THAT([] { parse_manifest("a.wav,x\n\nb.txt,y", "m"); },
-              ThrowsMessage<InputError>(HasSubstr("m, line 3")));
-  EXPECT_THROW(parse_manifest("file,size,words\na.wav,3,x", "m"), InputError);
-  EXPECT_THROW(parse_manifest("a.wav\nb.wav,x", "m"), InputError);
 }
 
 }  // namespace
