@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import random
 import shutil
 
@@ -265,3 +266,16 @@ def test_capture_replaces_only_a_capture_and_only_when_it_succeeds(folder):
     (folder / "capture.json").unlink()
     with pytest.raises(FileExistsError):
         capture(model, x, folder)
+
+
+def test_a_captures_files_follow_the_umask(tmp_path, monkeypatch):
+    monkeypatch.setattr("netlap._capture.folder.LARGEST_PROTOBUF", 0)
+    model, x, _ = example()
+    before = os.umask(0o027)
+    try:
+        folder = capture(model.eval(), x, tmp_path / "capture", duration=0)
+    finally:
+        os.umask(before)
+    modes = {path.name: (path.is_dir(), path.stat().st_mode & 0o777) for path in folder.rglob("*")}
+    assert {"activations.safetensors", "model.onnx.data"} <= modes.keys()
+    assert set(modes.values()) == {(False, 0o640), (True, 0o750)}

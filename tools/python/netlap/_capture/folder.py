@@ -36,6 +36,10 @@ def staged(folder: Path) -> Iterator[Path]:
     stage = Path(mkdtemp(prefix=".capture-", dir=folder))
     try:
         yield stage
+        # safetensors and ONNX make some files private, whatever the umask says.
+        for file in stage.iterdir():
+            if file.is_file():
+                shutil.copymode(stage / MANIFEST, file)
         # A manifest that says nothing marks the folder as ours but unfinished.
         (folder / MANIFEST).write_text("{}")
         for name in reversed(OWN_FILES):
