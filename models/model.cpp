@@ -6,6 +6,7 @@
 #include "graph/compiler.h"
 #include "graph/ir/leaves.h"
 #include "graph/prepare.h"
+#include "models/onnx/training_mode.h"
 #include "models/plan_cache.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/error.h"
@@ -94,6 +95,7 @@ Model::Model(Network network, const std::string& device, CompileOptions options)
 Model::Model(Network network, std::shared_ptr<Backend> backend, CompileOptions options)
     : state_(new State{std::move(network), Compiler(std::move(backend), std::move(options))}) {
   state_->network.expect_supported();
+  onnx::note_training_mode(state_->network.document());
 }
 
 Model::Model(Model&&) noexcept = default;

@@ -4,8 +4,10 @@
 
 #include "models/audio/audio_file.h"
 #include "models/data/manifest_rows.h"
+#include "models/data/unreadable.h"
 #include "runtime/base/file.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -22,6 +24,7 @@ struct Clip {
   int64_t length = 0;
   std::vector<int64_t> labels;
   int bucket = 0;
+  std::string failure;  ///< why it cannot be opened, if it cannot
 };
 
 struct Bucket {
@@ -45,7 +48,8 @@ class AudioManifest : public Dataset {
     for (Clip* clip : by_length) {
       const double fill =
           static_cast<double>(clip->length) / static_cast<double>(buckets_.back().length);
-      if (fixed == 0 && fill < kLeastFill && buckets_.size() < kMostBuckets) {
+      if (fixed == 0 && clip->failure.empty() && fill < kLeastFill &&
+          buckets_.size() < kMostBuckets) {
         buckets_.push_back({clip->length});
       }
       clip->bucket = static_cast<int>(buckets_.size()) - 1;
@@ -72,7 +76,12 @@ class AudioManifest : public Dataset {
   NamedTensors sample(int64_t index, std::optional<uint64_t> /*variation*/) const override {
     const Clip& clip = clips_[index];
     const Bucket& bucket = buckets_[clip.bucket];
+    if (!clip.failure.empty()) throw InputError(clip.failure);
     std::vector<float> samples = read_audio(clip.file, audio_.rate);
+    if (std::ssize(samples) > bucket.length) {
+      fail("{} has {} samples, but had {} when the run began", clip.file.string(), samples.size(),
+           clip.length);
+    }
     if (audio_.normalize) normalize_waveform(samples);
     const double share = static_cast<double>(clip.length) / static_cast<double>(bucket.length);
     NamedTensors tensors = {{inputs_[0].name, padded(std::move(samples), bucket.length)},
@@ -110,20 +119,33 @@ bool takes_waveform(const Signature& input) {
 std::shared_ptr<const Dataset> open_audio_manifest(const fs::path& path,
                                                    const std::vector<Signature>& inputs,
                                                    const Vocabulary& vocabulary,
-                                                   const AudioOptions& audio) {
+                                                   const AudioOptions& audio,
+                                                   std::optional<int64_t> most_unreadable) {
   if (inputs.empty() || inputs.size() > 2 || !is_float(inputs[0].dtype) ||
       !std::ranges::all_of(inputs, takes_waveform)) {
     fail(
         "a manifest feeds a waveform [batch, samples] and perhaps its mask, but the model takes {}",
         join(inputs, ", ", [](const Signature& input) { return to_string(input); }));
   }
+  const std::vector<ManifestRow> rows = parse_manifest(read_file(path), path.string());
   std::vector<Clip> clips;
-  for (const ManifestRow& row : parse_manifest(read_file(path), path.string())) {
-    const fs::path file = path.parent_path() / row.file;
+  int64_t unreadable = 0;
+  for (const ManifestRow& row : rows) {
+    const auto in_row = [&](const InputError& error) {
+      return fmt::format("{}, line {}: {}", path.string(), row.line, error.what());
+    };
+    Clip& clip = clips.emplace_back(Clip{path.parent_path() / row.file});
+    PlannedOutputs::expect_spared(clip.file);
     try {
-      clips.push_back({file, audio_length(file, audio.rate), vocabulary.encode(row.text)});
+      clip.labels = vocabulary.encode(row.text);
     } catch (const InputError& error) {
-      fail("{}, line {}: {}", path.string(), row.line, error.what());
+      throw InputError(in_row(error));
+    }
+    try {
+      clip.length = audio_length(clip.file, audio.rate);
+    } catch (const InputError& error) {
+      clip.failure = in_row(error);
+      expect_few_unreadable(++unreadable, std::ssize(rows), most_unreadable, clip.failure);
     }
   }
   const auto silent = std::ranges::count_if(clips, [](const Clip& c) { return c.labels.empty(); });

@@ -22,7 +22,8 @@ class Dataset {
   virtual BatchTypes sample_types(int bucket) const = 0;
 
   /// Its tensors have the elements that `sample_types` says, in any dtype. `variation` seeds the
-  /// augmentation; without it there is none. May be called from several threads at once.
+  /// augmentation; without it there is none. May be called from several threads at once. Throws
+  /// an InputError if this one sample cannot be read.
   virtual NamedTensors sample(int64_t index, std::optional<uint64_t> variation) const = 0;
 
   /// By which the user can find it: its file, or its number.

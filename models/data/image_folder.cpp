@@ -6,6 +6,7 @@
 #include "models/data/array_dataset.h"
 #include "models/files/image.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/scalar_math.h"
 
@@ -154,6 +155,7 @@ std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,
       fail("{} has a class \"{}\" that the training images do not", folder.string(), name);
     }
     for (fs::path& file : images_under(folder / name, SIZE_MAX, &others)) {
+      PlannedOutputs::expect_spared(file);  // Later it would pass for an unreadable sample.
       images->add(std::move(file), known - classes.begin());
     }
   }

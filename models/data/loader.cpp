@@ -23,6 +23,8 @@ const Batch& Loader::next() {
   std::unique_lock lock(mutex_);
   slot_full_.wait(lock, [&] { return slot.rows_left == 0; });
   if (slot.error) std::rethrow_exception(slot.error);
+  lock.unlock();
+  complete(slot);
   return slot.batch;
 }
 
@@ -39,7 +41,8 @@ std::string Loader::describe_last() const {
 void Loader::request(int64_t position) {
   Slot& slot = slot_at(position);
   slot.recipe = order_.at(position);
-  slot.batch.samples = std::ssize(slot.recipe.samples);
+  slot.batch = {};
+  slot.failures.assign(slot.recipe.samples.size(), "");
   slot.error = nullptr;
   for (const auto& [name, type] : slot.recipe.types) {
     Tensor& storage = slot.storage[name];
@@ -48,7 +51,7 @@ void Loader::request(int64_t position) {
     }
     slot.batch.tensors[name] = Tensor(type, storage.memory());
   }
-  const int64_t rows = slot.recipe.types.begin()->second.shape[0];
+  const int64_t rows = std::ssize(slot.recipe.samples);
   const int64_t share = ceil_div(rows, std::ssize(workers_));
   const std::scoped_lock lock(mutex_);
   slot.rows_left = rows;
@@ -66,7 +69,7 @@ void Loader::work(const std::stop_token& stop) {
     lock.unlock();
     std::exception_ptr error;
     try {
-      for (int64_t row = job.begin; row < job.end; ++row) fill_row(*job.slot, row);
+      for (int64_t row = job.begin; row < job.end; ++row) read_row(*job.slot, row);
     } catch (...) {
       error = std::current_exception();
     }
@@ -77,20 +80,50 @@ void Loader::work(const std::stop_token& stop) {
   }
 }
 
-void Loader::fill_row(const Slot& slot, int64_t row) const {
-  const int64_t index = slot.recipe.samples[row % slot.batch.samples];
+void Loader::read_row(Slot& slot, int64_t row) const {
+  const int64_t index = slot.recipe.samples[row];
   std::optional<uint64_t> variation = slot.recipe.variation;
   if (variation) variation = scalar::scramble(*variation + index);
-  NamedTensors sample = order_.data().sample(index, variation);
-  const bool is_filler = row >= slot.batch.samples;
-  if (slot.batch.tensors.contains(kSampleWeight) &&
-      (is_filler || !sample.contains(kSampleWeight))) {
-    sample[kSampleWeight] = Tensor::full({DType::F32, {}}, is_filler ? 0 : 1);
+  NamedTensors sample;
+  try {
+    sample = order_.data().sample(index, variation);
+  } catch (const InputError& error) {
+    slot.failures[row] = error.what();
+    return;
+  }
+  if (slot.batch.tensors.contains(kSampleWeight) && !sample.contains(kSampleWeight)) {
+    sample[kSampleWeight] = Tensor::full({DType::F32, {}}, 1);
   }
   for (const auto& [name, tensor] : slot.batch.tensors) {
     const Tensor place = row_of(tensor, row);
     const Tensor value = sample.at(name).cast(place.dtype()).reshaped(place.shape());
     std::memcpy(place.data(), value.data(), place.bytes());
+  }
+}
+
+void Loader::complete(Slot& slot) const {
+  Batch& batch = slot.batch;
+  std::vector<int64_t> read;
+  for (int64_t row = 0; row < std::ssize(slot.failures); ++row) {
+    if (slot.failures[row].empty()) {
+      read.push_back(row);
+    } else {
+      batch.unreadable.push_back(
+          {order_.data().name_of(slot.recipe.samples[row]), slot.failures[row]});
+    }
+  }
+  batch.samples = std::ssize(read);
+  const int64_t rows = slot.recipe.types.begin()->second.shape[0];
+  if (batch.samples == rows || batch.samples == 0) return;
+  // Weights cost one more plan, whereas a shorter batch would need one for each size.
+  batch.tensors.try_emplace(kSampleWeight, Tensor::full({DType::F32, {rows}}, 1));
+  for (int64_t row = 0; row < rows; ++row) {
+    if (std::ranges::binary_search(read, row)) continue;
+    for (const auto& [name, tensor] : batch.tensors) {
+      const Tensor place = row_of(tensor, row);
+      std::memcpy(place.data(), row_of(tensor, read[row % batch.samples]).data(), place.bytes());
+      if (name == kSampleWeight) std::memset(place.data(), 0, place.bytes());
+    }
   }
 }
 

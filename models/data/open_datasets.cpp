@@ -1,11 +1,10 @@
 #include "models/data/open_datasets.h"
 
-#include <utility>
-
 #include "models/data/array_dataset.h"
 #include "models/data/audio_manifest.h"
 #include "models/data/idx_dataset.h"
 #include "models/data/image_folder.h"
+#include "models/data/image_splits.h"
 #include "models/files/file_kind.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
@@ -38,45 +37,31 @@ Datasets open_idx(const Network& network, const DataSources& sources, const fs::
           others.empty() ? nullptr : open_idx_dataset(others, input)};
 }
 
-/// The subfolder with the first of these names, in any case, that has classes of its own. Without
-/// them "train" may well be a class, and "test" holds images without labels.
-fs::path find_split(const fs::path& folder, const std::vector<std::string_view>& names) {
-  const std::vector<std::string> present = list_classes(folder);
-  for (const std::string_view wanted : names) {
-    for (const std::string& name : present) {
-      if (lower_case(name) == wanted && !list_classes(folder / name).empty()) return folder / name;
-    }
-  }
-  return {};
-}
-
-/// A classifier that was exported with its old head trains without complaint.
-void note_unused_classes(const Network& network, size_t classes) {
-  if (network.outputs().empty()) return;
+/// 0 unless the first output is [batch, classes].
+int64_t scored_classes(const Network& network) {
+  if (network.outputs().empty()) return 0;
   const Signature& scores = network.outputs()[0];
-  if (!scores.shape || scores.shape->size() != 2) return;
-  const int64_t scored = scores.shape->back().size.value_or(0);
-  if (std::cmp_less_equal(scored, classes)) return;
-  notice(fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
-                     scores.name, scored, classes));
+  return scores.shape && scores.shape->size() == 2 ? scores.shape->back().size.value_or(0) : 0;
 }
 
 Datasets open_images(const Network& network, const DataSources& sources) {
   const Signature& input = sole_input(network, "a folder of images");
-  fs::path training = sources.training;
-  fs::path validation = sources.validation;
-  if (const fs::path split = find_split(training, {"train", "training"}); !split.empty()) {
-    if (validation.empty()) {
-      validation = find_split(training, {"val", "valid", "validation", "dev", "test", "testing"});
-    }
-    training = split;
-  }
-  const std::vector<std::string> classes = list_classes(training);
+  const int64_t scored = scored_classes(network);
+  ImageSplits splits = sources.folders_are_classes ? ImageSplits{sources.training}
+                                                   : find_image_splits(sources.training, scored);
+  if (!sources.validation.empty()) splits.validation = sources.validation;
+  const std::vector<std::string> classes = list_classes(splits.training);
   const auto open = [&](const fs::path& folder) {
     return open_image_folder(folder, classes, input, sources.image_size, sources.image);
   };
-  Datasets data{open(training), validation.empty() ? nullptr : open(validation)};
-  note_unused_classes(network, classes.size());
+  Datasets data{open(splits.training),
+                splits.validation.empty() ? nullptr : open(splits.validation)};
+  // A classifier that was exported with its old head trains without complaint.
+  if (scored > std::ssize(classes)) {
+    notice(
+        fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
+                    network.outputs()[0].name, scored, classes.size()));
+  }
   return data;
 }
 
@@ -88,7 +73,8 @@ std::shared_ptr<const Dataset> open_file(const Network& network, const DataSourc
     return open_array_dataset(path, network.inputs());
   }
   if (sources.vocabulary) {
-    return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio);
+    return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio,
+                               sources.most_unreadable);
   }
   fail(
       "cannot tell what {} is: expected an .npz file, IDX images, a folder of images a class, or "

@@ -18,6 +18,8 @@ struct DataSources {
   std::filesystem::path validation;
   int64_t image_size = 224;  ///< where the model leaves it open
   ImageOptions image;
+  bool folders_are_classes = false;        ///< even if they look like splits
+  std::optional<int64_t> most_unreadable;  ///< see unreadable.h
   std::optional<Vocabulary> vocabulary;
   AudioOptions audio;
 };

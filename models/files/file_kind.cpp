@@ -63,7 +63,7 @@ void write_tensors(const std::filesystem::path& path, const NamedTensors& tensor
   if (extension_of(path) == ".npz") {
     write_npz(path, tensors);
   } else {
-    write_safetensors(path, {tensors});
+    write_safetensors(path, {as_lazy(tensors)});
   }
 }
 

@@ -177,7 +177,7 @@ class PngDecoder {
 
 bool is_image_file(const std::filesystem::path& path) {
   const std::string kind = extension_of(path);
-  return kind == ".jpg" || kind == ".jpeg" || kind == ".png";
+  return kind == ".jpg" || kind == ".jpeg" || kind == ".jfif" || kind == ".jpe" || kind == ".png";
 }
 
 Tensor decode_image(std::string_view bytes, const std::string& name) {

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "models/files/file_kind.h"
 #include "models/files/json.h"
 #include "runtime/base/file.h"
+#include "runtime/base/file_writer.h"
+#include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/dtype_codes.h"
 
@@ -39,88 +43,137 @@ TensorType type_of(const std::string& name, const Json& entry) {
   return {*dtype, entry["shape"].integers()};
 }
 
-std::string_view data_of(const std::string& name, const Json& entry, std::string_view data) {
+/// Copies bytes of the file, from an offset on, to an address.
+using ReadAt = std::function<void(int64_t offset, void* to, int64_t bytes)>;
+
+/// Where the tensor starts among the `size` bytes that follow the header.
+int64_t offset_of(const std::string& name, const Json& entry, const TensorType& type,
+                  int64_t size) {
   const std::vector<int64_t> range = entry["data_offsets"].integers();
-  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > std::ssize(data)) {
+  if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > size) {
     fail("\"{}\" lies at bytes {}, but there are {}; is the file cut short?", name,
-         to_string(range), data.size());
+         to_string(range), size);
   }
-  return data.substr(range[0], range[1] - range[0]);
+  if (type.bytes() != range[1] - range[0]) {
+    fail("\"{}\" is {}, which takes {} bytes, but it has {}", name, to_string(type), type.bytes(),
+         range[1] - range[0]);
+  }
+  return range[0];
 }
 
-Safetensors parse_content(std::string_view bytes) {
-  constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
-  if (bytes.size() < 10 || bytes[8] != '{') fail("it is not a safetensors file");
-  uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), sizeof length);
-  bytes.remove_prefix(sizeof length);
-  if (length > std::min(bytes.size(), kLongestHeader)) fail("it is cut short in its header");
-  const Json header = Json::parse(bytes.substr(0, length), "its header");
-  bytes.remove_prefix(length);
+Tensor read_tensor(const TensorType& type, int64_t offset, const ReadAt& read) {
+  // A byte other than 0 or 1 is not a valid bool.
+  const Tensor stored({type.dtype == DType::Bool ? DType::U8 : type.dtype, type.shape});
+  read(offset, stored.data(), stored.bytes());
+  return stored.cast(type.dtype);
+}
 
-  Safetensors content;
-  size_t unclaimed = bytes.size();  // tensors that overlap could add up to any size
-  for (const auto& [name, entry] : header.members()) {
-    if (name == kMetadata) {
-      if (entry.is_null()) continue;
-      for (const auto& [key, value] : entry.members()) content.metadata[key] = value.text();
-      continue;
+std::string read_text(int64_t offset, int64_t bytes, const ReadAt& read) {
+  std::string text(bytes, '\0');
+  read(offset, text.data(), bytes);
+  return text;
+}
+
+LazySafetensors index_content(int64_t size, const ReadAt& read, const std::string& file) {
+  constexpr int64_t kLongestHeader = 100'000'000;  // the format's own limit
+  const std::string start = read_text(0, std::min<int64_t>(size, 64), read);
+  reject_placeholder(start, file);
+  return reading(file, [&] {
+    if (size < 10 || start[8] != '{') fail("it is not a safetensors file");
+    int64_t length = 0;
+    std::memcpy(&length, start.data(), sizeof length);
+    if (length < 0 || length > std::min(size - 8, kLongestHeader)) {
+      fail("it is cut short in its header");
     }
-    const TensorType type = type_of(name, entry);
-    const std::string_view data = data_of(name, entry, bytes);
-    if (type.bytes() != std::ssize(data)) {
-      fail("\"{}\" is {}, which takes {} bytes, but it has {}", name, to_string(type), type.bytes(),
-           data.size());
+    const Json header = Json::parse(read_text(8, length, read), "its header");
+    const int64_t data = 8 + length;
+
+    LazySafetensors content;
+    int64_t unclaimed = size - data;  // tensors that overlap could add up to any size
+    for (const auto& [name, entry] : header.members()) {
+      if (name == kMetadata) {
+        if (entry.is_null()) continue;
+        for (const auto& [key, value] : entry.members()) content.metadata[key] = value.text();
+        continue;
+      }
+      const TensorType type = type_of(name, entry);
+      const int64_t offset = data + offset_of(name, entry, type, size - data);
+      unclaimed -= type.bytes();
+      if (unclaimed < 0) fail("\"{}\" overlaps another tensor", name);
+      const LazyTensor tensor{type, [=] { return read_tensor(type, offset, read); }};
+      if (!content.tensors.emplace(name, tensor).second) fail("it holds \"{}\" twice", name);
     }
-    if (data.size() > unclaimed) fail("\"{}\" overlaps another tensor", name);
-    unclaimed -= data.size();
-    if (!content.tensors.emplace(name, tensor_from_bytes(type, data)).second) {
-      fail("it holds \"{}\" twice", name);
-    }
-  }
-  return content;
+    return content;
+  });
+}
+
+LazySafetensors index_bytes(std::shared_ptr<const std::string> bytes, const std::string& name) {
+  const int64_t size = std::ssize(*bytes);
+  const auto read = [bytes = std::move(bytes)](int64_t offset, void* to, int64_t count) {
+    bytes->copy(static_cast<char*>(to), count, offset);
+  };
+  return index_content(size, read, name);
+}
+
+Safetensors fetched(const LazySafetensors& content) {
+  return {snapshot(content.tensors), content.metadata};
 }
 
 }  // namespace
 
 Safetensors parse_safetensors(std::string_view bytes, const std::string& name) {
-  reject_placeholder(bytes, name);
-  return reading(name, [&] { return parse_content(bytes); });
+  return fetched(index_bytes(std::make_shared<std::string>(bytes), name));
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  return parse_safetensors(read_file(path), path.string());
+  return fetched(open_safetensors(path));
 }
 
-void write_safetensors(const std::filesystem::path& path, const Safetensors& content) {
+LazySafetensors open_safetensors(const std::filesystem::path& path) {
+  const std::string name = path.string();
+  std::error_code error;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
+  // A pipe can only be read whole. For anything else that has no size, read_file names the cause.
+  if (error) return index_bytes(std::make_shared<std::string>(read_file(path)), name);
+  PlannedOutputs::expect_spared(path);
+  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  if (!*file) fail("cannot read {}: {}", name, std::strerror(errno));
+  const auto read = [file, name](int64_t offset, void* to, int64_t count) {
+    if (file->seekg(offset).read(static_cast<char*>(to), count)) return;
+    fail("cannot read {}: {}", name, file->eof() ? "it was cut short" : std::strerror(errno));
+  };
+  return index_content(size, read, name);
+}
+
+void write_safetensors(const std::filesystem::path& path, const LazySafetensors& content) {
   if (content.tensors.contains(kMetadata)) {
     fail("cannot write {}: safetensors reserves the name {}", path.string(), kMetadata);
   }
   // The widest types go first, so that every tensor is aligned for readers that map the file.
-  std::vector<const NamedTensors::value_type*> entries;
+  std::vector<const LazyTensors::value_type*> entries;
   for (const int64_t width : {8, 4, 2, 1}) {
     for (const auto& entry : content.tensors) {
-      if (size_of(entry.second.dtype()) == width) entries.push_back(&entry);
+      if (size_of(entry.second.type.dtype) == width) entries.push_back(&entry);
     }
   }
   Json header = Json::object();
   if (!content.metadata.empty()) header.add(kMetadata, Json::of(content.metadata));
   int64_t end = 0;
   for (const auto* entry : entries) {
-    const Tensor& tensor = entry->second;
-    header.add(entry->first, Json::object({{"dtype", codes().code_of(tensor.dtype())},
-                                           {"shape", tensor.shape()},
-                                           {"data_offsets", Shape{end, end + tensor.bytes()}}}));
-    end += tensor.bytes();
+    const TensorType& type = entry->second.type;
+    header.add(entry->first, Json::object({{"dtype", codes().code_of(type.dtype)},
+                                           {"shape", type.shape},
+                                           {"data_offsets", Shape{end, end + type.bytes()}}}));
+    end += type.bytes();
   }
   std::string text = header.dump(false);
   const int64_t length = round_up(std::ssize(text), 8);
   text.resize(length, ' ');
-  std::string bytes(reinterpret_cast<const char*>(&length), sizeof length);
-  bytes.reserve(sizeof length + length + end);
-  bytes += text;
-  for (const auto* entry : entries) bytes += bytes_of(entry->second);
-  write_file(path, bytes);
+  FileWriter file(path);
+  file.write({reinterpret_cast<const char*>(&length), sizeof length});
+  file.write(text);
+  for (const auto* entry : entries) file.write(bytes_of(entry->second.fetch()));
+  file.commit();
 }
 
 }  // namespace netlap

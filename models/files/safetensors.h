@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/lazy_tensor.h"
 
 namespace netlap {
 
@@ -14,10 +14,18 @@ struct Safetensors {
   std::map<std::string, std::string> metadata;
 };
 
+struct LazySafetensors {
+  LazyTensors tensors;
+  std::map<std::string, std::string> metadata;
+};
+
 /// `name` is for messages.
 Safetensors parse_safetensors(std::string_view bytes, const std::string& name);
 Safetensors read_safetensors(const std::filesystem::path& path);
+/// Reads the header only. The tensors keep the file open, so it may be replaced meanwhile.
+LazySafetensors open_safetensors(const std::filesystem::path& path);
+
 /// Atomic, and the same content gives the same bytes.
-void write_safetensors(const std::filesystem::path& path, const Safetensors& content);
+void write_safetensors(const std::filesystem::path& path, const LazySafetensors& content);
 
 }  // namespace netlap

@@ -19,19 +19,43 @@ class NodeError : public InputError {
   using InputError::InputError;
 };
 
-/// The names of batch norm's running statistics.
-std::set<std::string> find_statistics(const Body& body) {
-  std::set<std::string> names;
-  for (auto next = body.operations.rbegin(); next != body.operations.rend(); ++next) {
-    const Names& inputs = next->inputs;
-    if (next->source.op == "BatchNormalization" && inputs.size() == 5) {
-      names.insert({inputs[3], inputs[4]});
-    } else if (next->source.op == "Identity" && inputs.size() == 1 && next->outputs.size() == 1) {
-      if (names.contains(next->outputs[0])) names.insert(inputs[0]);
+/// Finds the names of batch norm's running statistics, through subgraphs and calls of functions.
+class StatisticsSearch {
+ public:
+  explicit StatisticsSearch(const Document& document) : document_(document) {}
+
+  std::set<std::string> in(const Body& body, int depth = 0) {
+    std::set<std::string> names;
+    if (depth > kMostDepth) return names;
+    for (auto next = body.operations.rbegin(); next != body.operations.rend(); ++next) {
+      const Names& inputs = next->inputs;
+      if (next->source.op == "BatchNormalization" && inputs.size() == 5) {
+        names.insert({inputs[3], inputs[4]});
+      } else if (next->source.op == "Identity" && inputs.size() == 1 && next->outputs.size() == 1) {
+        if (names.contains(next->outputs[0])) names.insert(inputs[0]);
+      } else {
+        add_from_call(*next, names, depth);
+      }
+      for (const Body* nested : next->bodies()) names.merge(in(*nested, depth + 1));
+    }
+    return names;
+  }
+
+ private:
+  void add_from_call(const Operation& call, std::set<std::string>& names, int depth) {
+    const auto function = document_.functions.find(call.qualified_name());
+    if (function == document_.functions.end()) return;
+    const Body& body = function->second.body;
+    const auto [inner, is_new] = by_function_.try_emplace(function->first);
+    if (is_new) inner->second = in(body, depth + 1);
+    for (size_t i = 0; i < std::min(call.inputs.size(), body.inputs.size()); ++i) {
+      if (inner->second.contains(body.inputs[i])) names.insert(call.inputs[i]);
     }
   }
-  return names;
-}
+
+  const Document& document_;
+  std::map<std::string, std::set<std::string>> by_function_;
+};
 
 /// The names that operators read as settings, and nothing reads as anything else.
 std::set<std::string> find_settings(const Document& document) {
@@ -100,7 +124,7 @@ Importer::Importer(const Document& document, const ImportOptions& options)
       most_constant_bytes_(kMostComputedBytes +
                            kComputedPerStoredByte * stored_bytes(document.body)) {
   if (!options.training) return;
-  statistics_ = find_statistics(document.body);
+  statistics_ = StatisticsSearch(document).in(document.body);
   settings_ = find_settings(document);
 }
 

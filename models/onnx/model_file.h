@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "models/onnx/document.h"
+#include "runtime/tensor/lazy_tensor.h"
 
 // What needs ONNX's own library. Each function throws an InputError that names the cause.
 namespace netlap::onnx {
@@ -17,6 +18,9 @@ Document parse_document(std::string_view bytes, std::string name);
 /// the file past `most_bytes`, by default protobuf's 2 GiB, go into a second file beside it.
 void write_document(const Document& document, const std::filesystem::path& path,
                     int64_t most_bytes = INT32_MAX);
+/// The same, with these values for some of the initializers. Holds one of them at a time.
+void write_document(const Document& document, LazyTensors initializers,
+                    const std::filesystem::path& path, int64_t most_bytes = INT32_MAX);
 
 // The first call of any of these loads all of ONNX's schemas.
 

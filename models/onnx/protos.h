@@ -36,6 +36,13 @@ void store(const Tensor& tensor, pb::TensorProto& proto);
 void store(const Operation& operation, pb::NodeProto& proto);
 void store(const TensorType& type, pb::TypeProto& proto);
 
+/// The document's model, which declares its main graph's initializers but holds no data for them.
+pb::ModelProto to_model(const Document& document);
+/// The reverse, for a model that `to_model` made of `source` and that was then edited.
+Document to_document(pb::ModelProto model, const Document& source);
+
+/// Its key among a document's functions.
+std::string qualified_name(const pb::FunctionProto& proto);
 Function to_function(pb::FunctionProto proto);
 
 }  // namespace netlap::onnx

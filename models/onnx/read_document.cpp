@@ -45,7 +45,9 @@ std::string module_of(const pb::NodeProto& node) {
 /// and brings all other external data in, so that what is left can be saved anywhere.
 class Reader {
  public:
-  explicit Reader(Home home) : home_(std::move(home)) {}
+  /// `known` gives the data of initializers that the main graph only declares.
+  explicit Reader(Home home, NamedTensors known = {})
+      : home_(std::move(home)), known_(std::move(known)) {}
 
   Document document(pb::ModelProto& model) {
     Document document;
@@ -62,10 +64,7 @@ class Reader {
                                                    : Signature{output.name()});
     }
     for (pb::FunctionProto& proto : *model.mutable_functions()) {
-      const Operation call{.source = {.op = proto.name()},
-                           .domain = domain_of(proto.domain()),
-                           .overload = proto.overload()};
-      document.functions[call.qualified_name()] = function(proto);
+      document.functions[qualified_name(proto)] = function(proto);
     }
     document.refusal = refusal_;
     return document;
@@ -106,6 +105,7 @@ class Reader {
   }
 
   Tensor tensor(pb::TensorProto& proto, const std::string& subject, bool take) {
+    if (take && known_.contains(proto.name())) return known_.at(proto.name());
     const DType type = dtype(proto.data_type(), subject);
     if (!find_dtype(proto.data_type())) return Tensor({type, {0}});
     Tensor value = about(subject, [&] { return to_tensor(proto, home_); });
@@ -206,6 +206,7 @@ class Reader {
   }
 
   Home home_;
+  NamedTensors known_;
   std::string refusal_;
   int64_t nodes_ = 0;
 };
@@ -228,6 +229,14 @@ Document to_document(std::shared_ptr<Original> original, std::string name, const
   }
 }
 
+void expect_within_protobuf_limit(uintmax_t bytes, const std::string& name) {
+  if (bytes <= INT32_MAX) return;
+  fail(
+      "{} takes {}, but an ONNX file must stay under 2 GiB; export the model again with its "
+      "weights as external data",
+      name, format_bytes(static_cast<int64_t>(bytes)));
+}
+
 [[noreturn]] void reject(std::string_view bytes, const std::string& name) {
   reject_placeholder(bytes, name);
   fail("{} is not an ONNX model, or it is damaged, cut short or nested too deeply", name);
@@ -238,6 +247,9 @@ Document to_document(std::shared_ptr<Original> original, std::string name, const
 Document read_document(const std::filesystem::path& path) {
   auto original = std::make_shared<Original>();
   PlannedOutputs::expect_spared(path);
+  std::error_code no_size;
+  const uintmax_t bytes = std::filesystem::file_size(path, no_size);
+  if (!no_size) expect_within_protobuf_limit(bytes, path.string());
   std::ifstream file(path, std::ios::binary);
   if (!original->model.ParseFromIstream(&file) || !original->model.has_graph()) {
     std::string start(4096, '\0');
@@ -251,10 +263,26 @@ Document read_document(const std::filesystem::path& path) {
 
 Document parse_document(std::string_view bytes, std::string name) {
   auto original = std::make_shared<Original>();
-  const bool parsed = bytes.size() <= INT32_MAX &&
-                      original->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  expect_within_protobuf_limit(bytes.size(), name);
+  const bool parsed = original->model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   if (!parsed || !original->model.has_graph()) reject(bytes, name);
   return to_document(std::move(original), std::move(name), {});
+}
+
+Document to_document(pb::ModelProto model, const Document& source) {
+  auto original = std::make_shared<Original>(Original{std::move(model)});
+  Document document = Reader(Home{}, source.body.initializers).document(original->model);
+  document.name = source.name;
+  document.refusal = source.refusal;
+  document.original = std::move(original);
+  return document;
+}
+
+std::string qualified_name(const pb::FunctionProto& proto) {
+  const Operation call{.source = {.op = proto.name()},
+                       .domain = domain_of(proto.domain()),
+                       .overload = proto.overload()};
+  return call.qualified_name();
 }
 
 Function to_function(pb::FunctionProto proto) { return Reader(Home{}).function(proto); }

@@ -1,9 +1,13 @@
+#include <google/protobuf/io/coded_stream.h>
+
+#include <array>
 #include <set>
 
+#include "models/files/file_kind.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/protos.h"
 #include "models/onnx/tensor_proto.h"
-#include "runtime/base/file.h"
+#include "runtime/base/file_writer.h"
 #include "runtime/base/hash.h"
 #include "runtime/base/text.h"
 
@@ -112,7 +116,7 @@ void declare_initializers(const NamedTensors& initializers, pb::GraphProto& grap
 }
 
 /// The file is named by its content, so a model that is being replaced never meets new weights.
-void write_external_data(const NamedTensors& initializers, pb::GraphProto& graph,
+void write_external_data(const LazyTensors& initializers, pb::GraphProto& graph,
                          const std::filesystem::path& model_path) {
   constexpr int64_t kPage = 4096;
   const auto add = [](pb::TensorProto& proto, const char* key, const std::string& value) {
@@ -120,28 +124,75 @@ void write_external_data(const NamedTensors& initializers, pb::GraphProto& graph
     entry.set_key(key);
     entry.set_value(value);
   };
-  int64_t room = 0;
-  for (const auto& [name, value] : initializers) room += round_up(value.bytes(), kPage);
-  std::string data;
-  data.reserve(room);
-  for (pb::TensorProto& proto : *graph.mutable_initializer()) {
-    const Tensor& value = initializers.at(proto.name());
-    if (value.bytes() < kPage) {
-      store(value, proto);
-      continue;
-    }
-    data.resize(round_up(std::ssize(data), kPage));
-    proto.set_data_location(pb::TensorProto::EXTERNAL);
-    add(proto, "offset", std::to_string(data.size()));
-    add(proto, "length", std::to_string(value.bytes()));
-    data.append(reinterpret_cast<const char*>(value.data()), value.bytes());
-  }
+  const std::string digests = join(graph.initializer(), "", [&](const pb::TensorProto& proto) {
+    return digest(bytes_of(initializers.at(proto.name()).fetch()));
+  });
   const std::string name =
-      fmt::format("{}.{}.data", model_path.filename().string(), digest(data).substr(0, 8));
+      fmt::format("{}.{}.data", model_path.filename().string(), digest(digests).substr(0, 8));
+  FileWriter file(model_path.parent_path() / name);
+  int64_t end = 0;
   for (pb::TensorProto& proto : *graph.mutable_initializer()) {
-    if (proto.data_location() == pb::TensorProto::EXTERNAL) add(proto, "location", name);
+    const LazyTensor& value = initializers.at(proto.name());
+    if (value.type.bytes() < kPage) continue;
+    const int64_t offset = round_up(end, kPage);
+    file.write(std::string(offset - end, '\0'));
+    file.write(bytes_of(value.fetch()));
+    end = offset + value.type.bytes();
+    proto.set_data_location(pb::TensorProto::EXTERNAL);
+    add(proto, "offset", std::to_string(offset));
+    add(proto, "length", std::to_string(value.type.bytes()));
+    add(proto, "location", name);
   }
-  write_file(model_path.parent_path() / name, data);
+  file.commit();
+}
+
+/// The tag and length that come before a message or a string of bytes in protobuf's wire format.
+std::string field_header(int number, int64_t length) {
+  using Stream = google::protobuf::io::CodedOutputStream;
+  constexpr int kLengthDelimited = 2;
+  std::array<uint8_t, 16> bytes{};
+  uint8_t* end = Stream::WriteTagToArray(number << 3 | kLengthDelimited, bytes.data());
+  return {bytes.data(), Stream::WriteVarint64ToArray(length, end)};
+}
+
+/// A stretch of the file, and the tensor whose elements follow it, if any.
+struct Part {
+  std::string encoded;
+  const LazyTensor* elements = nullptr;
+};
+
+int64_t bytes_in(const std::vector<Part>& parts) {
+  int64_t bytes = 0;
+  for (const Part& part : parts) {
+    bytes += std::ssize(part.encoded) + (part.elements ? part.elements->type.bytes() : 0);
+  }
+  return bytes;
+}
+
+/// Protobuf serialises only what a message holds, which would take a copy of all weights. But a
+/// message's fields may come in any order, so the graph goes last in the model, the initializers
+/// last in the graph, and the elements last in each of those.
+std::vector<Part> encode(pb::ModelProto model, const LazyTensors& initializers) {
+  pb::GraphProto& graph = *model.mutable_graph();
+  std::vector<Part> parts(2);
+  for (const pb::TensorProto& proto : graph.initializer()) {
+    Part part{proto.SerializeAsString()};
+    int64_t bytes = 0;
+    if (proto.data_location() != pb::TensorProto::EXTERNAL) {
+      part.elements = &initializers.at(proto.name());
+      bytes = part.elements->type.bytes();
+      part.encoded += field_header(pb::TensorProto::kRawDataFieldNumber, bytes);
+    }
+    bytes += std::ssize(part.encoded);
+    part.encoded.insert(0, field_header(pb::GraphProto::kInitializerFieldNumber, bytes));
+    parts.push_back(std::move(part));
+  }
+  graph.clear_initializer();
+  parts[1].encoded = graph.SerializeAsString();
+  model.clear_graph();
+  parts[0].encoded =
+      model.SerializeAsString() + field_header(pb::ModelProto::kGraphFieldNumber, bytes_in(parts));
+  return parts;
 }
 
 }  // namespace
@@ -166,25 +217,38 @@ void store(const TensorType& type, pb::TypeProto& proto) {
   for (const int64_t size : type.shape) shape.add_dim()->set_dim_value(size);
 }
 
+pb::ModelProto to_model(const Document& document) {
+  pb::ModelProto model = document.original ? document.original->model : describe(document);
+  declare_initializers(document.body.initializers, *model.mutable_graph());
+  return model;
+}
+
 void write_document(const Document& document, const std::filesystem::path& path,
                     int64_t most_bytes) {
+  write_document(document, {}, path, most_bytes);
+}
+
+void write_document(const Document& document, LazyTensors initializers,
+                    const std::filesystem::path& path, int64_t most_bytes) {
   if (!document.refusal.empty()) fail("{}: {}", document.name, document.refusal);
-  pb::ModelProto model = document.original ? document.original->model : describe(document);
-  pb::GraphProto& graph = *model.mutable_graph();
-  const NamedTensors& initializers = document.body.initializers;
-  declare_initializers(initializers, graph);
-  auto bytes = static_cast<int64_t>(model.ByteSizeLong());
-  for (const auto& [name, value] : initializers) bytes += value.bytes() + 16;
-  if (bytes > most_bytes) {
-    write_external_data(initializers, graph, path);
-  } else {
-    for (pb::TensorProto& proto : *graph.mutable_initializer()) {
-      store(initializers.at(proto.name()), proto);
-    }
+  initializers.merge(as_lazy(document.body.initializers));
+  pb::ModelProto model = to_model(document);
+  const auto expect_encodable = [&](int64_t bytes) {
+    if (bytes > INT32_MAX) fail("{} is too large for an ONNX file", document.name);
+  };
+  expect_encodable(static_cast<int64_t>(model.ByteSizeLong()));
+  std::vector<Part> parts = encode(model, initializers);
+  if (bytes_in(parts) > most_bytes) {
+    write_external_data(initializers, *model.mutable_graph(), path);
+    parts = encode(std::move(model), initializers);
+    expect_encodable(bytes_in(parts));
   }
-  std::string content;
-  if (!model.SerializeToString(&content)) fail("{} is too large for an ONNX file", document.name);
-  write_file(path, content);
+  FileWriter file(path);
+  for (const Part& part : parts) {
+    file.write(part.encoded);
+    if (part.elements) file.write(bytes_of(part.elements->fetch()));
+  }
+  file.commit();
 }
 
 }  // namespace netlap::onnx

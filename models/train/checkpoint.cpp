@@ -2,9 +2,11 @@
 
 #include <charconv>
 
+#include "models/files/file_kind.h"
 #include "models/files/safetensors.h"
 #include "runtime/base/file.h"
 #include "runtime/base/hash.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -25,10 +27,9 @@ Metadata describe(const BatchOrder& order) {
           {"shuffle", order.batching().shuffle ? "on" : "off"}};
 }
 
-std::string digest_of(const NamedTensors& tensors) {
-  return digest(join(tensors, "", [](const auto& entry) {
-    return digest(entry.second.data(), entry.second.bytes());
-  }));
+std::string digest_of(const LazyTensors& tensors) {
+  return digest(
+      join(tensors, "", [](const auto& entry) { return digest(bytes_of(entry.second.fetch())); }));
 }
 
 class Fields {
@@ -54,10 +55,22 @@ class Fields {
     return value;
   }
 
+  /// For the fields that release 1 did not write.
+  int64_t count_or(const std::string& key, int64_t absent) const {
+    return metadata_.contains(key) ? number<int64_t>(key) : absent;
+  }
+
  private:
   Metadata metadata_;
   std::string name_;
 };
+
+/// The position that lies as far into the same epoch, where epochs have another length.
+int64_t rescaled(int64_t position, int64_t old_length, int64_t new_length) {
+  if (old_length == new_length) return position;
+  const double share = static_cast<double>(position % old_length) / static_cast<double>(old_length);
+  return position / old_length * new_length + static_cast<int64_t>(share * new_length);
+}
 
 }  // namespace
 
@@ -70,7 +83,8 @@ void prepare_checkpoint_folder(const fs::path& folder) {
   check_writable(checkpoint_file(folder));
 }
 
-void save_checkpoint(const fs::path& folder, Checkpoint checkpoint, const BatchOrder& order) {
+void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
+                     const BatchOrder& order) {
   const Progress& progress = checkpoint.progress;
   Metadata metadata = describe(order);
   metadata.insert({{"format", kFormat},
@@ -79,14 +93,17 @@ void save_checkpoint(const fs::path& folder, Checkpoint checkpoint, const BatchO
                    {"position", std::to_string(progress.position)},
                    {"epoch_samples", std::to_string(progress.samples)},
                    {"epoch_loss_sum", fmt::format("{}", progress.loss_sum)},
-                   {"epoch_skipped_steps", std::to_string(progress.skipped_steps)}});
+                   {"epoch_skipped_steps", std::to_string(progress.skipped_steps)},
+                   {"epoch_unreadable_samples", std::to_string(progress.unreadable_samples)},
+                   {"epoch_batches", std::to_string(order.batches_an_epoch())},
+                   {"met_bad_samples", checkpoint.met_bad_samples ? "1" : "0"}});
   prepare_checkpoint_folder(folder);
-  write_safetensors(checkpoint_file(folder), {std::move(checkpoint.state), std::move(metadata)});
+  write_safetensors(checkpoint_file(folder), {checkpoint.state, std::move(metadata)});
 }
 
 Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
   const std::string name = checkpoint_file(folder).string();
-  Safetensors content = read_safetensors(name);
+  LazySafetensors content = open_safetensors(name);
   const Fields fields(std::move(content.metadata), name);
   if (fields.text("format") != kFormat) fail("{} is not a checkpoint of netlap's", name);
   if (const auto version = fields.number<int64_t>("version"); version != kVersion) {
@@ -95,14 +112,31 @@ Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
   if (fields.text("digest") != digest_of(content.tensors)) {
     fail("{} is damaged: its tensors do not match their digest", name);
   }
+  const bool met_bad_samples = fields.count_or("met_bad_samples", 0) != 0;
+  const int64_t removed = fields.number<int64_t>("data_samples") - order.data().size();
   for (const auto& [key, value] : describe(order)) {
-    if (fields.text(key) == value) continue;
+    if (fields.text(key) == value || (key == "data_samples" && met_bad_samples && removed > 0)) {
+      continue;
+    }
     fail("cannot resume from {}: its {} is {}, but this run's is {}", name, key, fields.text(key),
          value);
   }
+  if (removed > 0) {
+    notice(fmt::format(
+        "the data has lost {} samples since {}, so the rest of this epoch comes in another order",
+        removed, name));
+  }
+  const int64_t batches = order.batches_an_epoch();
+  const int64_t saved_batches = std::max<int64_t>(fields.count_or("epoch_batches", batches), 1);
+  const auto position = fields.number<int64_t>("position");
+  if (position / saved_batches > INT64_MAX / 2 / batches) {
+    fail("{} is damaged: its \"position\" is {}", name, position);
+  }
   return {std::move(content.tensors),
-          {fields.number<int64_t>("position"), fields.number<int64_t>("epoch_samples"),
-           fields.number<double>("epoch_loss_sum"), fields.number<int64_t>("epoch_skipped_steps")}};
+          {rescaled(position, saved_batches, batches), fields.number<int64_t>("epoch_samples"),
+           fields.number<double>("epoch_loss_sum"), fields.number<int64_t>("epoch_skipped_steps"),
+           fields.count_or("epoch_unreadable_samples", 0)},
+          met_bad_samples};
 }
 
 }  // namespace netlap

@@ -5,9 +5,16 @@
 #include <vector>
 
 #include "graph/ir/graph.h"
+#include "runtime/base/error.h"
 #include "runtime/tensor/tensor.h"
 
 namespace netlap {
+
+/// A step whose loss or gradient is NaN or infinite. It has left the parameters alone.
+class NonFiniteStep : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// Computes the outputs of a graph, for the inputs and Variables that went wrong.
 using GraphRunner = std::function<std::vector<Tensor>(Graph)>;

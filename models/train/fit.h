@@ -1,10 +1,12 @@
 #pragma once
 
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <optional>
 
 #include "models/data/batch_order.h"
+#include "models/data/unreadable.h"
 #include "models/train/trainer.h"
 
 namespace netlap {
@@ -20,16 +22,21 @@ struct EpochReport {
   /// These two leave out compiling, validation and checkpoints.
   double samples_per_second = 0;
   double data_wait_share = 0;
+  int64_t unreadable_samples = 0;  ///< skipped, and not among `samples`
+  int64_t unreadable_validation_samples = 0;
   std::optional<double> validation_loss;
   std::optional<double> validation_accuracy;  ///< if the targets are classes
 };
 
 struct FitOptions {
-  int64_t batches = 0;  ///< where the run ends, counted from its very beginning
+  /// The run ends at whichever of these comes first, counted from its very beginning.
+  int64_t batches = 0;
+  int64_t steps = INT64_MAX;
   int workers = 1;
+  std::optional<int64_t> most_unreadable;  ///< samples in one pass over the data
 
   std::filesystem::path checkpoint_folder;
-  /// Saves after each epoch and at the end. If false, only an interruption saves.
+  /// Saves after each epoch and at the end. If false, only a run that ends early saves.
   bool keep_checkpoints = false;
   int64_t checkpoint_steps = 0;  ///< also saves after each so many steps, unless 0
   bool resume = false;           ///< from the folder's checkpoint, if it has one
@@ -37,11 +44,22 @@ struct FitOptions {
   std::function<bool()> interrupted = [] { return false; };
   std::function<void(const StepResult&)> on_batch = [](const StepResult&) {};
   std::function<void(const EpochReport&)> on_epoch = [](const EpochReport&) {};
+  std::function<void(const UnreadableSample&)> on_unreadable = [](const UnreadableSample&) {};
+  /// Writes the results, so that a failure to do so leaves a checkpoint too.
+  std::function<void()> on_finish = [] {};
 };
 
-/// Trains batch after batch, and validates after each epoch. If interrupted, it saves a checkpoint
-/// and returns false.
-bool fit(Trainer& trainer, const BatchOrder& training, const std::optional<BatchOrder>& validation,
-         const FitOptions& options);
+struct FitResult {
+  bool finished = false;
+  std::exception_ptr error;  ///< what ended the run; null if it finished or was interrupted
+  /// If it did not finish, the folder that holds its last state; empty if none could be saved.
+  std::filesystem::path checkpoint_folder;
+};
+
+/// Trains batch after batch, and validates after each epoch. Throws only before the first step.
+/// Whatever ends the run after that, it saves a checkpoint if the state can be read and is finite,
+/// and gives notice of how to go on.
+FitResult fit(Trainer& trainer, const BatchOrder& training,
+              const std::optional<BatchOrder>& validation, const FitOptions& options);
 
 }  // namespace netlap

@@ -18,6 +18,13 @@ constexpr std::string_view kLeafPrefix = "netlap.leaf.";
 /// No more than that, since each gap in the flat gradient costs a launch to clear.
 int64_t padded_count(const Shape& shape) { return round_up(element_count(shape), 8); }
 
+/// The elements in the type and order that a buffer holds them in.
+Tensor laid_out(const Tensor& value, DType dtype, const Axes& order) {
+  const Tensor converted = value.cast(dtype);
+  if (value.count() == 0) return converted;
+  return cpu::materialize({converted, View::row_major(converted.type())}, order);
+}
+
 /// The float type that a node casts to, if it is such a cast.
 std::optional<DType> float_cast(const Node& node) {
   const auto* op = node.as<Pointwise>();
@@ -97,7 +104,11 @@ ParameterPack::ParameterPack(const Graph& graph, Value scored) {
     weights.push_back(Tensor::full({widened(dtypes[i]), {sizes[i]}}, 0));
     buffers_.push_back({.weights = weights[i], .zeros = weights[i].clone()});
   }
-  pack(initial, weights);
+  for (const Slot& slot : slots_) {
+    const Tensor& buffer = weights[slot.buffer];
+    const Tensor laid = laid_out(initial.at(slot.name), buffer.dtype(), slot.order);
+    std::memcpy(buffer.data() + slot.offset * size_of(buffer.dtype()), laid.data(), laid.bytes());
+  }
   for (size_t i = 0; i < dtypes.size(); ++i) buffers_[i].working = weights[i].cast(dtypes[i]);
 }
 
@@ -121,12 +132,15 @@ std::string ParameterPack::variable_name(std::string_view role, size_t buffer) c
   return fmt::format("{}{}.{}", kBufferPrefix, role, name_of(working_type(buffer)));
 }
 
-Value ParameterPack::variable(Builder& b, std::string_view role, size_t buffer) const {
+const Tensor& ParameterPack::initial_value(std::string_view role, size_t buffer) const {
   const Buffer& initial = buffers_[buffer];
+  if (role == kWeights) return initial.weights;
+  return role == kWorkingCopy ? initial.working : initial.zeros;
+}
+
+Value ParameterPack::variable(Builder& b, std::string_view role, size_t buffer) const {
   if (role == kWorkingCopy && !is_16_bit_float(working_type(buffer))) role = kWeights;
-  const Tensor& value =
-      role == kWeights ? initial.weights : (role == kWorkingCopy ? initial.working : initial.zeros);
-  return b.variable(variable_name(role, buffer), value, false);
+  return b.variable(variable_name(role, buffer), initial_value(role, buffer), false);
 }
 
 Value ParameterPack::leaf(Builder& b, const Slot& slot) const {
@@ -185,16 +199,6 @@ Values ParameterPack::flatten(Builder& b, const Values& parts) const {
   return flat;
 }
 
-void ParameterPack::pack(const NamedTensors& values, const std::vector<Tensor>& flat) const {
-  for (const Slot& slot : slots_) {
-    const Tensor& buffer = flat[slot.buffer];
-    const Tensor value = values.at(slot.name).cast(buffer.dtype());
-    if (value.count() == 0) continue;
-    const Tensor laid = cpu::materialize({value, View::row_major(value.type())}, slot.order);
-    std::memcpy(buffer.data() + slot.offset * size_of(buffer.dtype()), laid.data(), laid.bytes());
-  }
-}
-
 NamedTensors ParameterPack::unpack(const std::vector<Tensor>& buffers) const {
   NamedTensors values;
   for (const Slot& slot : slots_) {
@@ -205,25 +209,42 @@ NamedTensors ParameterPack::unpack(const std::vector<Tensor>& buffers) const {
   return values;
 }
 
-NamedTensors ParameterPack::read(const Residents& residents, std::string_view role) const {
-  std::vector<Tensor> flat;
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    flat.push_back(residents.read(variable_name(role, i)));
-  }
-  return unpack(flat);
+Memory ParameterPack::locate(Residents& residents, std::string_view role, const Slot& slot) const {
+  const Tensor& initial = initial_value(role, slot.buffer);
+  const Memory buffer = residents.acquire({.kind = netlap::Buffer::Kind::Variable,
+                                           .bytes = initial.bytes(),
+                                           .data = initial,
+                                           .name = variable_name(role, slot.buffer)});
+  return {buffer, buffer.get() + slot.offset * size_of(initial.dtype())};
 }
 
-void ParameterPack::write(Residents& residents, std::string_view role,
-                          const NamedTensors& values) const {
-  std::vector<Tensor> flat;
-  for (const Buffer& buffer : buffers_) flat.push_back(buffer.zeros.clone());
-  pack(values, flat);
-  for (size_t i = 0; i < flat.size(); ++i) {
-    residents.write(variable_name(role, i), flat[i]);
-    if (role == kWeights && is_16_bit_float(working_type(i))) {
-      residents.write(variable_name(kWorkingCopy, i), flat[i].cast(working_type(i)));
-    }
+LazyTensors ParameterPack::read(Residents& residents, std::string_view role) const {
+  Device& device = residents.device();
+  LazyTensors values;
+  for (const Slot& slot : slots_) {
+    const TensorType type{initial_value(role, slot.buffer).dtype(), slot.shape};
+    const auto fetch = [&device, type, order = slot.order, place = locate(residents, role, slot)] {
+      const bool on_host = device.info().kind == DeviceKind::Cpu;
+      const Tensor laid = on_host ? Tensor(type, place) : Tensor(type);
+      if (!on_host) device.copy(laid.data(), place.get(), laid.bytes());
+      device.synchronize();
+      return cpu::materialize({laid, View::dense(type, order)});
+    };
+    values[slot.name] = {type, fetch};
   }
+  return values;
+}
+
+void ParameterPack::write(Residents& residents, std::string_view role, const std::string& parameter,
+                          const Tensor& value) const {
+  const Slot& slot = slots_[slot_by_name_.at(parameter)];
+  const DType working = working_type(slot.buffer);
+  const auto upload = [&](std::string_view to, const Tensor& laid) {
+    residents.device().copy(locate(residents, to, slot).get(), laid.data(), laid.bytes());
+  };
+  const Tensor laid = laid_out(value, widened(working), slot.order);
+  upload(role, laid);
+  if (role == kWeights && is_16_bit_float(working)) upload(kWorkingCopy, laid.cast(working));
 }
 
 }  // namespace netlap

@@ -7,6 +7,7 @@
 
 #include "graph/ir/builder.h"
 #include "runtime/execute/residents.h"
+#include "runtime/tensor/lazy_tensor.h"
 
 namespace netlap {
 
@@ -46,9 +47,11 @@ class ParameterPack {
 
   /// From one tensor a buffer to one a parameter, by name.
   NamedTensors unpack(const std::vector<Tensor>& buffers) const;
-  NamedTensors read(const Residents& residents, std::string_view role) const;
-  /// `values` must hold every parameter, in its shape. Writing the weights renews the working copy.
-  void write(Residents& residents, std::string_view role, const NamedTensors& values) const;
+  /// The parameters by name, in the widened type. `residents` and the pack must outlive them.
+  LazyTensors read(Residents& residents, std::string_view role) const;
+  /// `value` must have the parameter's shape. Writing the weights renews the working copy.
+  void write(Residents& residents, std::string_view role, const std::string& parameter,
+             const Tensor& value) const;
 
  private:
   struct Slot {
@@ -68,8 +71,9 @@ class ParameterPack {
 
   std::string variable_name(std::string_view role, size_t buffer) const;
   Value leaf(Builder& b, const Slot& slot) const;
-  /// Overwrites the slots of `flat`, one tensor a buffer.
-  void pack(const NamedTensors& values, const std::vector<Tensor>& flat) const;
+  const Tensor& initial_value(std::string_view role, size_t buffer) const;
+  /// The slot's place on the device.
+  Memory locate(Residents& residents, std::string_view role, const Slot& slot) const;
 
   std::vector<Slot> slots_;
   std::map<std::string, size_t> slot_by_name_;

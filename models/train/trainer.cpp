@@ -1,14 +1,18 @@
 #include "models/train/trainer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "models/onnx/model_file.h"
+#include "models/onnx/training_mode.h"
 #include "models/train/find_non_finite.h"
 #include "models/train/losses.h"
 #include "models/train/step_plans.h"
 #include "models/train/update.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/convert.h"
 
 namespace netlap {
 namespace {
@@ -19,13 +23,31 @@ std::vector<Tensor> in_port_order(const Executable& executable, const NamedTenso
   return inputs;
 }
 
+/// The importer can switch a Dropout off for validation, but not a mask of plain random numbers.
+Network with_stochastic_depth_as_dropout(const Network& network) {
+  const auto masks =
+      std::ranges::count(onnx::find_training_nodes(network.document()),
+                         onnx::TrainingNode::Kind::StochasticDepth, &onnx::TrainingNode::kind);
+  return masks > 0 ? Network(onnx::for_inference(network.document())) : network;
+}
+
+int64_t count_non_finite(const Tensor& tensor) {
+  int64_t count = 0;
+  dispatch(tensor.dtype(), [&]<class T>(T) {
+    for (const T value : tensor.values<T>()) count += !std::isfinite(converted<double>(value));
+  });
+  return count;
+}
+
 }  // namespace
 
 struct Trainer::State {
   State(Network network, TrainOptions training, std::shared_ptr<Backend> opened,
         CompileOptions options)
       : backend(std::move(opened)),
-        writer(std::move(network), std::move(training), options, backend->target()),
+        original(std::move(network)),
+        writer(with_stochastic_depth_as_dropout(original), std::move(training), options,
+               backend->target()),
         compiler(backend, std::move(options)),
         variables(backend->device(), writer),
         plans(writer, compiler, variables) {}
@@ -67,7 +89,16 @@ struct Trainer::State {
     });
   }
 
+  /// With the parameters that training began with.
+  Network network_in(SavedMode mode) const {
+    if (mode == SavedMode::Keep) return original;
+    const Network network(onnx::for_inference(writer.network().document()));
+    onnx::note_random_nodes(network.document());
+    return network;
+  }
+
   std::shared_ptr<Backend> backend;
+  Network original;
   StepWriter writer;
   Compiler compiler;
   VariableStore variables;
@@ -104,10 +135,11 @@ StepResult Trainer::step(const NamedTensors& batch) {
   if (entry(Reported::Sound) != 0) return result;
   const bool in_loss = !std::isfinite(result.loss);
   const bool may_lack_frames = in_loss && training().loss.kind == Loss::Kind::Ctc;
-  fail("the {} is {}: {}{}", in_loss ? "loss" : "gradient",
-       std::isnan(in_loss ? result.loss : result.gradient_norm) ? "NaN" : "infinite",
-       state_->find_cause(batch, in_loss ? Reported::Loss : Reported::GradientNorm),
-       may_lack_frames ? "; check whether a clip has too few frames for its text" : "");
+  throw NonFiniteStep(
+      fmt::format("the {} is {}: {}{}", in_loss ? "loss" : "gradient",
+                  std::isnan(in_loss ? result.loss : result.gradient_norm) ? "NaN" : "infinite",
+                  state_->find_cause(batch, in_loss ? Reported::Loss : Reported::GradientNorm),
+                  may_lack_frames ? "; check whether a clip has too few frames for its text" : ""));
 }
 
 Evaluation Trainer::evaluate(const NamedTensors& batch) {
@@ -146,12 +178,34 @@ NamedTensors Trainer::gradients() const {
 }
 
 void Trainer::set_learning_rate(double rate) { state_->variables.set_learning_rate(rate); }
-NamedTensors Trainer::parameters() const { return state_->variables.parameters(); }
-NamedTensors Trainer::state() const { return state_->variables.state(); }
-void Trainer::restore(NamedTensors state) { state_->variables.restore(std::move(state)); }
+NamedTensors Trainer::parameters() const { return snapshot(state_->variables.parameters()); }
+NamedTensors Trainer::state() const { return snapshot(lazy_state()); }
+LazyTensors Trainer::lazy_state() const { return state_->variables.state(); }
+void Trainer::restore_lazily(const LazyTensors& state) { state_->variables.restore(state); }
 
-Network Trainer::network() const {
-  return state_->writer.network().with_initializers(parameters());
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released
+void Trainer::restore(NamedTensors state) { restore_lazily(as_lazy(state)); }
+
+Network Trainer::network(SavedMode mode) const {
+  const Network network = state_->network_in(mode);
+  LazyTensors values = state_->variables.parameters();
+  // Before the first step these are all initializers, among them any flags that have gone.
+  const NamedTensors& kept = network.document().body.initializers;
+  std::erase_if(values, [&](const auto& entry) { return !kept.contains(entry.first); });
+  return network.with_initializers(snapshot(values));
+}
+
+void Trainer::save(const std::filesystem::path& path, SavedMode mode) const {
+  onnx::write_document(state_->network_in(mode).document(), state_->variables.parameters(), path);
+}
+
+void Trainer::expect_finite_parameters() const {
+  const NamedTensors initial = state_->original.initializers();
+  for (const auto& [name, value] : state_->variables.parameters()) {
+    const int64_t count = count_non_finite(value.fetch());
+    if (count == 0 || count <= count_non_finite(initial.at(name))) continue;
+    fail("the last step made \"{}\" NaN or infinite; lower --lr", name);
+  }
 }
 
 std::shared_ptr<Executable> Trainer::plan(const BatchTypes& types) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "models/train/batch.h"
 #include "models/train/train_options.h"
 #include "runtime/execute/executable.h"
+#include "runtime/tensor/lazy_tensor.h"
 
 namespace netlap {
 
@@ -26,6 +28,13 @@ struct Evaluation {
   double loss = 0;
   int64_t labels = 0;   ///< 0 unless the target is classes
   int64_t correct = 0;  ///< labels that had the highest score
+};
+
+/// The mode that a trained model's batch norms and dropouts are written in. netlap can train
+/// either.
+enum class SavedMode : uint8_t {
+  Inference,  ///< running statistics and no dropout, in any runtime
+  Keep,       ///< the mode that the model came in
 };
 
 /// A network on a device, for training. A step (forward, backward and update) is one program. Each
@@ -62,8 +71,13 @@ class Trainer {
   NamedTensors gradients() const;
   /// What training changes, by initializer name: parameters and running statistics.
   NamedTensors parameters() const;
-  /// The user's own model with its current parameters.
-  Network network() const;
+  /// The user's own model with a copy of its current parameters.
+  Network network(SavedMode mode = SavedMode::Inference) const;
+  /// Writes that model, atomically, and needs memory for one parameter at most.
+  void save(const std::filesystem::path& path, SavedMode mode = SavedMode::Inference) const;
+  /// Throws an InputError if an update has made a parameter NaN or infinite. A step checks its loss
+  /// and gradients, so only the last update can have done that unseen.
+  void expect_finite_parameters() const;
 
   /// All that the next step depends on: `parameters`, and under names that begin with "netlap."
   /// the optimizer's moments, the loss scale, the counters and the random state.
@@ -71,6 +85,9 @@ class Trainer {
   /// Throws an InputError, at the latest in the next step, if the state is not of this model and
   /// optimizer.
   void restore(NamedTensors state);
+  /// The same two, one tensor at a time. Fetch the tensors before the next step.
+  LazyTensors lazy_state() const;
+  void restore_lazily(const LazyTensors& state);
 
   /// The step for batches of these types. Throws a DeviceError that gives the largest batch that
   /// fits if this one does not.

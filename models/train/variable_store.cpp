@@ -55,42 +55,50 @@ void VariableStore::set_learning_rate(double rate) {
   if (uploaded_) residents_.write(kLearningRate, Tensor::full(unpacked_.at(kLearningRate), rate));
 }
 
-NamedTensors VariableStore::parameters() const {
+void VariableStore::add_unpacked(LazyTensors& values) {
+  for (const auto& [name, type] : unpacked_) {
+    if (name == kLearningRate) continue;
+    values[name] = {type, [this, variable = name] { return residents_.read(variable); }};
+  }
+}
+
+LazyTensors VariableStore::parameters() {
   const NamedTensors initializers = writer_.network().initializers();
-  if (!uploaded_ && pending_.empty()) return initializers;
-  NamedTensors values =
+  if (!uploaded_ && pending_.empty()) return as_lazy(initializers);
+  LazyTensors values =
       uploaded_ ? writer_.pack().read(residents_, ParameterPack::kWeights) : pending_;
-  for (const auto& [name, type] : unpacked_) values[name] = residents_.read(name);
+  add_unpacked(values);
   std::erase_if(values, [&](const auto& entry) { return !initializers.contains(entry.first); });
-  for (auto& [name, value] : values) value = value.cast(initializers.at(name).dtype());
+  for (auto& [name, value] : values) {
+    const DType dtype = value.type.dtype = initializers.at(name).dtype();
+    value.fetch = [dtype, fetch = value.fetch] { return fetch().cast(dtype); };
+  }
   return values;
 }
 
-NamedTensors VariableStore::state() const {
+LazyTensors VariableStore::state() {
   if (!uploaded_) return pending_;
-  NamedTensors values;
+  LazyTensors values;
   for (const std::string_view role : saved_roles(writer_.training())) {
     for (auto& [name, value] : writer_.pack().read(residents_, role)) {
       values[state_name(role, name)] = std::move(value);
     }
   }
-  for (const auto& [name, type] : unpacked_) {
-    if (name != kLearningRate) values[name] = residents_.read(name);
-  }
+  add_unpacked(values);
   return values;
 }
 
-void VariableStore::expect_like_state(const NamedTensors& given) const {
+void VariableStore::expect_like_state(const LazyTensors& given) {
   constexpr std::string_view kHint =
       "it is of another model, optimizer, --accumulate or set of frozen parameters";
-  const NamedTensors present = state();
+  const LazyTensors present = state();
   for (const auto& [name, value] : present) {
     const auto found = given.find(name);
     if (found == given.end() && is_optional(name)) continue;
     if (found == given.end()) fail("the saved state lacks \"{}\": {}", name, kHint);
-    if (found->second.shape() == value.shape()) continue;
-    fail("\"{}\" is {}, but {} in the saved state: {}", name, to_string(value.type()),
-         to_string(found->second.type()), kHint);
+    if (found->second.type.shape == value.type.shape) continue;
+    fail("\"{}\" is {}, but {} in the saved state: {}", name, to_string(value.type),
+         to_string(found->second.type), kHint);
   }
   for (const auto& [name, value] : given) {
     if (present.contains(name) || is_optional(name)) continue;
@@ -98,21 +106,19 @@ void VariableStore::expect_like_state(const NamedTensors& given) const {
   }
 }
 
-void VariableStore::restore(NamedTensors state) {
+void VariableStore::restore(const LazyTensors& state) {
   if (!uploaded_) {
-    pending_ = std::move(state);
+    pending_ = state;
     return;
   }
   expect_like_state(state);
   for (const std::string_view role : saved_roles(writer_.training())) {
-    NamedTensors values;
     for (const std::string& name : writer_.pack().names()) {
-      values[name] = state.at(state_name(role, name));
+      writer_.pack().write(residents_, role, name, state.at(state_name(role, name)).fetch());
     }
-    writer_.pack().write(residents_, role, values);
   }
   for (const auto& [name, type] : unpacked_) {
-    if (state.contains(name)) residents_.write(name, state.at(name).cast(type.dtype));
+    if (state.contains(name)) residents_.write(name, state.at(name).fetch().cast(type.dtype));
   }
 }
 

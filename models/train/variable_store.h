@@ -21,20 +21,22 @@ class VariableStore {
 
   void set_learning_rate(double rate);
   /// Weights and running statistics, in the initializers' own types.
-  NamedTensors parameters() const;
-  NamedTensors state() const;
-  void restore(NamedTensors state);
+  LazyTensors parameters();
+  LazyTensors state();
+  void restore(const LazyTensors& state);
 
  private:
-  /// Throws unless `state` has the names and shapes of the present one.
-  void expect_like_state(const NamedTensors& state) const;
+  /// Throws unless `given` has the names and shapes of the present state.
+  void expect_like_state(const LazyTensors& given);
+  /// Adds the Variables outside the pack, other than the learning rate.
+  void add_unpacked(LazyTensors& values);
 
   const StepWriter& writer_;
   Residents residents_;
   bool uploaded_ = false;
   double learning_rate_;
   BatchTypes unpacked_;  ///< the Variables outside the pack
-  NamedTensors pending_;
+  LazyTensors pending_;
 };
 
 }  // namespace netlap

@@ -9,6 +9,7 @@
 #include <random>
 #include <system_error>
 
+#include "runtime/base/file_writer.h"
 #include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 
@@ -42,13 +43,6 @@ bool write_all(int fd, std::string_view content) {
     if (written > 0) content.remove_prefix(written);
   }
   return true;
-}
-
-/// A device, a pipe, or a file that the shell has opened, perhaps to append to it.
-bool is_special(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_other(path, ignored) || path == "/dev/stdout" || path == "/dev/stderr" ||
-         path.parent_path() == "/dev/fd";
 }
 
 /// A link is followed, so that the file it points to is replaced, or made, and not the link.
@@ -87,6 +81,10 @@ class Draft {
     if (access(handle().c_str(), F_OK) != 0) {
       is_named_ = file_.emplace(hidden_, O_WRONLY | O_CREAT | O_EXCL).get() >= 0;
     }
+    if (descriptor() < 0) return;
+    // A private file must not become public by being replaced.
+    struct stat status{};
+    if (stat(target_.c_str(), &status) == 0) fchmod(descriptor(), status.st_mode & 0777);
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
@@ -94,13 +92,8 @@ class Draft {
     if (is_named_) unlink(hidden_.c_str());
   }
 
-  bool write(std::string_view content) const {
-    if (file_->get() < 0) return false;
-    // A private file must not become public by being replaced.
-    struct stat status{};
-    if (stat(target_.c_str(), &status) == 0) fchmod(file_->get(), status.st_mode & 0777);
-    return write_all(file_->get(), content);
-  }
+  /// Negative if the file could not be made.
+  int descriptor() const { return file_->get(); }
 
   bool publish() {
     if (fsync(file_->get()) != 0) return false;
@@ -147,24 +140,52 @@ std::string read_file(const fs::path& path) {
   }
 }
 
+bool is_special_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored) || path == "/dev/stdout" || path == "/dev/stderr" ||
+         path.parent_path() == "/dev/fd";
+}
+
+struct FileWriter::State {
+  fs::path path;
+  std::optional<Descriptor> in_place;
+  std::optional<Draft> draft;
+
+  int descriptor() const { return draft ? draft->descriptor() : in_place->get(); }
+};
+
+FileWriter::FileWriter(fs::path path) : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.path = std::move(path);
+  if (is_special_file(state.path)) {
+    state.in_place.emplace(state.path, O_WRONLY | O_APPEND);
+  } else {
+    expect_replaceable(state.path);
+    state.draft.emplace(resolved(state.path));
+  }
+  if (state.descriptor() < 0) fail_on("write", state.path, errno);
+}
+
+FileWriter::~FileWriter() = default;
+
+void FileWriter::write(std::string_view part) {
+  if (!write_all(state_->descriptor(), part)) fail_on("write", state_->path, errno);
+}
+
+void FileWriter::commit() {
+  if (state_->draft && !state_->draft->publish()) fail_on("write", state_->path, errno);
+}
+
 void write_file(const fs::path& path, std::string_view content) {
-  if (is_special(path)) {
-    const Descriptor file(path, O_WRONLY | O_APPEND);
-    if (file.get() < 0 || !write_all(file.get(), content)) fail_on("write", path, errno);
-    return;
-  }
-  expect_replaceable(path);
-  Draft draft(resolved(path));
-  if (!draft.write(content) || !draft.publish()) {
-    fail_on("write", path, errno);
-  }
+  FileWriter file(path);
+  file.write(content);
+  file.commit();
 }
 
 void check_writable(const fs::path& path) {
   expect_replaceable(path);
-  if (is_special(path)) return;
   // One byte shows a disk that is full already.
-  if (const Draft draft(resolved(path)); !draft.write("-")) fail_on("write", path, errno);
+  if (!is_special_file(path)) FileWriter(path).write("-");
 }
 
 }  // namespace netlap

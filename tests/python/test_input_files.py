@@ -146,6 +146,13 @@ def test_a_git_lfs_pointer_in_place_of_a_model(netlap, tmp_path):
     assert "git lfs pull" in netlap("run", tmp_path / "model.onnx", status=2).stderr
 
 
+def test_a_model_over_2_gib_is_told_so(netlap, tmp_path):
+    with open(tmp_path / "model.onnx", "wb") as sparse:
+        sparse.truncate(5 << 29)
+    said = netlap("inspect", tmp_path / "model.onnx", status=2).stderr
+    assert "2.50 GiB" in said and "under 2 GiB" in said and "external data" in said
+
+
 def expect_pixels(seen, path, expected, levels=0):
     pixels = seen([1, "height", "width", 3], "-i", path, dtype=np.uint8)
     np.testing.assert_allclose(pixels[0].astype(int), np.asarray(expected), atol=levels, rtol=0)
@@ -172,7 +179,7 @@ def test_jpeg_in_any_mode(seen, tmp_path, mode, progressive):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("name", "byte_order"), [("photo.jpeg", ">"), ("photo.png", "<")])
+@pytest.mark.parametrize(("name", "byte_order"), [("photo.jfif", ">"), ("photo.png", "<")])
 def test_exif_rotation(seen, tmp_path, name, byte_order, orientation):
     exif = Image.Exif()
     exif.endian = byte_order
@@ -209,6 +216,12 @@ LABEL_FILES = [
     ("sheet.csv", 'sep=,\nOur classes\n"0","cat"\n"1.0","sea lion"\n"2","Ölkäfer, black"\n'),
     ("sheet.csv", 'name,index\n"Ölkäfer, black",2\ncat,0\nsea lion,1\n'),
     ("sheet.tsv", "0\tcat\n1\tsea lion\n2\tÖlkäfer, black\n\t\n"),
+    ("ids.csv", '0,n0212,cat\n1,n0207,sea lion\n2,n0216,"Ölkäfer, black"\n'),
+    ("ids.txt", "n0212\tcat\nn0207\tsea lion\nn0216\tÖlkäfer, black\n"),
+    ("counts.csv", "cat;120;0\nsea lion;7;1\nÖlkäfer, black;7;2\n"),
+    ("from one.csv", "1,cat\n2,sea lion\n3,Ölkäfer, black\n"),
+    ("pandas.csv", ",Latin,Class name\n0,Felis,cat\n1,,sea lion\n2,Meloe,Ölkäfer, black\n"),
+    ("titled.tsv", "label\tnote\ncat\tpet\nsea lion\twild\nÖlkäfer, black\twild\n"),
     ("list.json", '\ufeff["cat", "sea lion", "Ölkäfer, black"]'),
     ("config.json", '{"id2label": {"0": "cat", "2": "Ölkäfer, black", "1": "sea lion"}}'),
 ]
@@ -225,6 +238,24 @@ def test_label_files(netlap, tmp_path, name, text):
     ranking = [(entry["index"], entry["label"]) for entry in classes]
     assert ranking == [(2, "Ölkäfer, black"), (0, "cat"), (1, "sea lion")]
     assert classes[0]["probability"] == pytest.approx(np.exp(3) / np.exp(scores).sum())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,cat,pet\n1,seal,wild\n",
+        "0, cat, pet\n1, seal, wild\n",
+        "0\tcat\tpet\n1\tseal\n",
+        "cat;pet;0\nseal;wild;1\n",
+        "cat,pet\nseal,wild\n",
+        "cat\tpet\nseal\n",
+        "0 cat\tpet\n1 seal\twild\n",
+    ],
+)
+def test_an_extra_column_of_labels_is_named(netlap, tmp_path, text):
+    (tmp_path / "labels.txt").write_text(text)
+    said = netlap("run", "gemm:m=1,n=2,k=4", "--labels", tmp_path / "labels.txt", status=2).stderr
+    assert '"pet"' in said and "extra column" in said
 
 
 def test_labels_of_another_count_are_not_shown(netlap, tmp_path):

@@ -115,7 +115,7 @@ def test_losses_and_optimizers_with_a_short_last_batch(netlap, device, tmp_path,
     for name, change in changes(floats_of(model), before).items():
         assert np.linalg.norm(found[name] - change) <= 1e-3 * np.linalg.norm(change), name
     (y,) = onnxruntime.InferenceSession(run.path).run(None, {"x": x.numpy()})
-    assert y == pytest.approx(model.train()(x).detach().numpy(), abs=1e-4)
+    assert y == pytest.approx(model.eval()(x).detach().numpy(), abs=1e-4)
 
 
 def test_validation_uses_running_statistics_and_no_dropout(netlap, device, tmp_path):

@@ -2,6 +2,7 @@
 
 import ctypes.util
 import gzip
+import itertools
 import json
 import re
 import signal
@@ -11,6 +12,7 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -23,6 +25,12 @@ from torchvision import datasets, transforms
 from training import export, save_data, train, weights_of
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """A run without -o that fails leaves its checkpoint in the current folder."""
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -249,7 +257,9 @@ def test_a_run_that_goes_wrong_says_how(netlap, tmp_path, mlp):
 
 
 def test_a_checkpoint_serves_as_weights(netlap, tmp_path, mlp):
-    run = train(netlap, *mlp, "--device cpu --optimizer adam --checkpoint", tmp_path / "run")
+    run = train(
+        netlap, *mlp, "--device cpu --optimizer adam --keep-mode --checkpoint", tmp_path / "run"
+    )
     weights = ["--weights", tmp_path / "run" / "checkpoint.safetensors"]
     shown = ["--device=cpu", "--batch=2"]
     assert netlap("run", mlp[0], *weights, *shown).stdout == netlap("run", run.path, *shown).stdout
@@ -270,6 +280,43 @@ def test_split_folders_are_not_taken_for_classes(netlap, tmp_path, splits):
     assert '3 images in 3 classes, from "a" to "c"' in said and "1.bmp" in said
     image = root / names[0]
     assert "would replace" in netlap("train", path, "--data", root, "-o", image, status=2).stderr
+
+
+def folders(*levels):
+    """Every path of one name from each level."""
+    return ["/".join(names) for names in itertools.product(*(level.split() for level in levels))]
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags", "status", "expected"),
+    [
+        (folders("training_set test_set", "a b"), "", 0, ["training_set: 2", "test_set: 2"]),
+        (folders("TrainData val2017 extra", "a b"), "", 0, ["TrainData: 2", "val2017: 2"]),
+        (folders("x_train/x_train x_test/x_test", "a b"), "", 0, ["x_train: 2", "x_test: 2"]),
+        (folders("archive", "train val", "a b"), "", 0, ["train: 2", "val: 2"]),
+        (["trainset/a", "trainset/b", "testset/unlabelled"], "", 0, ["trainset: 2"]),
+        (folders("Pets", "a b"), "", 0, ["Pets: 2"]),
+        (folders("bus train"), "", 0, ['"bus" to "train"']),
+        (folders("freight_train steam_train"), "", 0, ['"freight_train" to']),
+        (["airport/gate", "train_station/hall"], "", 0, ['"airport" to']),
+        (folders("a b", "day dusk night"), "", 0, ['"a" to "b"', "the model scores 2"]),
+        (folders("a b", "day night"), "--folders-are-classes", 0, ['"a" to "b"']),
+        (folders("apprentissage essai", "a b"), "", 2, ["look like splits", '"essai"']),
+        (folders("train test"), "", 2, ["look like splits"]),
+        (folders("val test", "a b"), "", 2, ["none is for training"]),
+        (folders("train_1 train_2 test", "a b"), "", 2, ["several are for training"]),
+        (folders("a b", "train val test"), "", 2, ['"test", "train", "val"']),
+    ],
+)
+def test_folders_are_classes_or_splits(netlap, tmp_path, layout, flags, status, expected):
+    for folder in layout:
+        (tmp_path / "images" / folder).mkdir(parents=True)
+        Image.new("RGB", (1, 1)).save(tmp_path / "images" / folder / "0.jfif")
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[n,3,1,1] x) => (float[n,2] y)
+        <float[3,2] w = {1, 2, 3, 4, 5, 6}> { f = Flatten(x) y = MatMul(f, w) }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    done = netlap("train", "m.onnx", "--data=images", "--device=cpu", *flags.split(), status=status)
+    assert all(part in done.stderr for part in expected), done.stderr
 
 
 @pytest.mark.parametrize("scored", [2, 3, 5])
@@ -336,8 +383,6 @@ def test_a_folder_of_images_is_read_as_torchvision_reads_it(netlap, tmp_path):
     augmented = train(netlap, path, root, flags + " --workers 3").losses
     assert len(set(augmented)) == 6
     assert augmented == train(netlap, path, root, flags + " --workers 1").losses
-    (root / "train/b/broken.jpg").write_text("not an image")
-    assert "broken.jpg" in netlap("train", path, "--data", root, status=2).stderr
 
 
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="dataset-fashion-mnist is not installed")
@@ -416,3 +461,22 @@ def test_a_clip_that_is_too_short_is_named(netlap, tmp_path, samples, cause):
     done = netlap("train", path, "--data", tmp_path / "clips.tsv", *flags, status=2)
     said = " ".join(done.stderr.split())
     assert cause in said and "short.wav" in said and "long.wav" not in said
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed")
+def test_a_few_clips_may_be_missing_or_cut(netlap, tmp_path):
+    texts = ["abc", "cba", "bac", "cab", "acb", "bca", "aab", "bba"]
+    x = [speak(text, tmp_path / f"{text}.wav") for text in texts]
+    path = export(Listener(), x[0][None], tmp_path / "model.onnx", dynamic=(0, 1))
+    (tmp_path / "vocab.json").write_text(json.dumps(["<pad>", "a", "b", "c"]))
+    for name, part in (("all.tsv", texts), ("whole.tsv", texts[2:])):
+        (tmp_path / name).write_text("".join(f"{text}.wav\t{text}\n" for text in part))
+    Path("abc.wav").unlink()
+    Path("cba.wav").write_bytes(Path("cba.wav").read_bytes()[:1000])
+    flags = "--device cpu --loss ctc --vocab vocab.json --lr 0 --batch 4"
+    run, whole = (train(netlap, path, tmp_path / name, flags) for name in ("all.tsv", "whole.tsv"))
+    assert run.epochs[0]["loss"] == pytest.approx(whole.epochs[0]["loss"], rel=1e-5)
+    assert "line 1" in run.unreadable[0]["reason"] and "cut short" in run.unreadable[1]["reason"]
+    Path("bba.wav").unlink()
+    said = netlap("train", path, "--data=all.tsv", *flags.split(), status=2).stderr
+    assert "line 8" in said and "3 of 8 samples" in said and "training" not in said

@@ -2,6 +2,7 @@
 
 #include "graph/compiler.h"
 #include "graph/prepare.h"
+#include "models/onnx/training_mode.h"
 #include "ops/launch/open_backend.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/layers.h"
@@ -31,8 +32,11 @@ void report_interface(const Network& network, Json& json) {
     parameters += value.count();
     bytes += value.bytes();
   }
-  print_text(wrapped(fmt::format("{}: opset {}, {} parameters in {}", network.name(),
-                                 network.opset(), parameters, format_bytes(bytes))));
+  const bool training_mode = onnx::is_in_training_mode(network.document());
+  onnx::note_training_mode(network.document());
+  print_text(wrapped(fmt::format("{}: opset {}, {} parameters in {}{}", network.name(),
+                                 network.opset(), parameters, format_bytes(bytes),
+                                 training_mode ? ", in training mode" : "")));
   Table table({{""}, {"", Align::Left, 16}, {"", Align::Left, 32}});
   for (const Signature& input : network.inputs())
     table.add({"Input", input.name, to_string(input)});
@@ -41,6 +45,7 @@ void report_interface(const Network& network, Json& json) {
   }
   print_text('\n' + table.render());
   json.add("opset", network.opset());
+  json.add("training_mode", training_mode);
   json.add("parameters", parameters);
   json.add("inputs", Json::array(network.inputs(), signature_json));
   json.add("outputs", Json::array(network.outputs(), signature_json));

@@ -7,6 +7,7 @@
 #include "models/files/image.h"
 #include "models/files/labels.h"
 #include "models/model.h"
+#include "models/onnx/training_mode.h"
 #include "runtime/base/notice.h"
 #include "tools/cli/shared_options.h"
 #include "tools/profile/record.h"
@@ -163,6 +164,7 @@ Status run(const Arguments& arguments) {
                             {"model", arguments.operands[0]},
                             {"device", model.device().name},
                             {"precision", name_of(options.precision)},
+                            {"training_mode", onnx::is_in_training_mode(network.document())},
                             {"outputs", report_outputs(network, outputs)}});
   const Tensor first = outputs.empty() ? Tensor() : outputs[0];
   if (vocabulary && first.rank() > 0 &&

@@ -1,17 +1,17 @@
 #include <algorithm>
-#include <csignal>
+#include <map>
 #include <thread>
 
 #include "models/data/open_datasets.h"
 #include "models/files/file_kind.h"
-#include "models/train/checkpoint.h"
 #include "models/train/fit.h"
+#include "runtime/base/file_writer.h"
 #include "runtime/base/notice.h"
+#include "tools/cli/interruptions.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/profile/record.h"
 #include "tools/profile/saved_choices.h"
-#include "tools/report/output_summary.h"
 
 namespace netlap {
 namespace {
@@ -19,15 +19,9 @@ namespace {
 /// Keeps products of counts far from overflow.
 constexpr int64_t kMostRounds = 1'000'000'000;
 
-volatile std::sig_atomic_t received_signal = 0;
-
-/// The first Ctrl-C asks for a checkpoint, and the second ends the program at once.
-void catch_interruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int signal) { received_signal = signal; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
+std::optional<int64_t> read_most_unreadable(const Arguments& arguments) {
+  if (!arguments.has("max-unreadable")) return std::nullopt;
+  return arguments.integer("max-unreadable", 0);
 }
 
 DataSources read_data_sources(const Arguments& arguments) {
@@ -35,6 +29,8 @@ DataSources read_data_sources(const Arguments& arguments) {
   DataSources sources{arguments.text("data"), arguments.text("validation")};
   sources.image_size = arguments.integer("image-size", sources.image_size, 1, 16384);
   sources.image = read_input_sources(arguments).image;
+  sources.folders_are_classes = arguments.has("folders-are-classes");
+  sources.most_unreadable = read_most_unreadable(arguments);
   if (!arguments.has("vocab")) return sources;
   if (arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   sources.vocabulary = Vocabulary::load(arguments.text("vocab"));
@@ -62,6 +58,17 @@ Batching read_batching(const Arguments& arguments, const Network& network) {
   return batching;
 }
 
+std::string read_checkpoint_folder(const Arguments& arguments) {
+  const std::string output = arguments.text("output");
+  const bool names_file = !output.empty() && !is_special_file(output);
+  return arguments.text("checkpoint", (names_file ? output : "netlap") + ".checkpoint");
+}
+
+/// How many batches the run trains on, unless some have no readable sample.
+int64_t planned_batches(const FitOptions& run, int64_t accumulate) {
+  return std::min(run.batches, run.steps * accumulate);
+}
+
 FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& training) {
   const int64_t accumulate = read_train_options(arguments).accumulate;
   const int64_t epochs =
@@ -69,17 +76,19 @@ FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& traini
   const int64_t steps = arguments.integer("steps", kMostRounds, 1, kMostRounds);
   const int64_t cores = std::clamp<int64_t>(std::thread::hardware_concurrency() / 2, 1, 16);
   FitOptions options{
-      .batches = std::min(epochs * training.batches_an_epoch(), steps * accumulate),
+      .batches = epochs * training.batches_an_epoch(),
+      .steps = steps,
       .workers = static_cast<int>(arguments.integer("workers", cores, 1, 256)),
-      .checkpoint_folder =
-          arguments.text("checkpoint", arguments.text("output", "netlap") + ".checkpoint"),
+      .most_unreadable = read_most_unreadable(arguments),
+      .checkpoint_folder = read_checkpoint_folder(arguments),
       .keep_checkpoints = arguments.has("checkpoint") || arguments.has("checkpoint-steps"),
       .checkpoint_steps = arguments.integer("checkpoint-steps", 0, 1),
       .resume = arguments.has("resume"),
-      .interrupted = [] { return received_signal != 0; }};
-  if (const int64_t rest = options.batches % accumulate; rest > 0) {
+      .interrupted = [] { return received_signal() != 0; }};
+  const int64_t batches = planned_batches(options, accumulate);
+  if (const int64_t rest = batches % accumulate; rest > 0) {
     notice(fmt::format("the last {} of {} batches are too few for a step of --accumulate {}", rest,
-                       options.batches, accumulate));
+                       batches, accumulate));
   }
   return options;
 }
@@ -98,6 +107,12 @@ void print_epoch(const EpochReport& report) {
   if (report.skipped_steps > 0) {
     line += fmt::format(", {} skipped by loss scaling", report.skipped_steps);
   }
+  if (report.unreadable_samples > 0) {
+    line += fmt::format(", {} unreadable", report.unreadable_samples);
+  }
+  if (report.unreadable_validation_samples > 0) {
+    line += fmt::format(", {} unreadable in validation", report.unreadable_validation_samples);
+  }
   print_line("{}", line);
 }
 
@@ -110,21 +125,35 @@ Json epoch_json(const EpochReport& report) {
                        {"validation_accuracy", report.validation_accuracy},
                        {"learning_rate", report.learning_rate},
                        {"skipped_steps", report.skipped_steps},
+                       {"unreadable_samples", report.unreadable_samples},
+                       {"unreadable_validation_samples", report.unreadable_validation_samples},
                        {"samples_per_second", report.samples_per_second},
                        {"data_wait_share", report.data_wait_share}});
 }
 
-/// A step checks the loss and the gradients, so only the last update can pass unseen.
-void expect_no_overflow(const Network& before, const Network& after) {
-  const NamedTensors initial = before.initializers();
-  for (const auto& [name, value] : after.initializers()) {
-    const auto old = initial.find(name);
-    if (old == initial.end() ||
-        statistics_of(value).non_finite <= statistics_of(old->second).non_finite) {
-      continue;
-    }
-    fail("the last step made \"{}\" NaN or infinite; lower --lr", name);
-  }
+/// What --json says of a run, gathered as it goes.
+struct History {
+  Json epochs = Json::array();
+  std::vector<double> losses;
+  std::map<std::string, std::string> unreadable;  ///< the reasons, by sample
+};
+
+Json run_json(const Trainer& trainer, const BatchOrder& training, const FitResult& result,
+              const History& history) {
+  const auto sample_json = [](const auto& entry) {
+    return Json::object({{"sample", entry.first}, {"reason", entry.second}});
+  };
+  std::optional<std::string> checkpoint;
+  if (!result.checkpoint_folder.empty()) checkpoint = result.checkpoint_folder.string();
+  return Json::object({{"schema", kSchema},
+                       {"device", trainer.device().info().name},
+                       {"precision", name_of(trainer.options().precision)},
+                       {"batch", training.batching().size},
+                       {"finished", result.finished},
+                       {"checkpoint", checkpoint},
+                       {"epochs", history.epochs},
+                       {"losses", history.losses},
+                       {"unreadable", Json::array(history.unreadable, sample_json)}});
 }
 
 void check_model_path(const Arguments& arguments) {
@@ -153,60 +182,70 @@ Status train(const Arguments& arguments) {
     validation.emplace(data.validation, Batching{batching.size, batching.fixed_size, false, false});
   }
 
+  defer_interruptions();
   FitOptions run = read_fit_options(arguments, training);
+  const int64_t accumulate = read_train_options(arguments).accumulate;
   TrainOptions options =
-      read_train_options(arguments, run.batches / read_train_options(arguments).accumulate);
+      read_train_options(arguments, planned_batches(run, accumulate) / accumulate);
   if (sources.vocabulary) options.loss.blank = sources.vocabulary->blank();
   Trainer trainer(network, options, read_device(arguments), read_compile_options(arguments));
   if (!arguments.has("output")) notice("without -o the trained model will not be written");
 
-  Json epochs = Json::array();
-  std::vector<double> losses;
+  History history;
   run.on_epoch = [&](const EpochReport& report) {
+    if (arguments.has("json")) history.epochs.push(epoch_json(report));
     print_epoch(report);
-    if (arguments.has("json")) epochs.push(epoch_json(report));
   };
   if (arguments.has("json")) {
-    run.on_batch = [&](const StepResult& result) { losses.push_back(result.loss); };
+    run.on_batch = [&](const StepResult& step) { history.losses.push_back(step.loss); };
+    run.on_unreadable = [&](const UnreadableSample& sample) {
+      history.unreadable[sample.name] = sample.reason;
+    };
   }
-  catch_interruptions();
-  const bool finished = fit(trainer, training, validation, run);
-  if (finished && arguments.has("output")) {
-    const Network trained = trainer.network();
-    expect_no_overflow(network, trained);
-    trained.save(arguments.text("output"));
+  run.on_finish = [&] {
+    if (!arguments.has("output")) return;
+    trainer.expect_finite_parameters();
+    trainer.save(arguments.text("output"),
+                 arguments.has("keep-mode") ? SavedMode::Keep : SavedMode::Inference);
+  };
+  const FitResult result = fit(trainer, training, validation, run);
+  try {
+    write_json(arguments, run_json(trainer, training, result, history));
+    if (arguments.has("save-choices") && !result.error) {
+      save_choices(arguments, trainer.plan(training.largest_types())->program());
+    }
+  } catch (const Error& error) {
+    if (result.finished) throw;
+    notice(error.what());  // What ended the run matters more.
   }
-  write_json(arguments, Json::object({{"schema", kSchema},
-                                      {"device", trainer.device().info().name},
-                                      {"precision", name_of(trainer.options().precision)},
-                                      {"batch", training.batching().size},
-                                      {"finished", finished},
-                                      {"epochs", epochs},
-                                      {"losses", losses}}));
-  if (arguments.has("save-choices")) {
-    save_choices(arguments, trainer.plan(training.largest_types())->program());
+  if (result.finished) return Status::Done;
+  // A hang-up also makes the terminal unwritable, but it is the signal that ended the run.
+  if (result.error && (received_signal() == 0 || result.checkpoint_folder.empty())) {
+    std::rethrow_exception(result.error);
   }
-  if (finished) return Status::Done;
-  notice(fmt::format("interrupted; saved {}; to go on, repeat the command with --resume",
-                     checkpoint_file(run.checkpoint_folder).string()));
-  return static_cast<Status>(128 + received_signal);  // as a shell reports a signal
+  return static_cast<Status>(128 + received_signal());  // as a shell reports a signal
 }
 
 OptionGroup data_options() {
-  return {"Data",
-          {{"data", "PATH", "An .npz file, IDX files, a folder of images a class, or a manifest"},
-           {"validation", "PATH", "Data to evaluate on after each epoch"},
-           {"batch", "N", "Samples a batch (default: 32, or what the model fixes)"},
-           {"no-shuffle", "", "Take the samples in order"},
-           {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
-           {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
-           {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
-           {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
+  return {
+      "Data",
+      {{"data", "PATH", "An .npz file, IDX files, a folder of images a class, or a manifest"},
+       {"validation", "PATH", "Data to evaluate on after each epoch"},
+       {"batch", "N", "Samples a batch (default: 32, or what the model fixes)"},
+       {"no-shuffle", "", "Take the samples in order"},
+       {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
+       {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
+       {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
+       {"folders-are-classes", "",
+        "Take the subfolders for classes, even if they look like splits"},
+       {"max-unreadable", "N", "Unreadable samples to skip in an epoch (default: 1%, or a few)"},
+       {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
 }
 
 OptionGroup run_options() {
   return {"Run",
           {{"output", "FILE", "The model with its new weights", Option::Kind::Output, 'o'},
+           {"keep-mode", "", "Write the model in the mode it came in, not for inference"},
            {"epochs", "N", "Passes over the data (default: 1, or as many as --steps takes)"},
            {"steps", "N", "Stop after N optimizer steps"},
            {"checkpoint", "DIR", "Save a checkpoint there after each epoch"},

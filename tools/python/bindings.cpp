@@ -198,8 +198,9 @@ void bind(nb::module_& module) {
            [](Training& t, const nb::callable& empty) {
              return to_arrays(t.trainer.gradients(), empty);
            })
-      .def("save",
-           [](Training& t, const nb::bytes& path) { t.trainer.network().save(text_of(path)); });
+      .def("save", [](Training& t, const nb::bytes& path, bool keep_mode) {
+        t.trainer.save(text_of(path), keep_mode ? SavedMode::Keep : SavedMode::Inference);
+      });
 }
 
 }  // namespace

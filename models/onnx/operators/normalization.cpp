@@ -42,8 +42,10 @@ Value track(Builder& b, const Site& op, size_t input, Value observed) {
   const bool has_moved = earlier != updates.end() && earlier->variable == stored;
   const Value old = b.cast(has_moved ? earlier->value : stored, b.dtype(observed));
   const double momentum = op.number("momentum", 0.9F);
-  const Value moved =
-      b.add(b.mul(old, momentum), b.mul(b.reshape(observed, b.shape(old)), 1 - momentum));
+  Value moved = b.add(b.mul(old, momentum), b.mul(b.reshape(observed, b.shape(old)), 1 - momentum));
+  // A step that meets NaN must leave a state that training can go on from.
+  if (op.options().training)
+    moved = b.where(b.less(b.apply(Fn::Abs, {moved}), HUGE_VAL), moved, old);
   const Value result = b.cast(moved, b.dtype(stored));
   if (b.producer(stored).as<Variable>()) b.update(stored, result);
   return result;

@@ -109,7 +109,10 @@ class Trainer(Session):
         with self._lock:
             return self._native.gradients(empty_numpy)
 
-    def save(self, path: Path) -> None:
-        """Writes the ONNX model with its current weights."""
+    def save(self, path: Path, *, keep_mode: bool = False) -> None:
+        """Writes the ONNX model with its current weights, ready for inference.
+
+        With `keep_mode`, a model that came in training mode stays in it.
+        """
         with self._lock:
-            self._native.save(os.fsencode(path))
+            self._native.save(os.fsencode(path), bool(keep_mode))
