@@ -53,6 +53,14 @@ TEST_P(Chains, PingPongTilesMatchTheInterpreter) {
   });
 }
 
+TEST_P(Chains, EpiloguesReadPackedMasks) {
+  const std::vector<test::Case> cases = test::chain_cases();
+  const Graph& graph = std::ranges::find(cases, "packed_mask", &test::Case::name)->graph;
+  const Launch last = compile(graph, pinned("wgmma-pingpong")).launches.back();
+  EXPECT_EQ(last.info.engine, "wgmma-pingpong");
+  EXPECT_EQ(last.inputs.back().view.dtype, DType::U8);
+}
+
 TEST_P(Chains, ImageLayersMatchTheInterpreter) {
   const std::vector<test::Case> cases = affordable(test::image_cases());
   expect_all_match(cases, [](const test::Case&) { return "wgmma-image"; });

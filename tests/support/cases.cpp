@@ -173,6 +173,13 @@ std::vector<Case> chain_cases() {
     const Value g = b.mul(dx, b.add(below, b.mul(x, density)));
     return Values{b.cast(g, b.dtype(dy)), b.sum(g, {0})};
   };
+  const auto packed_mask = [&](Builder& b, Value dy) {
+    // A ReLU's result this large is stored for the product that reads it, and as bits for the mask.
+    const Value y = b.relu(other(b, dy, {b.shape(dy)[0], 128}));
+    const Value later = b.matmul(y, other(b, dy, {128, 8}));
+    const Value dx = product(b, MatMul{}, {b.add(dy, later), other(b, dy, {8, 128})});
+    return Values{b.where(b.less(0.0, y), dx, 0.0)};
+  };
   return {make_case("statistics", {DType::F16, {2, 13, 11, 72}}, 2e-3, statistics),
           make_case("masked_gradient", {DType::F16, {3, 10, 10, 136}}, 1e-3, masked_gradient),
           make_case("gelu", {DType::BF16, {2, 64, 64}}, 1e-2, gelu),
@@ -181,6 +188,7 @@ std::vector<Case> chain_cases() {
           make_case("gated_silu", {DType::F16, {270, 136}}, 1e-3, gated_silu),
           make_case("layer_scale", {DType::BF16, {6, 128, 24}}, 1e-2, layer_scale),
           make_case("gelu_gradient", {DType::F16, {140, 72}}, 1e-3, gelu_gradient),
+          make_case("packed_mask", {DType::F16, {4100, 8}}, 1e-3, packed_mask),
           make_case("gelu_of_many_tiles", {DType::F16, {40000, 200}}, 1e-3, gelu),
           make_case("many_gelu_gradients", {DType::F16, {20000, 136}}, 1e-3, gelu_gradient),
           make_case("many_tiles", {DType::F16, {9, 99, 99, 200}}, 2e-3, statistics)};
