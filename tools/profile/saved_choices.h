@@ -7,7 +7,7 @@
 
 namespace netlap {
 
-class Arguments;
+struct Arguments;
 
 /// Writes the choices behind `program` if --save-choices is given.
 void save_choices(const Arguments& arguments, const Program& program);
