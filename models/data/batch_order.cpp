@@ -34,7 +34,10 @@ BatchOrder::BatchOrder(std::shared_ptr<const Dataset> data, Batching batching)
 void BatchOrder::deal(int64_t epoch) {
   std::vector<int64_t> order(data_->size());
   std::iota(order.begin(), order.end(), 0);
-  if (batching_.shuffle) shuffle(order, epoch_key(batching_.seed, epoch));
+  // One batch of everything keeps its order, on which a model's constant mask may depend.
+  if (batching_.shuffle && data_->size() > batching_.size) {
+    shuffle(order, epoch_key(batching_.seed, epoch));
+  }
   epoch_ = epoch;
   batches_.clear();
   std::vector<std::vector<int64_t>> open(data_->bucket_count());
