@@ -1,5 +1,7 @@
 #include "graph/compiler.h"
 
+#include <algorithm>
+
 #include "graph/lower/lower.h"
 #include "graph/lower/pack_signs.h"
 #include "graph/passes/decompose.h"
@@ -16,7 +18,9 @@ namespace {
 
 /// Spells out the ops that the backend has no kernel for.
 void simplify_for_kernels(Graph& graph, const Selection& selection) {
-  expand_attention(graph, [&](const Call& call) { return !selection.engines(call).empty(); });
+  expand_attention(graph, [&](const Call& call) {
+    return !std::ranges::all_of(selection.engines(call), &Engine::plain);
+  });
   decompose(graph);
   swap_product_operands(graph);
   verify(graph);

@@ -92,7 +92,10 @@ Value softmax_gradient(const Softmax& op, const Backward& at) {
   const Value y = b.widen(at.y());
   const Value dy = b.widen(at.dy());
   if (op.log) return b.sub(dy, b.mul(b.exp(y), b.sum(dy, {op.axis})));
-  return b.mul(y, b.sub(dy, b.sum(b.mul(dy, y), {op.axis})));
+  // A row of -inf is NaN. A safe softmax replaces that by zeros, so that no gradient reaches the
+  // row, and none must leave it.
+  const Value p = b.where(b.equal(dy, 0.0), b.where(b.equal(y, y), y, 0.0), y);
+  return b.mul(p, b.sub(dy, b.sum(b.mul(dy, p), {op.axis})));
 }
 
 /// Sums first over the axes on which scale and bias are constant. For batch norm those are all, so

@@ -12,7 +12,7 @@ Values attention_gradients(Attention op, const Backward& at) {
   op.with_statistics = true;
   Values inputs = at.node.inputs;
   inputs.insert(inputs.end(), {saved[0], saved[1], at.dy()});
-  return at.b.emit_all(AttentionGrad{op, op.biased && at.wanted[3]}, inputs);
+  return at.b.emit_all(AttentionGrad{op, op.biased && at.wanted[Attention::kBiasInput]}, inputs);
 }
 
 /// [T, B, D, n] as [D, T * B, n].

@@ -6,6 +6,7 @@
 #include "graph/candidates/candidate.h"
 #include "graph/ir/leaves.h"
 #include "graph/passes/find_spectral_work.h"
+#include "ops/primitives/attention.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
@@ -171,7 +172,9 @@ class CastInsertion {
     Values inputs;
     for (const Value input : node.inputs) {
       const Value value = moved_.at(input).value;
-      const DType wanted = node.as<Norm>() && !inputs.empty() ? DType::F32 : dtype;
+      const bool stays_wide = (node.as<Norm>() && !inputs.empty()) ||
+                              (node.as<Attention>() && inputs.size() == Attention::kBiasInput);
+      const DType wanted = stays_wide ? DType::F32 : dtype;
       inputs.push_back(is_under_policy(b_.dtype(value)) ? b_.cast(value, wanted) : value);
     }
     const auto* pointwise = node.as<Pointwise>();

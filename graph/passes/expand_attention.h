@@ -7,8 +7,9 @@
 
 namespace netlap {
 
-/// Spells each Attention and AttentionGrad out as MatMuls, reductions and pointwise functions, with
-/// the softmax in FP32, unless `is_served` says that there is an engine for it.
-bool expand_attention(Graph& graph, const std::function<bool(const Call&)>& is_served = {});
+/// Reduces each Attention and AttentionGrad to the form that fused kernels take, if `is_fused` says
+/// that there is one for it. The others are spelled out as MatMuls, reductions and pointwise
+/// functions, with the softmax in FP32.
+bool expand_attention(Graph& graph, const std::function<bool(const Call&)>& is_fused = {});
 
 }  // namespace netlap

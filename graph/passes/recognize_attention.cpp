@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <ranges>
 
 #include "graph/passes/match.h"
 #include "ops/primitives/attention.h"
@@ -15,18 +17,24 @@ namespace {
 /// A score this low gets no weight beside an ordinary one. It is FP16's lowest number.
 constexpr double kHidden = -65504;
 
-/// One term of the bias: `factor * value`, or `factor` where the boolean `value` is `when`.
-struct BiasTerm {
+/// One step between the product and the softmax.
+struct Step {
+  enum class Kind : uint8_t {
+    Add,          ///< adds `number * value`
+    FillWhere,    ///< puts `number` in a score's place where the boolean `value` is true
+    FillUnless,   ///< or where it is false
+    ZeroRowWhere  ///< zeroes the weights of a row, which is to hide it from a safe softmax
+  };
+  Kind kind;
   Value value;
-  double factor = 1;
-  std::optional<bool> when;
+  double number = 1;
 };
 
-/// `scale * product + terms`.
+/// `scale * product`, after the steps. They are listed from the softmax backwards.
 struct Scores {
   const Node* product = nullptr;
   double scale = 1;
-  std::vector<BiasTerm> terms;
+  std::vector<Step> steps;
 };
 
 const Node* bare_product(const Builder& b, Value value) {
@@ -54,35 +62,48 @@ std::optional<Scores> find_scores(const Rewriter& b, Value value, Scores outer, 
   outer.product = bare_product(b, value);
   if (outer.product) return outer;
 
-  const auto with = [&](Value rest, const BiasTerm& term) {
+  const auto with = [&](Value rest, const Step& step) {
     Scores inner = outer;
-    inner.terms.push_back(term);
+    inner.steps.push_back(step);
     return find_scores(b, rest, inner, depth - 1);
   };
   if (const Node* sum = applying(b, Fn::Add, value)) {
-    const auto found = with(sum->input(0), {sum->input(1), outer.scale});
-    return found ? found : with(sum->input(1), {sum->input(0), outer.scale});
+    const auto found = with(sum->input(0), {Step::Kind::Add, sum->input(1), outer.scale});
+    return found ? found : with(sum->input(1), {Step::Kind::Add, sum->input(0), outer.scale});
   }
   const Node* choice = applying(b, Fn::Where, value);
   for (size_t side = 1; choice && side <= 2; ++side) {
-    // Adding the filler is as good as putting it in the score's place only if it swamps the score.
+    // Fused kernels can only add, which equals filling only if the filler absorbs the score.
     const double filler = outer.scale * b.scalar_value(choice->input(side)).value_or(0);
     if (filler <= -1e9 || (filler <= kHidden && b.dtype(value) == DType::F16)) {
-      return with(choice->input(3 - side), {choice->input(0), filler, side == 1});
+      const auto kind = side == 1 ? Step::Kind::FillWhere : Step::Kind::FillUnless;
+      return with(choice->input(3 - side), {kind, choice->input(0), filler});
     }
   }
   return std::nullopt;
 }
 
-/// Looks through `where(x != x, 0, x)`, which exporters add for rows in which all is masked.
-Value without_nan_guard(const Builder& b, Value value) {
+/// The weights of a softmax, before any guard that replaces the NaNs of fully hidden rows by zeros.
+struct Weights {
+  Value value;
+  bool guarded = false;
+  Value zeroed_rows;  ///< the guard's condition, if it is other than a test for NaN
+};
+
+/// PyTorch's exporters write `where(x != x, 0, x)`. ONNX's Attention operator has a condition for
+/// each row instead.
+Weights without_guard(const Builder& b, Value value) {
   const Node* choice = applying(b, Fn::Where, value);
-  const Node* negation = choice ? applying(b, Fn::Xor, choice->input(0)) : nullptr;
+  if (!choice || b.scalar_value(choice->input(1)) != 0) return {value};
+  const Value condition = choice->input(0);
+  const Value inner = choice->input(2);
+  const Node* negation = applying(b, Fn::Xor, condition);
   const Node* test = negation ? applying(b, Fn::Equal, negation->input(0)) : nullptr;
-  const bool guards = test && b.scalar_value(negation->input(1)) == 1 &&
-                      b.scalar_value(choice->input(1)) == 0 &&
-                      test->inputs == Values(2, choice->input(2));
-  return guards ? choice->input(2) : value;
+  if (test && b.scalar_value(negation->input(1)) == 1 && test->inputs == Values(2, inner)) {
+    return {inner, true};
+  }
+  if (b.shape(b.unbroadcast(condition)).back() == 1) return {inner, true, condition};
+  return {value};
 }
 
 /// The last two axes swapped. PyTorch's exporter flattens the heads around its own swap, which
@@ -99,36 +120,47 @@ Value by_head(Builder& b, Value x, const Shape& result) {
   return b.reshape(x, {batch, heads, b.shape(x)[b.rank(x) - 2], b.shape(x).back()});
 }
 
-Value sum_of(Builder& b, const std::vector<BiasTerm>& terms, const TensorType& result) {
-  Value sum;
-  for (const auto& [value, factor, when] : terms) {
-    const Value x = by_head(b, value, result.shape);
-    const Value number = b.scalar(factor, result.dtype);
-    const Value term = !when   ? b.mul(b.cast(x, result.dtype), number)
-                       : *when ? b.where(x, number, 0.0)
-                               : b.where(x, 0.0, number);
-    sum = sum ? b.add(sum, term) : term;
+/// The steps in the terms of Attention, with no axis along which they merely repeat.
+struct Masking {
+  Value bias;  ///< what the steps make of a product of zero
+  Value mask;  ///< where they discard the product; null if nowhere
+};
+
+Masking masking_of(Builder& b, const std::vector<Step>& steps, const TensorType& result) {
+  const DType dtype = widened(result.dtype);
+  Value bias = b.full({dtype, {1, 1, 1, 1}}, 0);
+  Value mask;
+  for (const auto& [kind, value, number] : std::views::reverse(steps)) {
+    Value x = b.unbroadcast(by_head(b, value, result.shape));
+    if (kind == Step::Kind::Add) {
+      bias = b.add(bias, b.mul(b.cast(x, dtype), number));
+      continue;
+    }
+    if (kind == Step::Kind::FillUnless) x = b.logical_not(x);
+    bias = b.where(x, number, bias);
+    if (kind != Step::Kind::ZeroRowWhere) mask = mask ? b.apply(Fn::Or, {mask, x}) : x;
   }
-  return sum;
+  return {b.unbroadcast(bias), mask ? b.unbroadcast(mask) : mask};
 }
 
-/// Makes the bias part of `op`, as a flag if it can. Returns the operand if one is needed.
-Value take_bias(Builder& b, Attention& op, Value bias) {
-  const int64_t queries = b.shape(bias)[2];
-  const int64_t keys = b.shape(bias)[3];
-  const Value small = b.unbroadcast(bias);
-  const Shape shape = b.shape(small);
-  if (const std::optional<Tensor> known = b.constant_value(small)) {
+/// Makes the masking part of `op`, as a flag if it can, and else as further operands.
+void attach(Builder& b, const Masking& masking, bool guarded, Attention& op, Values& operands) {
+  const int64_t queries = b.shape(operands[0])[2];
+  const int64_t keys = b.shape(operands[1])[2];
+  if (const std::optional<Tensor> known = b.constant_value(masking.bias)) {
     const std::vector<float> values = known->to_vector<float>();
-    if (std::ranges::count(values, 0.0F) == std::ssize(values)) return {};
-    op.causal = shape[2] == queries && shape[3] == keys;
+    if (std::ranges::count(values, 0.0F) == std::ssize(values)) return;
+    op.causal = b.shape(masking.bias)[2] == queries && b.shape(masking.bias)[3] == keys;
     for (int64_t i = 0; op.causal && i < std::ssize(values); ++i) {
       op.causal = i % keys <= i / keys % queries ? values[i] == 0 : values[i] <= kHidden;
     }
-    if (op.causal) return {};
+    if (op.causal) return;
   }
   op.biased = true;
-  return b.broadcast(small, {shape[0], shape[1], queries, keys});
+  op.safe = guarded;
+  operands.push_back(masking.bias);
+  op.masked = bool(masking.mask);
+  if (op.masked) operands.push_back(masking.mask);
 }
 
 std::optional<Values> recognize(Rewriter& b, const Node& node) {
@@ -137,11 +169,16 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
       b.uses(node.input(0)) > 1) {
     return std::nullopt;
   }
-  const Value weights = without_casts(b, without_nan_guard(b, without_casts(b, node.input(0))));
-  const Node& softmax = b.producer(weights);
+  const Weights weights = without_guard(b, without_casts(b, node.input(0)));
+  const Node& softmax = b.producer(without_casts(b, weights.value));
   const auto* kind = softmax.as<Softmax>();
   if (!kind || kind->log || kind->axis != result.rank() - 1) return std::nullopt;
-  const std::optional<Scores> scores = find_scores(b, softmax.input(0), {});
+  Scores last;
+  if (weights.zeroed_rows) {
+    last.steps.push_back(
+        {Step::Kind::ZeroRowWhere, weights.zeroed_rows, -std::numeric_limits<double>::infinity()});
+  }
+  const std::optional<Scores> scores = find_scores(b, softmax.input(0), last);
   if (!scores) return std::nullopt;
   const Scaled q = without_factors(b, scores->product->input(0));
   const Scaled k = without_factors(b, scores->product->input(1));
@@ -155,14 +192,12 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
   }
 
   Values operands = {q.value, k.value, v};
-  for (const BiasTerm& term : scores->terms) operands.push_back(term.value);
+  for (const Step& step : scores->steps) operands.push_back(step.value);
   absorb_between(b, node.input(0), operands);
   b.absorb(softmax);
   operands = {q.value, swapped(b, k.value), v};
   for (Value& x : operands) x = b.cast(by_head(b, x, result.shape), result.dtype);
-  if (const Value sum = sum_of(b, scores->terms, result)) {
-    if (const Value bias = take_bias(b, op, sum)) operands.push_back(bias);
-  }
+  attach(b, masking_of(b, scores->steps, result), weights.guarded, op, operands);
   return Values{b.reshape(b.emit(op, operands), result.shape)};
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/tune/trial.h"
-#include "ops/primitives/recurrent.h"
+#include "ops/primitives/trial_inputs.h"
 #include "runtime/base/text.h"
 #include "runtime/execute/plan_memory.h"
 
@@ -42,9 +42,12 @@ class Engines final : public Alternatives {
   }
 
   std::optional<Race> race() override {
+    const TrialInputs inputs = TrialInputs::of(call_);
     Race race{.label = fmt::format("{} {}", call_.op.name(), launch_.info.origin.layer()),
               .is_ranked = true,
-              .tolerance = tolerance_for(call_.multiplied_type(), call_.allow_tf32)};
+              .tolerance = inputs.tolerance_factor *
+                           tolerance_for(call_.multiplied_type(), call_.allow_tf32),
+              .input_ranges = inputs.ranges};
     if (!options_.tune_all) {
       race.flops = call_.flops();
       race.good_seconds = kGoodEnough * selection_.backend().target().least_seconds(

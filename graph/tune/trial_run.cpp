@@ -14,6 +14,12 @@ namespace {
 /// A prime, so that an indexing fault cannot land on an equal value by some power of two.
 constexpr int64_t kNoiseElements = 2'000'003;
 
+/// Integers other than bytes are all zero, which is a valid index into anything.
+Interval default_range(DType dtype) {
+  if (is_float(dtype)) return {-1, 1};
+  return {0, dtype == DType::U8 ? 256.0 : 1.0};
+}
+
 /// Integer outputs hold signs or positions, which rounding flips outright in a few places.
 double share_that_differs(const std::vector<double>& actual, const std::vector<double>& expected) {
   return std::transform_reduce(actual.begin(), actual.end(), expected.begin(), 0.0, std::plus(),
@@ -39,15 +45,21 @@ double float_error(std::vector<double> actual, std::vector<double> expected) {
 
 }  // namespace
 
-TrialRun::TrialRun(Program program, Device& device, TrialScratch& scratch)
+TrialRun::TrialRun(Program program, const std::map<size_t, Interval>& input_ranges, Device& device,
+                   TrialScratch& scratch)
     : device_(device),
       scratch_(scratch),
       residents_(device),
       executable_(std::move(program), residents_, scratch.arena) {
   scratch.arena = executable_.arena();
   const std::vector<Port>& inputs = executable_.program().inputs;
-  // Each input starts elsewhere in the noise, so that swapping two is noticed.
-  for (size_t i = 0; i < inputs.size(); ++i) fill_with_noise(inputs[i].operand, 4099 * (i % 256));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Operand& operand = inputs[i].operand;
+    const Interval range =
+        input_ranges.contains(i) ? input_ranges.at(i) : default_range(operand.view.dtype);
+    // Each input starts elsewhere in the noise, so that swapping two is noticed.
+    fill_with_noise(operand, range, 4099 * (i % 256));
+  }
 }
 
 std::vector<Tensor> TrialRun::spot_check() {
@@ -104,14 +116,12 @@ double TrialRun::time(double best, int rounds) {
 
 std::string TrialRun::kernel_names() { return join(executable_.recording().kernel_names(), " + "); }
 
-void TrialRun::fill_with_noise(const Operand& operand, int64_t first_element) {
+void TrialRun::fill_with_noise(const Operand& operand, Interval range, int64_t first_element) {
   const DType dtype = operand.view.dtype;
   const int64_t size = size_of(dtype);
-  Memory& noise = scratch_.noise[dtype];
+  Memory& noise = scratch_.noise[{dtype, range.low, range.high}];
   if (!noise) {
-    // Integers other than bytes are all zero, which is a valid index into anything.
-    const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, is_float(dtype) ? -1 : 0,
-                                         dtype == DType::U8 ? 256 : 1);
+    const Tensor values = random_uniform({dtype, {kNoiseElements}}, 1, range.low, range.high);
     noise = device_.allocate(values.bytes());
     device_.copy(noise.get(), values.data(), values.bytes());
   }

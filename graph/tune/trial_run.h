@@ -2,8 +2,10 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
+#include "ops/primitives/trial_inputs.h"
 #include "runtime/execute/executable.h"
 #include "runtime/measure/device_turn.h"
 
@@ -12,7 +14,7 @@ namespace netlap {
 /// The device memory that trials share, so that each does not allocate its own.
 struct TrialScratch {
   Arena arena;
-  std::map<DType, Memory> noise;
+  std::map<std::tuple<DType, double, double>, Memory> noise;  ///< by type and range
 };
 
 /// One program, loaded on the device with random inputs, to be checked and timed.
@@ -21,7 +23,8 @@ class TrialRun {
   /// One run of this length is timed well enough without repetition.
   static constexpr double kLongSeconds = 0.05;
 
-  TrialRun(Program program, Device& device, TrialScratch& scratch);
+  TrialRun(Program program, const std::map<size_t, Interval>& input_ranges, Device& device,
+           TrialScratch& scratch);
 
   /// Runs once, and returns for each output the elements that SpotCheck names. An element that the
   /// program did not write is a NaN.
@@ -32,7 +35,7 @@ class TrialRun {
   std::string kernel_names();
 
  private:
-  void fill_with_noise(const Operand& operand, int64_t first_element);
+  void fill_with_noise(const Operand& operand, Interval range, int64_t first_element);
 
   Device& device_;
   TrialScratch& scratch_;

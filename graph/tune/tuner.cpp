@@ -109,7 +109,7 @@ class Tuner::Benchmark {
   };
 
   TrialRun trial_run(Program program) const {
-    return {std::move(program), tuner_.device_, tuner_.scratch_};
+    return {std::move(program), race_.input_ranges, tuner_.device_, tuner_.scratch_};
   }
 
   size_t leader() const {

@@ -36,6 +36,8 @@ struct Race {
   /// The contenders get worse down the list, so the race ends at one that is far too slow.
   bool is_ranked = false;
   double tolerance = 0;  ///< for `spot_check_error`
+  /// The range of an input's random values, by its number, where the default will not do.
+  std::map<size_t, Interval> input_ranges;
   double flops = 0;
   /// Once the best is within this time, 16 contenders in a row that do no better end the race.
   double good_seconds = 0;

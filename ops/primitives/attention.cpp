@@ -1,6 +1,7 @@
 #include "ops/primitives/attention.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/primitives/views.h"
 #include "runtime/base/text.h"
@@ -38,6 +39,14 @@ double product_flops(const Attention& attention, Types inputs, int64_t depth) {
   return 2 * static_cast<double>(scores[0] * scores[1] * depth) * pairs;
 }
 
+void expect_broadcasts(std::string_view role, const TensorType& found, const TensorType& whole) {
+  expect_type(role, Broadcast{whole.shape}.infer({&found, 1}), whole);
+}
+
+AttentionGrad fused_gradient(const HiddenRowsGrad& op) {
+  return {{.scale = op.scale, .biased = true, .with_statistics = true}};
+}
+
 }  // namespace
 
 std::vector<TensorType> Attention::infer(Types inputs) const {
@@ -52,9 +61,14 @@ std::vector<TensorType> Attention::infer(Types inputs) const {
   }
   expect_type("the keys", k, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], q.shape[3]}});
   expect_type("the values", v, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], v.shape[3]}});
+  if (masked && !biased) fail("a mask needs a bias to take the place of the scores that it hides");
   if (biased) {
-    const TensorType scores{q.dtype, score_shape(inputs)};
-    expect_type("the broadcast bias", Broadcast{scores.shape}.infer(inputs.subspan(3)), scores);
+    const TensorType& bias = inputs[kBiasInput];
+    const DType dtype = bias.dtype == q.dtype ? q.dtype : widened(q.dtype);
+    expect_broadcasts("the broadcast bias", bias, {dtype, score_shape(inputs)});
+  }
+  if (masked) {
+    expect_broadcasts("the broadcast mask", inputs[kMaskInput], {DType::Bool, score_shape(inputs)});
   }
   std::vector<TensorType> outputs = {{q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}}};
   if (with_statistics) outputs.push_back({widened(q.dtype), reduced_shape(q.shape, {3})});
@@ -62,7 +76,8 @@ std::vector<TensorType> Attention::infer(Types inputs) const {
 }
 
 std::string Attention::attributes() const {
-  return fmt::format("scale={}{}{}{}", scale, causal ? " causal" : "", biased ? " +bias" : "",
+  return fmt::format("scale={}{}{}{}{}{}", scale, causal ? " causal" : "", safe ? "" : " unsafe",
+                     biased ? " +bias" : "", masked ? " +mask" : "",
                      with_statistics ? " +statistics" : "");
 }
 
@@ -73,9 +88,19 @@ double Attention::flops(Types inputs, Types /*outputs*/) const {
 Layouts Attention::layouts(std::span<const View> inputs, Types /*outputs*/) const {
   Layouts layouts{{}, {position_major()}};
   for (const View& view : inputs.first(3)) layouts.copies.push_back(unless_aligned_rows(view));
-  if (biased) layouts.copies.push_back(unless_dense(inputs[3], all_axes(4)));
+  if (biased) layouts.copies.push_back(unless_dense(inputs[kBiasInput], all_axes(4)));
+  if (masked) layouts.copies.emplace_back();
   if (with_statistics) layouts.outputs.push_back(all_axes(4));
   return layouts;
+}
+
+TrialInputs Attention::trial_inputs(Types inputs) const {
+  // This gives the scores a deviation of 1, whatever the scale and the head size. Far smaller ones
+  // would make all weights equal, and far larger ones would leave a single key.
+  const double radius = std::sqrt(3 / (scale * std::sqrt(inputs[0].shape[3])));
+  const Interval range = Interval::around_zero(std::clamp(radius, 0.01, 100.0));
+  // Fused kernels round the weights, and their gradients, to 16 bits between the products.
+  return {.ranges = {{0, range}, {1, range}}, .tolerance_factor = 4};
 }
 
 std::vector<TensorType> AttentionGrad::infer(Types inputs) const {
@@ -88,7 +113,9 @@ std::vector<TensorType> AttentionGrad::infer(Types inputs) const {
   expect_type("the statistics", inputs[count + 1], expected[1]);
   expect_type("the output's gradient", inputs[count + 2], expected[0]);
   std::vector<TensorType> outputs(inputs.begin(), inputs.begin() + 3);
-  if (with_bias_gradient) outputs.push_back({inputs[0].dtype, score_shape(inputs)});
+  if (with_bias_gradient) {
+    outputs.push_back({inputs[Attention::kBiasInput].dtype, score_shape(inputs)});
+  }
   return outputs;
 }
 
@@ -108,6 +135,41 @@ Layouts AttentionGrad::layouts(std::span<const View> inputs, Types outputs) cons
   layouts.copies.push_back(unless_dense(inputs[count + 1], all_axes(4)));
   layouts.copies.push_back(unless_dense(inputs[count + 2], position_major()));
   if (with_bias_gradient) layouts.outputs.push_back(all_axes(4));
+  return layouts;
+}
+
+TrialInputs AttentionGrad::trial_inputs(Types inputs) const {
+  TrialInputs trial = attention.trial_inputs(inputs);
+  const size_t count = attention.input_count();
+  const auto keys = static_cast<double>(inputs[1].shape[2]);
+  // The log-sum-exp of that many such scores is about log(keys) + 1/2.
+  trial.ranges[count + 1] = {std::log(keys), std::log(keys) + 1};
+  // A score's gradient shrinks with the number of keys. Like a loss scale, this keeps it from
+  // becoming subnormal in FP16.
+  trial.ranges[count + 2] = Interval::around_zero(std::clamp(keys / 256, 1.0, 256.0));
+  return trial;
+}
+
+TensorType HiddenRowsGrad::infer(Types inputs) const {
+  expect_inputs(inputs, masked ? kMaskInput + 1 : kMaskInput);
+  const TensorType gradient =
+      fused_gradient(*this).infer(inputs.first(kRowsInput))[of_keys ? 1 : 0];
+  const Shape scores = score_shape(inputs);
+  expect_broadcasts("the hidden rows", inputs[kRowsInput],
+                    {DType::Bool, reduced_shape(scores, {3})});
+  expect_type("the gradient", inputs[kGradientInput], gradient);
+  if (masked) expect_broadcasts("the broadcast mask", inputs[kMaskInput], {DType::Bool, scores});
+  return gradient;
+}
+
+std::string HiddenRowsGrad::attributes() const {
+  return fmt::format("{} scale={}{}", of_keys ? "dk" : "dq", scale, masked ? " +mask" : "");
+}
+
+Layouts HiddenRowsGrad::layouts(std::span<const View> inputs, Types outputs) const {
+  Layouts layouts{fused_gradient(*this).layouts(inputs, outputs).copies, {position_major()}};
+  layouts.copies.resize(inputs.size());
+  layouts.copies[kGradientInput] = unless_dense(inputs[kGradientInput], position_major());
   return layouts;
 }
 

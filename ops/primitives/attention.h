@@ -1,24 +1,39 @@
 #pragma once
 
 #include "ops/primitives/op.h"
+#include "ops/primitives/trial_inputs.h"
 
 namespace netlap {
 
-// Only a GPU library has kernels for these two. Where it offers none, `expand_attention` spells
-// them out.
+// Only GPUs have fused kernels for attention, and those take a plain form of it: safe, without a
+// mask, and with a bias of q's type in which each row's largest entry is near zero.
+// `expand_attention` reduces each node to that form, or else spells it out.
 
-/// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias) to [B, H, Q, E]:
-/// `softmax(scale * q k' + bias) v`. A row whose scores are all -inf gives zeros.
+/// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias, mask) to [B, H, Q, E]:
+/// `softmax(where(mask, 0, scale * q k') + bias) v`.
+///
+/// The bias is added in `widened(q.dtype)`. One as large as -1e9 therefore absorbs the scores, and
+/// a row that has nothing else gives its keys equal weights, as it does in PyTorch.
 struct Attention {
   static constexpr std::string_view kName = "Attention";
+  static constexpr size_t kBiasInput = 3;
+  static constexpr size_t kMaskInput = 4;
+
   double scale = 1;
   bool causal = false;  ///< query i sees keys 0 to i only
-  /// There is a bias, of q's type and rank 4, that broadcasts to [B, H, Q, K].
+  /// There is a bias of rank 4 that broadcasts to [B, H, Q, K], in q's type or the widened one.
   bool biased = false;
-  /// A second output, `widened(q.dtype)` [B, H, Q, 1], holds each row's log-sum-exp.
+  /// A second output, `widened(q.dtype)` [B, H, Q, 1], which only AttentionGrad can read. A fused
+  /// kernel keeps each row's log-sum-exp there.
   bool with_statistics = false;
+  /// A boolean mask that broadcasts likewise follows the bias. Where it is true the bias takes the
+  /// score's place, as with `masked_fill`, so neither a NaN nor a gradient gets through.
+  bool masked = false;
+  /// A row whose scores are all -inf gives zeros, as with PyTorch's safe softmax, instead of NaN.
+  bool safe = true;
 
-  size_t input_count() const { return biased ? 4 : 3; }
+  size_t input_count() const { return 3 + (biased ? 1 : 0) + (masked ? 1 : 0); }
+  bool is_plain() const { return safe && !masked; }
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
@@ -26,6 +41,7 @@ struct Attention {
   Traits traits() const { return {.uses_tensor_cores = true, .tuned = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
+  TrialInputs trial_inputs(Types inputs) const;
 };
 
 /// (the inputs of `attention`, y, statistics, dy) to (dq, dk, dv).
@@ -37,8 +53,33 @@ struct AttentionGrad {
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
-  Traits traits() const { return {.uses_tensor_cores = true}; }
+  Traits traits() const { return attention.traits(); }
   double flops(Types inputs, Types outputs) const;
+  Layouts layouts(std::span<const View> inputs, Types outputs) const;
+  TrialInputs trial_inputs(Types inputs) const;
+};
+
+/// Completes dq or dk of a fused AttentionGrad for the hidden rows: those whose weights come from
+/// the bias alone, because it absorbs or replaces the scores. A fused kernel gets zeros as their
+/// queries, which gives the right weights. But the gradient of a score that was merely absorbed
+/// still flows to the key, in proportion to the true query, and that of a masked score is zero.
+///
+/// Inputs: those of a biased AttentionGrad, with the true q; a boolean that broadcasts to
+/// [B, H, Q, 1] and marks the hidden rows; the gradient to complete; and the mask if `masked`.
+/// Without hidden rows the kernel does nothing.
+struct HiddenRowsGrad {
+  static constexpr std::string_view kName = "HiddenRowsGrad";
+  static constexpr size_t kRowsInput = 7;
+  static constexpr size_t kGradientInput = 8;
+  static constexpr size_t kMaskInput = 9;
+
+  double scale = 1;
+  bool of_keys = true;  ///< adds the hidden rows' share to dk; else replaces those rows of dq
+  bool masked = false;
+
+  TensorType infer(Types inputs) const;
+  std::string attributes() const;
+  Traits traits() const { return {.aliased_input = kGradientInput}; }
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "ops/launch/call.h"
 #include "runtime/base/text.h"
@@ -90,6 +91,17 @@ Layouts Recurrent::layouts(std::span<const View> inputs, Types outputs) const {
   return all_row_major(inputs, outputs);
 }
 
+TrialInputs Recurrent::trial_inputs(Types inputs) const {
+  // Fast kernels round the state to 16 bits for each product, and approximate tanh.
+  TrialInputs trial{.tolerance_factor = 4};
+  // With weights in PyTorch's initial range a difference in the state dies away. Larger ones make
+  // the recurrence chaotic, so that no two engines agree after a few steps.
+  trial.ranges[1] = Interval::around_zero(1 / std::sqrt(inputs[1].shape[2]));
+  const auto steps = static_cast<double>(inputs[0].shape[0]);
+  if (with_lengths) trial.ranges[inputs.size() - 1] = {std::ceil(steps / 2), steps + 1};
+  return trial;
+}
+
 std::vector<TensorType> RecurrentGrad::infer(Types inputs) const {
   expect_inputs(inputs, 3 + recurrent.states() + (recurrent.with_lengths ? 1 : 0));
   const Operands operands(recurrent, inputs[0], inputs[1]);
@@ -113,6 +125,12 @@ double RecurrentGrad::flops(Types inputs, Types outputs) const {
 
 Layouts RecurrentGrad::layouts(std::span<const View> inputs, Types outputs) const {
   return all_row_major(inputs, outputs);
+}
+
+TrialInputs RecurrentGrad::trial_inputs(Types inputs) const {
+  TrialInputs trial = recurrent.trial_inputs(inputs);
+  if (recurrent.is_gated()) trial.ranges[0] = {0, 1};  // the tape holds the values of the gates
+  return trial;
 }
 
 std::optional<RecurrentProblem> RecurrentProblem::of(const Call& call) {

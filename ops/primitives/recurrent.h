@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/primitives/op.h"
+#include "ops/primitives/trial_inputs.h"
 
 namespace netlap {
 
@@ -44,9 +45,10 @@ struct Recurrent {
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return Numerics::Multiplies; }
-  Traits traits() const { return {.uses_tensor_cores = true}; }
+  Traits traits() const { return {.uses_tensor_cores = true, .tuned = true}; }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
+  TrialInputs trial_inputs(Types inputs) const;
 };
 
 /// Inputs: the tape, r, dy, the gradient of the last h, for an LSTM that of the last c, and the
@@ -61,9 +63,10 @@ struct RecurrentGrad {
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const { return recurrent.attributes(); }
-  Traits traits() const { return {.uses_tensor_cores = true}; }
+  Traits traits() const { return recurrent.traits(); }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
+  TrialInputs trial_inputs(Types inputs) const;
 };
 
 struct Call;

@@ -143,6 +143,9 @@ TEST(Recognize, Attention) {
   const auto biased = [](Builder& b, Value s) { return b.mul(b.add(weights(b, {4}), s), 2.0); };
   // The last query sees nothing.
   const auto past_hidden = [](Builder& b, Value s) { return b.where(is_future(b), s, -kInfinity); };
+  const auto past_filled = [](Builder& b, Value s) {
+    return b.add(b.where(is_future(b), b.mul(s, 100.0), -1e9), weights(b, {4}));
+  };
   const auto filled = [](Builder& b, Value s) { return b.where(is_future(b), -1.0, s); };
   const auto capped = [](Builder& b, Value s) { return b.apply(Fn::Tanh, {s}); };
   const auto one_head = [](Builder& b, Value x) {
@@ -156,8 +159,9 @@ TEST(Recognize, Attention) {
         {{attention(plain), "Attention(scale=0.5)"},
          {attention(zeros, 3, true), "Attention(scale=2)"},
          {attention(causal), "Attention(scale=2 causal)"},
-         {attention(biased), "Attention(scale=4 +bias)"},
-         {attention(past_hidden, 3, true), "Attention(scale=2 +bias)"},
+         {attention(biased), "Attention(scale=4 unsafe +bias)"},
+         {attention(past_hidden, 3, true), "Attention(scale=2 +bias +mask)"},
+         {attention(past_filled), "Attention(scale=200 unsafe +bias +mask)"},
          {one_head, "Attention(scale=1)"},
          {attention(plain, 2)},
          {attention(filled)},

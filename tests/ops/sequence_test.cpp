@@ -1,9 +1,8 @@
-// Recurrent layers, attention and CTC: every device against the interpreter.
+// Recurrent layers and CTC: every device against the interpreter.
 #include <cmath>
 #include <limits>
 
 #include "graph/ir/builder.h"
-#include "ops/primitives/attention.h"
 #include "ops/primitives/ctc.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/recurrent.h"
@@ -89,32 +88,6 @@ TEST_P(Sequences, RefusesALengthBeyondTheSequence) {
   std::vector<Tensor> values = test::random_inputs(graph);
   values[2] = Tensor::of<int64_t>({1}, {4});
   EXPECT_THROW(run(graph, values), InputError);
-}
-
-/// Forward and backward, on slices of one projection. A bias hides all from the first query.
-Graph attention(const Attention& op, DType dtype, int64_t queries, int64_t keys, int64_t size) {
-  Builder b;
-  const Value both = b.swap_axes(input(b, dtype, {2, keys, 6, size}), 1, 2);
-  const Value q = b.swap_axes(input(b, dtype, {2, queries, 3, size}), 1, 2);
-  Values inputs = {q, b.slice(both, 1, 0, 3), b.slice(both, 1, 3, 3)};
-  if (op.biased) {
-    const Shape shape = {2, 1, queries, keys};
-    const Value hidden = b.less_equal(b.iota(shape, 2), b.iota(shape, 3));
-    inputs.push_back(
-        b.where(hidden, -std::numeric_limits<double>::infinity(), input(b, dtype, shape)));
-  }
-  const Values forward = b.emit_all(op, inputs);
-  inputs.insert(inputs.end(), {forward[0], forward[1], input(b, dtype, b.shape(q))});
-  Values results = b.emit_all(AttentionGrad{op}, inputs);
-  results.push_back(forward[0]);
-  return with_outputs(std::move(b), results);
-}
-
-TEST_P(Sequences, Attention) {
-  expect_matches_interpreter(attention({0.5, true, false, true}, DType::F32, 5, 7, 3), 1e-5);
-  if (GetParam() != "gpu") return;
-  expect_matches_interpreter(attention({0.5, true, false, true}, DType::BF16, 70, 70, 32), 2e-2);
-  expect_matches_interpreter(attention({0.25, false, true, true}, DType::F16, 37, 149, 64), 3e-3);
 }
 
 Graph ctc(const Shape& shape, int64_t labels) {

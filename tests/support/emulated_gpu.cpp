@@ -4,6 +4,7 @@
 #include <random>
 
 #include "ops/cpu/cpu_backend.h"
+#include "ops/primitives/attention.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
 #include "tests/support/host_kernels.h"
@@ -74,6 +75,10 @@ class EmulatedBackend final : public Backend {
     }
     for (const cuda::OwnKernel& own : cuda::own_kernels(call, target())) {
       if (own.portable) engines.push_back(host_engine(own, call));
+    }
+    // The plain kernel stands in for cuDNN's fused attention, whose limits it shares.
+    if ((call.op.as<Attention>() || call.op.as<AttentionGrad>()) && !engines.empty()) {
+      engines.insert(engines.begin(), {"library", engines.back().instantiate});
     }
     return engines.empty() ? cpu::engines(call) : engines;
   }
