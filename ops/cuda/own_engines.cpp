@@ -186,7 +186,10 @@ std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const
   CUmodule module = nullptr;
   NETLAP_CU(cuModuleLoadData, &module, cubin.data());
   auto function = std::make_shared<Function>();
-  function->module = {module, NETLAP_IMPORT(driver, cuModuleUnload)};
+  function->module = {module, [&context = context_](CUmodule loaded) {
+                        const Context::Use again(context);
+                        NETLAP_IMPORT(driver, cuModuleUnload)(loaded);
+                      }};
   NETLAP_CU(cuModuleGetFunction, &function->handle, module, stage.name.c_str());
   if (stage.shared_bytes > 0) {
     NETLAP_CU(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

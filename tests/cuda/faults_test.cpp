@@ -113,6 +113,73 @@ TEST_F(GpuFaults, ModelsInThreadsOfTheirOwnDoNotDisturbEachOther) {
   plan_and_run(0);
 }
 
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  NETLAP_CU(cuCtxGetCurrent, &context);
+  return context;
+}
+
+TEST_F(GpuFaults, TheCallersContextStaysCurrent) {
+  const auto use_netlap = [] {
+    CUcontext before = current_context();
+    {
+      Model model(open_network("conv:c=16,k=16,h=8,w=8,kernel=3"), open_backend("cuda"),
+                  {.precision = Precision::Fp16});
+      EXPECT_EQ(current_context(), before);
+      const Tensor x = random_uniform({DType::F32, {1, 8, 8, 16}}, 1);
+      model.run({{model.network().inputs()[0].name, x}});
+      EXPECT_EQ(current_context(), before);
+      EXPECT_THROW(test::gpu()->device().allocate(int64_t{1} << 50), DeviceError);
+      test::gpu()->diagnose();
+      EXPECT_EQ(current_context(), before);
+    }
+    EXPECT_EQ(current_context(), before);
+  };
+  std::jthread([&] {
+    ASSERT_EQ(current_context(), nullptr);
+    use_netlap();
+    CUcontext other = nullptr;
+    NETLAP_CU(cuCtxCreate, &other, nullptr, 0, Context::of(0).device());
+    ASSERT_EQ(current_context(), other);
+    use_netlap();
+    NETLAP_CU(cuCtxDestroy, other);
+  }).join();
+}
+
+/// Clears a byte. The first few times, another thread synchronizes the device just before.
+struct Interrupted final : Kernel {
+  void launch(const KernelArgs& args) override {
+    if (interruptions-- > 0) {
+      std::jthread([context = current_context()] {
+        NETLAP_CU(cuCtxSetCurrent, context);
+        NETLAP_IMPORT(driver, cuCtxSynchronize)();
+      }).join();
+    }
+    NETLAP_CU(cuMemsetD8Async, device_pointer(args.outputs[0]), 0, 1, Context::of(0).stream());
+  }
+
+  int interruptions = 0;
+};
+
+TEST_F(GpuFaults, ACaptureOutlastsSynchronizationByAnotherThread) {
+  Device& device = test::gpu()->device();
+  const Memory memory = device.allocate(1);
+  device.fill(memory.get(), 7, 1);
+  Interrupted kernel;
+  const std::vector<BoundLaunch> launches = {
+      {.kernel = &kernel, .args = {.outputs = {memory.get()}}}};
+  kernel.interruptions = 3;
+  device.record(launches)->run();
+  EXPECT_EQ(kernel.interruptions, -1);
+  uint8_t byte = 7;
+  device.copy(&byte, memory.get(), 1);
+  device.synchronize();
+  EXPECT_EQ(byte, 0);
+  kernel.interruptions = 1000;
+  EXPECT_THROW(device.record(launches), TransientError);
+  expect_still_works();
+}
+
 TEST_F(GpuFaults, AKernelThatAbortsExitsWith3AndNamesTheLibrary) {
   EXPECT_EXIT(exit_after_a_trap(), ExitedWithCode(3), "CUDA|cuBLAS");
 }

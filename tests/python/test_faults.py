@@ -111,10 +111,15 @@ SOUND_LIBRARIES = {
         "cuDeviceGetCount": "(int* count) { *count = 1; return 0; }",
         "cuDeviceGet": "(int* device, int ordinal) { return 0; }",
         "cuDriverGetVersion": "(int* version) { *version = 13000; return 0; }",
+        "cuDeviceGetName": '(char* name) { __builtin_strcpy(name, "Tesla V100"); return 0; }',
+        "cuDeviceGetAttribute": None,
     },
-    "libnvrtc.so.13": {},
-    "libcublasLt.so.13": {},
-    "libcudnn.so.9": {"cudnnGetCudartVersion": "() { return 13000; }"},
+    "libnvrtc.so.13": {"nvrtcVersion": "(int* major, int* minor) { *major = 13; return 0; }"},
+    "libcublasLt.so.13": {"cublasLtGetVersion": "() { return 130100; }"},
+    "libcudnn.so.9": {
+        "cudnnGetCudartVersion": "() { return 13000; }",
+        "cudnnGetVersion": "() { return 91900; }",
+    },
 }
 
 
@@ -125,6 +130,12 @@ SOUND_LIBRARIES = {
         ("cuDriverGetVersion", "(int* v) { *v = 12040; return 0; }", "driver supports CUDA 12.4"),
         ("cudnnGetCudartVersion", "() { return 12080; }", "libcudnn.so.9 is built for CUDA 12"),
         ("cudnnGetCudartVersion", None, "libcudnn.so.9 is too old"),
+        ("cudnnGetVersion", "() { return 90102; }", "cuDNN 9.1 is too old: netlap needs 9.12"),
+        (
+            "cuDeviceGetAttribute",
+            "(int* value, int which) { *value = which == 75 ? 7 : 0; return 0; }",
+            "the Tesla V100 is too old: its compute capability is 7.0",
+        ),
     ],
 )
 def test_a_library_mismatch_exits_with_3(netlap, tmp_path, function, definition, message):

@@ -32,6 +32,7 @@ std::string library_versions() {
   if (const size_t runtime = NETLAP_IMPORT(cudnn, cudnnGetCudartVersion)(); runtime < 13000) {
     fail_device("{} is built for CUDA {}, not 13", Library::cudnn().path(), runtime / 1000);
   }
+  expect_supported_cudnn(static_cast<int>(NETLAP_IMPORT(cudnn, cudnnGetVersion)()));
   return fmt::format("cuDNN {}, cuBLASLt {}, NVRTC {}, driver API {}.{}",
                      dotted(NETLAP_IMPORT(cudnn, cudnnGetVersion)()),
                      dotted(NETLAP_IMPORT(cublas_lt, cublasLtGetVersion)()), nvrtc_version(),
@@ -45,6 +46,7 @@ DeviceInfo describe(CUdevice device) {
   info.name = name.data();
   info.compute_capability = 10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                             attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  expect_supported_card(info.name, info.compute_capability);
   info.multiprocessors = attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   info.cache_bytes = attribute(device, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   size_t bytes = 0;
@@ -91,21 +93,25 @@ Context::Context(int ordinal) {
   NETLAP_CU(cuDeviceGet, &device_, ordinal);
   info_ = describe(device_);
   target_ = Target::of(info_);
+  installation_ = {static_cast<int>(NETLAP_IMPORT(cudnn, cudnnGetVersion)()),
+                   static_cast<int>(NETLAP_IMPORT(cublas_lt, cublasLtGetVersion)()),
+                   info_.compute_capability};
   NETLAP_CU(cuDevicePrimaryCtxRetain, &context_, device_);
   const Use use(*this);
   NETLAP_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
 }
 
 Context::Use::Use(const Context& context) : lock_(context.mutex_) {
+  // These fail only if the driver is unusable, which the next call reports.
   CUcontext current = nullptr;
-  NETLAP_CU(cuCtxGetCurrent, &current);
+  NETLAP_IMPORT(driver, cuCtxGetCurrent)(&current);
   if (current == context.context_) return;
-  NETLAP_CU(cuCtxSetCurrent, context.context_);
+  NETLAP_IMPORT(driver, cuCtxSetCurrent)(context.context_);
   displaced_ = current;
 }
 
 Context::Use::~Use() {
-  if (displaced_ != nullptr) NETLAP_IMPORT(driver, cuCtxSetCurrent)(displaced_);
+  if (displaced_) NETLAP_IMPORT(driver, cuCtxSetCurrent)(*displaced_);
 }
 
 cudnnContext* Context::cudnn() {

@@ -4,10 +4,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 
 #include "ops/cuda/driver/library.h"
+#include "ops/cuda/libraries/errata.h"
 #include "ops/launch/target.h"
 #include "runtime/execute/device.h"
 
@@ -36,14 +38,16 @@ class Context {
 
   const DeviceInfo& info() const { return info_; }
   const Target& target() const { return target_; }
+  const Installation& installation() const { return installation_; }
   CUdevice device() const { return device_; }
   CUstream stream() const { return stream_; }
   /// Both are bound to the stream, and made on first use. Hold a `Use` while working with them.
   cudnnContext* cudnn();
   cublasLtContext* cublas_lt();
 
-  /// While it lives, the calling thread has the context, its stream and its handles to itself. If
-  /// the thread had another context, such as PyTorch's on another GPU, it gets that back.
+  /// While it lives, the calling thread has the context, its stream and its handles to itself.
+  /// Afterwards the thread's current context is what it was before: none, or another such as
+  /// PyTorch's on another GPU. It never throws, so destructors can use it.
   class Use {
    public:
     explicit Use(const Context& context);
@@ -53,7 +57,7 @@ class Context {
 
    private:
     std::scoped_lock<std::recursive_mutex> lock_;
-    CUcontext displaced_ = nullptr;
+    std::optional<CUcontext> displaced_;
   };
 
   Memory allocate(int64_t bytes) const;
@@ -70,6 +74,7 @@ class Context {
   cublasLtContext* cublas_lt_ = nullptr;
   DeviceInfo info_;
   Target target_;
+  Installation installation_;
 };
 
 inline CUdeviceptr device_pointer(const void* address) {

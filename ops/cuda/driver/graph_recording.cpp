@@ -1,7 +1,10 @@
 #include "ops/cuda/driver/graph_recording.h"
 
 #include <algorithm>
+#include <chrono>
+#include <exception>
 #include <functional>
+#include <thread>
 
 #include "ops/cuda/driver/counters.h"
 #include "ops/cuda/driver/cupti.h"
@@ -24,19 +27,49 @@ double seconds_between(const Owned<CUevent>& start, const Owned<CUevent>& end) {
   return milliseconds * 1e-3;
 }
 
+/// If another thread synchronizes the device during a capture, as PyTorch may, the capture is
+/// invalidated. It is then repeated, so `enqueue` may be called several times.
 Owned<CUgraph> capture(CUstream stream, const std::function<void()>& enqueue) {
-  // Libraries load their kernels on first use, which only the relaxed mode allows.
-  NETLAP_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
-  CUgraph graph = nullptr;
-  try {
-    enqueue();
-  } catch (...) {
-    NETLAP_IMPORT(driver, cuStreamEndCapture)(stream, &graph);
-    if (graph != nullptr) NETLAP_IMPORT(driver, cuGraphDestroy)(graph);
-    throw;
+  // A launch that is refused can invalidate a capture too, so the pauses add up to only half a
+  // second.
+  constexpr int kAttempts = 100;
+  constexpr std::chrono::microseconds kPauseStep(100);
+  // A library reports an invalidated capture as a failure of its own. Only the driver's own calls
+  // show for certain that it came from outside.
+  bool was_interrupted = false;
+  for (int attempt = 1;; ++attempt) {
+    // Libraries load their kernels on first use, which only the relaxed mode allows.
+    NETLAP_CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    std::exception_ptr failure;
+    try {
+      enqueue();
+    } catch (const TransientError&) {
+      was_interrupted = true;
+      failure = std::current_exception();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    CUgraph captured = nullptr;
+    const CUresult result = NETLAP_IMPORT(driver, cuStreamEndCapture)(stream, &captured);
+    Owned<CUgraph> graph;
+    if (captured != nullptr) graph = {captured, NETLAP_IMPORT(driver, cuGraphDestroy)};
+    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
+      was_interrupted |= !failure;
+      if (attempt < kAttempts) {
+        std::this_thread::sleep_for(attempt * kPauseStep);
+        continue;
+      }
+      if (was_interrupted) {
+        fail_device<TransientError>(
+            "CUDA: a graph could not be captured in {} attempts, since another thread keeps "
+            "synchronizing the device",
+            kAttempts);
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+    check(result, "cuStreamEndCapture");
+    return graph;
   }
-  NETLAP_CU(cuStreamEndCapture, stream, &graph);
-  return {graph, NETLAP_IMPORT(driver, cuGraphDestroy)};
 }
 
 Owned<CUgraphExec> instantiate(const Owned<CUgraph>& graph) {
@@ -48,6 +81,8 @@ Owned<CUgraphExec> instantiate(const Owned<CUgraph>& graph) {
 void enqueue(const BoundLaunch& launch) {
   try {
     launch.kernel->launch(launch.args);
+  } catch (const TransientError& error) {
+    fail_device<TransientError>("{}: {}", launch.label, error.what());
   } catch (const Error& error) {
     fail_device("{}: {}", launch.label, error.what());
   }
@@ -63,6 +98,12 @@ class GraphRecording final : public Recording {
     graph_ = capture(stream_, [this] { enqueue_with_edges(); });
     gather_memsets();
     executable_ = instantiate(graph_);
+  }
+
+  ~GraphRecording() override {
+    const Context::Use use(context_);
+    executable_.reset();
+    graph_.reset();
   }
 
   void run() override {
@@ -92,6 +133,7 @@ class GraphRecording final : public Recording {
   }
 
   std::vector<std::string> kernel_names() const override {
+    const Context::Use use(context_);
     std::vector<std::string> names;
     for (CUgraphNode node : nodes()) {
       CUDA_KERNEL_NODE_PARAMS kernel{};
@@ -112,6 +154,7 @@ class GraphRecording final : public Recording {
 
   /// One stream serves all branches: before each launch it is told what that one must follow.
   void enqueue_with_edges() {
+    owners_.clear();
     std::vector<std::vector<CUgraphNode>> ends;
     for (const BoundLaunch& launch : launches_) {
       std::vector<CUgraphNode> after;

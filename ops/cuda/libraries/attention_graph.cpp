@@ -47,7 +47,29 @@ Attributes attributes_of(const Attention& op, const std::vector<FeTensor>& input
   return attributes;
 }
 
-void add_attention(fe::graph::Graph& graph, const Call& call, bool deterministic) {
+// The identifiers of the two tensors of Workaround::ExplicitLengths.
+constexpr int64_t kQueryLengths = 100;
+constexpr int64_t kKeyLengths = 101;
+
+FeTensor add_lengths(fe::graph::Graph& graph, int64_t batch, int64_t id) {
+  return graph.tensor(fe::graph::Tensor_attributes()
+                          .set_dim({batch, 1, 1, 1})
+                          .set_stride({1, 1, 1, 1})
+                          .set_data_type(fe::DataType_t::INT32)
+                          .set_uid(id));
+}
+
+/// The number of rows of a [B, H, rows, size] operand, once for each of the batch.
+Memory full_lengths(Context& context, const View& operand) {
+  const int64_t batch = operand.shape[0];
+  Memory memory = context.allocate(batch * size_of(DType::I32));
+  NETLAP_CU(cuMemsetD32Async, device_pointer(memory.get()), operand.shape[2], batch,
+            context.stream());
+  return memory;
+}
+
+void add_attention(fe::graph::Graph& graph, const Call& call, bool deterministic,
+                   bool with_lengths) {
   std::vector<FeTensor> in;
   for (const View& view : call.inputs) {
     fe::graph::Tensor_attributes tensor;
@@ -64,6 +86,12 @@ void add_attention(fe::graph::Graph& graph, const Call& call, bool deterministic
     const Attention& forward = call.op.as<AttentionGrad>()->attention;
     const size_t y = forward.input_count();
     auto attributes = attributes_of<fe::graph::SDPA_backward_attributes>(forward, in);
+    if (with_lengths) {
+      const int64_t batch = call.inputs[0].shape[0];
+      attributes.set_padding_mask(true)
+          .set_seq_len_q(add_lengths(graph, batch, kQueryLengths))
+          .set_seq_len_kv(add_lengths(graph, batch, kKeyLengths));
+    }
     const auto [dq, dk, dv] =
         graph.sdpa_backward(in[0], in[1], in[2], in[y], in[y + 2], in[y + 1],
                             attributes.set_deterministic_algorithm(deterministic));
@@ -89,6 +117,8 @@ struct AttentionGraph::State {
   fe::graph::Graph graph;
   std::vector<std::string> plans;
   std::set<size_t> built;
+  Memory query_lengths;
+  Memory key_lengths;
 };
 
 AttentionGraph::AttentionGraph(const Call& call, Context& context, bool deterministic)
@@ -104,14 +134,22 @@ AttentionGraph::AttentionGraph(const Call& call, Context& context, bool determin
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT)
       .set_sm_version(context.info().compute_capability);
-  add_attention(graph, call, deterministic);
+  const bool with_lengths = needs(Workaround::ExplicitLengths, context.installation(), call);
+  add_attention(graph, call, deterministic, with_lengths);
   if (!find_plans(graph, state_->handle)) return;
+  if (with_lengths) {
+    state_->query_lengths = full_lengths(context, call.inputs[0]);
+    state_->key_lengths = full_lengths(context, call.inputs[1]);
+  }
   for (int64_t i = 0; i < graph.get_execution_plan_count(); ++i) {
     expect(graph.get_plan_name_at_index(i, state_->plans.emplace_back()), "name a plan for");
   }
 }
 
-AttentionGraph::~AttentionGraph() = default;
+AttentionGraph::~AttentionGraph() {
+  const Context::Use use(*state_->context);  // the plans unload their modules
+  state_.reset();
+}
 
 const std::vector<std::string>& AttentionGraph::plans() const { return state_->plans; }
 
@@ -129,6 +167,10 @@ void AttentionGraph::launch(size_t plan, const KernelArgs& args) const {
   std::unordered_map<int64_t, void*> addresses;
   for (void* address : args.inputs) addresses.emplace(addresses.size() + 1, address);
   for (void* address : args.outputs) addresses.emplace(addresses.size() + 1, address);
+  if (state_->key_lengths) {
+    addresses[kQueryLengths] = state_->query_lengths.get();
+    addresses[kKeyLengths] = state_->key_lengths.get();
+  }
   expect(state_->graph.execute_plan_at_index(state_->handle, addresses, args.workspace,
                                              static_cast<int64_t>(plan)),
          "run");

@@ -25,15 +25,15 @@ class AttentionKernel final : public Kernel {
 };
 
 /// cuDNN's heuristics also answer for some calls that its kernels cannot run.
-bool is_supported(const Call& call) {
+bool is_supported(const Call& call, const Installation& installation) {
   const auto* gradient = call.op.as<AttentionGrad>();
-  if (gradient ? gradient->with_bias_gradient : !call.op.as<Attention>()) return false;
-  const bool causal = (gradient ? gradient->attention : *call.op.as<Attention>()).causal;
+  const Attention* op = gradient ? &gradient->attention : call.op.as<Attention>();
+  if (!op || !op->is_plain() || (gradient && gradient->with_bias_gradient)) return false;
   const Shape& q = call.inputs[0].shape;
   const Shape& v = call.inputs[2].shape;
-  // cuDNN 9.18's release notes warn of a single key, and of a causal mask on a single query.
-  return is_16_bit_float(call.inputs[0].dtype) && std::max(q[3], v[3]) <= 256 && v[2] > 1 &&
-         (q[2] > 1 || !(causal || gradient)) && std::max(q[0], q[1]) <= UINT16_MAX;
+  return is_16_bit_float(call.inputs[0].dtype) && std::max(q[3], v[3]) <= 256 &&
+         std::max(q[0], q[1]) <= UINT16_MAX &&
+         !needs(Workaround::NoFusedAttention, installation, call);
 }
 
 /// The layers of a network make the same call, and share its compiled plans. One thread must not
@@ -51,7 +51,7 @@ std::shared_ptr<AttentionGraph> graph_for(const Call& call, Context& context, bo
 }  // namespace
 
 void offer_cudnn_attention(const Call& call, Context& context, std::vector<Engine>& engines) {
-  if (!is_supported(call)) return;
+  if (!is_supported(call, context.installation())) return;
   const bool backward = call.op.as<AttentionGrad>() != nullptr;
   for (const bool deterministic : {false, true}) {
     if (!backward && deterministic) break;

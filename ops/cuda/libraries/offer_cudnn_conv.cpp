@@ -161,6 +161,11 @@ class ConvKernel final : public Kernel {
     NETLAP_CU(cuMemsetD8Async, device_pointer(zeros_.get()), 0, bytes, context.stream());
   }
 
+  ~ConvKernel() override {
+    const Context::Use use(context_);  // a plan that was compiled at run time unloads its module
+    const Descriptor released = std::move(plan_);
+  }
+
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void launch(const KernelArgs& args) override {
@@ -188,7 +193,9 @@ class ConvKernel final : public Kernel {
   Memory zeros_;
 };
 
-bool keeps_precision(const Call& call, const CudnnConfig& config) {
+/// Whether it keeps the precision that was asked for, and has no known fault.
+bool is_trusted(const Call& call, const CudnnConfig& config, const Context& context) {
+  if (needs(Workaround::SkipEngine, context.installation(), call, config.engine)) return false;
   const bool is_tf32 = call.outputs[0].dtype == DType::F32 && config.tensor_cores;
   return !config.narrows && (!is_tf32 || call.allow_tf32);
 }
@@ -215,7 +222,7 @@ std::optional<Engine> find_conv_engine(const Call& call, Context& context,
   if (!ConvProblem::of(call) || !name.starts_with("cudnn")) return std::nullopt;
   const CudnnEngines all(conv_operations(call), {context.cudnn()});
   const std::optional<CudnnConfig> config = all.named(name);
-  if (!config || !keeps_precision(call, *config)) return std::nullopt;
+  if (!config || !is_trusted(call, *config, context)) return std::nullopt;
   return engine_of(call, all, *config, context);
 }
 
@@ -230,7 +237,8 @@ void offer_cudnn_conv(const Call& call, Context& context, std::vector<Engine>& e
     return;  // cuDNN cannot express it, which leaves it to the plain kernel
   }
   for (const CudnnConfig& config : all->proposed()) {
-    if (keeps_precision(call, config)) engines.push_back(engine_of(call, *all, config, context));
+    if (is_trusted(call, config, context))
+      engines.push_back(engine_of(call, *all, config, context));
   }
 }
 
