@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "graph/candidates/candidate.h"
 #include "graph/compiler.h"
 #include "graph/lower/lower.h"
 #include "ops/cuda/codegen/own_kernel.h"
@@ -30,7 +31,7 @@ class TinyGpu final : public Backend {
   }
 
  private:
-  std::shared_ptr<Backend> emulated_ = test::emulated_gpu(75);
+  std::shared_ptr<Backend> emulated_ = test::emulated_gpu(86);
 };
 
 std::vector<std::string> depthwise_engines(const Graph& graph, Backend& backend) {
@@ -43,10 +44,21 @@ std::vector<std::string> depthwise_engines(const Graph& graph, Backend& backend)
   return names;
 }
 
+/// One engine that uses the tensor cores and one that does not, where there are such.
+std::vector<std::string> one_of_each_kind(std::vector<std::string> names, size_t turn) {
+  const auto others = std::ranges::stable_partition(
+      names, [](const std::string& name) { return name.starts_with("depthwise-mma"); });
+  std::vector<std::string> chosen;
+  for (const std::span kind : {std::span(names.begin(), others.begin()), std::span(others)}) {
+    if (!kind.empty()) chosen.push_back(kind[turn % kind.size()]);
+  }
+  return chosen;
+}
+
 class Depthwise : public test::OnEveryDevice {
  protected:
   /// Each emulated kernel costs a run of the host's compiler, so there the cases take turns with
-  /// the engines. Returns the programs.
+  /// the engines of each kind. Returns the programs.
   std::vector<Program> expect_right_results(const std::vector<test::Case>& cases) const {
     const bool is_emulated = GetParam() == "emulated";
     const std::shared_ptr<Backend> gpu = is_emulated ? std::make_shared<TinyGpu>() : backend();
@@ -55,7 +67,7 @@ class Depthwise : public test::OnEveryDevice {
     for (size_t i = 0; i < cases.size(); ++i) {
       std::vector<std::string> names = depthwise_engines(cases[i].graph, *gpu);
       EXPECT_FALSE(names.empty()) << cases[i].name;
-      if (is_emulated && !names.empty()) names = {names[i % names.size()]};
+      if (is_emulated) names = one_of_each_kind(names, i);
       for (const std::string& name : names) {
         programs.push_back(
             Compiler(gpu, {.tune = false, .pins = {{"conv", name}}}).compile(cases[i].graph));
@@ -89,6 +101,25 @@ TEST_P(Depthwise, TakesInWhatFollows) {
   for (const Program& program : expect_right_results(test::depthwise_chain_cases())) {
     EXPECT_THAT(launch_of(program).detail, testing::HasSubstr("then"));
   }
+}
+
+// A large ReLU's gradient reads one bit an element, so each thread must have eight channels.
+TEST_P(Depthwise, TakesInAPackedMask) {
+  const Shape shape = {8, 64, 32, 32};
+  const Window window{{2, 2}, {1, 1}, {0, 0}, {0, 0}};
+  Builder b;
+  const auto input = [&](const char* name) {
+    return from_channels_last(b, b.input(name, {DType::F16, permuted(shape, channels_last(4))}));
+  };
+  const Value w = b.input("w", {DType::F16, {64, 1, 2, 2}});
+  const Value x = b.relu(b.add(input("a"), input("b")));
+  const Value y = b.emit(Conv{window, 64}, {x, w});
+  b.set_origin(Origin({"conv", "Conv"}));
+  const Value dx = b.emit(ConvGradInput{window, 64, shape}, {y, w});
+  b.set_origin({});
+  b.output("dx", to_channels_last(b, b.where(b.less(0.0, x), dx, 0.0)));
+  expect_matches_interpreter(std::move(b).finish(), 2e-3,
+                             {.tune = false, .pins = {{"conv", "depthwise-1x4x8-128"}}});
 }
 
 INSTANTIATE_TEST_SUITE_P(, Depthwise, testing::Values("emulated", "gpu"),

@@ -58,7 +58,9 @@ std::vector<Case> depthwise_cases() {
         {{2, 1, 1}, {1, 1, 2}, {1, 1, 2}, {1, 1, 2}},
         4},
        DType::F32},
-      {{"small_groups", {2, 24, 9, 10}, {12, 4, 3, 3}, Window::plain(2, 1), 6}, DType::F16}};
+      {{"groups_of_four", {2, 24, 9, 14}, {24, 4, 3, 3}, {{2, 1}, {1, 2}, {1, 2}, {0, 2}}, 6},
+       DType::F16},
+      {{"uneven_groups", {2, 24, 9, 10}, {12, 4, 3, 3}, Window::plain(2, 1), 6}, DType::F16}};
   std::vector<Case> cases;
   for (const auto& [conv, dtype] : layers) {
     for (const auto& [result, role] :
@@ -91,8 +93,8 @@ std::vector<Case> depthwise_chain_cases() {
       chain({"squeeze", {3, 48, 7, 6}, {48, 1, 3, 3}, same, 48}, Result::Y, DType::F16, squeeze),
       chain({"squeeze_large", {2, 16, 45, 50}, {16, 1, 3, 3}, same, 16}, Result::Y, DType::F16,
             squeeze),
-      chain({"statistics", {4, 24, 21, 19}, {24, 1, 3, 3}, halving(1), 24}, Result::Y, DType::F16,
-            statistics),
+      chain({"statistics", {3, 24, 11, 19}, {24, 1, 5, 5}, Window::plain(2, 2), 24}, Result::Y,
+            DType::F16, statistics),
       chain({"gradient", {4, 24, 21, 18}, {24, 1, 5, 5}, halving(2), 24}, Result::X, DType::F16,
             gradient)};
 }

@@ -175,6 +175,32 @@ u32 max_pair(T, u32 a, u32 b) {
                    scalar::max<float>(from_bits<T>(a >> 16), from_bits<T>(b >> 16)));
 }
 
+template <class T>
+void mma_sync(T, float (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  struct Operands {
+    float a[4][2];
+    float b[2][2];
+  } mine;
+  for (int i = 0; i < 8; ++i) mine.a[i / 2][i % 2] = from_bits<T>(a[i / 2] >> i % 2 * 16);
+  for (int i = 0; i < 4; ++i) mine.b[i / 2][i % 2] = from_bits<T>((i < 2 ? b0 : b1) >> i % 2 * 16);
+  with_all_lanes(mine, [&](auto of_lane) {
+    const int lane = threadIdx.x % 32;
+    for (int quad = 0; quad < 4; ++quad) {
+      const Operands& row = of_lane(lane / 4 * 4 + quad);
+      for (int i = 0; i < 4; ++i) {
+        const Operands& column = of_lane((lane % 4 * 2 + i % 2) * 4 + quad);
+        for (int k = 0; k < 4; ++k)
+          d[i] += row.a[k / 2 * 2 + i / 2][k % 2] * column.b[k / 2][k % 2];
+      }
+    }
+  });
+}
+
+template <class T>
+void mma_sync(T, float (&d)[4], u32 a0, u32 a1, u32 b) {
+  mma_sync(T(), d, {a0, a1, 0, 0}, b, 0);
+}
+
 inline void wgmma_fence() {}
 inline void wgmma_commit() {}
 template <int kPending>

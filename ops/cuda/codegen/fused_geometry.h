@@ -27,7 +27,8 @@ struct FusedProblem {
   /// column)` locate it and its elements, and `release()` gives up its shared memory, for the
   /// reductions.
   std::optional<size_t> tiled_operand;
-  /// Each thread holds its own `batch` results of a tile, at positions that `tiles` gives.
+  /// Instead, each thread has its own `batch` results of a tile. `next()` only moves on and
+  /// `multiply()` computes; `is_inside(u)`, `position(u)` and `values(u)` describe result `u`.
   bool tiles_in_registers = false;
 
   static FusedProblem of(const Call& call);

@@ -283,9 +283,26 @@ class Writer {
     code_.line("tiles.multiply();");
   }
 
+  /// What comes from memory is in flight while the tile is computed.
+  void load_around_multiply(const std::vector<int>& loads) {
+    for (const bool is_tiled : {false, true}) {
+      if (is_tiled) code_.line("tiles.multiply();");
+      open_batch();
+      for (const int s : loads) {
+        if ((p_.tiled_operand == steps_[s].operand) == is_tiled)
+          read(s, fmt::format("raw{}[u]", s));
+      }
+      code_.close();
+    }
+  }
+
   void load_batch(const std::vector<bool>& needed) {
     const std::vector<int> loads = walking_loads(needed);
     for (const int s : loads) code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
+    if (p_.tiles_in_registers) {
+      load_around_multiply(loads);
+      return;
+    }
     open_batch();
     for (const int s : loads) {
       if (is_prefetched(s)) {

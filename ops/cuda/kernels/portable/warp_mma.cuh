@@ -11,6 +11,13 @@ namespace netlap {
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                       \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                       \
   }                                                                                            \
+  /* The same for a 16 x 8 and an 8 x 8 matrix. */                                             \
+  inline void mma_sync(T, float (&d)[4], u32 a0, u32 a1, u32 b) {                              \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." #T "." #T                                      \
+        ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"                             \
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                       \
+        : "r"(a0), "r"(a1), "r"(b));                                                           \
+  }                                                                                            \
   /* Rounds two numbers into one register, after a ReLU if `relu`. */                          \
   inline u32 pack_pair(T, float low, float high, bool relu = false) {                          \
     u32 pair;                                                                                  \

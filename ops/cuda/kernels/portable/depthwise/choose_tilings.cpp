@@ -1,6 +1,7 @@
 // Which tilings of a depthwise problem are raced. A style fixes roughly the work of one thread, and
 // a cost estimate then finds the shape of block that wastes least on the problem's sizes.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "ops/cuda/kernels/portable/depthwise/depthwise_tiling.h"
@@ -16,6 +17,10 @@ constexpr int64_t kMostRegisters = 255;
 constexpr int64_t kReservedSharedBytes = 1024;
 /// A weight gradient with more sums for each thread is cut into slices.
 constexpr int64_t kMostSums = 100;
+/// The taps whose weights, or whose sums, a warp holds in registers for the tensor cores.
+constexpr int64_t kMostTensorTaps = 56;
+/// The members of a team in one product of the tensor cores.
+constexpr int64_t kTensorTeam = 16;
 /// Unrolling the rows of a 7x7 filter gained a tenth at 1,600 products, and lost at 2,700.
 constexpr int64_t kMostUnrolledProducts = 2000;
 /// A row of taps is always unrolled, and a longer one takes seconds to compile.
@@ -27,15 +32,34 @@ struct Style {
   int64_t rows;  ///< of a thread's outputs
   int64_t columns;
   int64_t threads;
+  bool uses_tensor_cores = false;
 };
 
-/// In a sweep of 16 styles over the layers of ConvNeXt, EfficientNet and MobileNet on an H200, the
-/// best of these was within a tenth of the best of all.
+bool suits_tensor_cores(const DepthwiseProblem& p, const Target& target) {
+  return target.features.mma_m16n8k16 && size_of(p.dtype) == 2 &&
+         p.group_inputs == p.group_outputs && 8 % p.group_inputs == 0 &&
+         p.output_channels() % 8 == 0 && (p.is_weight_gradient() || p.taps() <= kMostTensorTaps);
+}
+
+/// In sweeps over the layers of ConvNeXt, EfficientNet, MobileNet and ResNeXt on an H200, the best
+/// of these was within a tenth of the best of about twenty styles.
 std::vector<Style> usual_styles(const DepthwiseProblem& p, const Target& target) {
   constexpr int64_t kOutputsToFillMultiprocessor = 16 << 10;
+  /// With fewer multiply-adds for each element moved, the memory is the limit anyway.
+  constexpr int64_t kLeastTensorProducts = 6;
   const bool is_small = p.copies * p.output_positions() * p.output_channels() <
                         kOutputsToFillMultiprocessor * target.multiprocessors;
-  return {{2, 2, 8, 128}, {2, 2, is_small ? 4 : 8, 256}, {4, 1, 8, 128}};
+  std::vector<Style> styles = {{2, 2, 8, 128}, {2, 2, is_small ? 4 : 8, 256}};
+  int64_t stride = 1;
+  for (const DepthwiseProblem::Axis& axis : p.axes) stride *= axis.down * axis.up;
+  if (suits_tensor_cores(p, target) &&
+      p.taps() * p.group_inputs >= kLeastTensorProducts * (1 + stride)) {
+    const Style second = p.group_inputs > 1 ? Style{4, 1, 8, 256, true} : Style{4, 2, 8, 128, true};
+    styles.insert(styles.begin(), {{4, 1, 8, 128, true}, second});
+  } else {
+    styles.push_back(p.tail_bytes > 0 ? Style{4, 2, 4, 128} : Style{4, 1, 8, 128});
+  }
+  return styles;
 }
 
 /// The least size of a part that covers `count` in as few parts as `most` does.
@@ -79,27 +103,18 @@ class Planner {
  public:
   Planner(const DepthwiseProblem& problem, const Target& target, const Style& style)
       : p_(problem), target_(target), style_(style), t_{problem} {
-    t_.name = fmt::format("depthwise-{}x{}x{}-{}", style.rows, style.columns, style.vector,
-                          style.threads);
-
+    t_.name = style.uses_tensor_cores
+                  ? fmt::format("depthwise-mma-{}x{}-{}", style.rows, style.columns, style.threads)
+                  : fmt::format("depthwise-{}x{}x{}-{}", style.rows, style.columns, style.vector,
+                                style.threads);
+    t_.uses_tensor_cores = style.uses_tensor_cores;
     t_.vector = vector_for(p_, style.vector);
-    const Shape most_outputs = {1, 1, style.rows, style.columns};
-    int64_t most_taps = p_.is_weight_gradient() ? kMostSums / sums_per_tap() : p_.taps();
-    for (size_t i = t_.axes.size(); i-- > 0;) {
-      t_.axes[i] = axis_for(p_.axes[i], most_outputs[i], std::max<int64_t>(most_taps, 1));
-      most_taps /= t_.axes[i].taps;
-    }
-    t_.is_unrolled = p_.is_weight_gradient() || products() <= kMostUnrolledProducts ||
-                     t_.axes[1].reach * t_.axes[2].reach == 1;
   }
 
   std::optional<DepthwiseTiling> plan() {
-    const int64_t row_products = products() / (t_.axes[1].taps * t_.axes[2].taps);
-    if (registers() > kMostRegisters || row_products > kMostRowProducts) return std::nullopt;
-    for (const int64_t lanes : lane_counts()) {
-      t_.lanes = lanes;
-      try_blocks(t_.axes.size() - 1, style_.threads / lanes);
-    }
+    try_thread_tile(style_.columns);
+    // A slightly narrower tile may divide the width among the threads better.
+    if (t_.axes[3].tile == 8) try_thread_tile(7);
     return best_;
   }
 
@@ -108,25 +123,31 @@ class Planner {
   int64_t thread_inputs() const { return ceil_div(t_.vector, p_.group_outputs) * p_.group_inputs; }
   int64_t thread_outputs() const { return t_.over_axes(&Axis::tile) * t_.vector; }
 
-  /// The multiply-adds of one thread for one tile.
+  /// The multiply-adds of one thread for one tile, or the cycles of its warp's tensor core.
   int64_t products() const {
+    constexpr int64_t kTensorCyclesPerTap = 3;
     return t_.over_axes(&Axis::tile) / t_.over_axes(&Axis::up) * t_.over_axes(&Axis::taps) *
-           sums_per_tap();
+           (t_.uses_tensor_cores ? kTensorCyclesPerTap : sums_per_tap());
   }
 
   /// An estimate, which only decides how many blocks the compiler must make room for.
   int64_t registers() const {
     constexpr int64_t kAddressing = 32;
     const Axis& width = t_.axes[3];
-    // The compiler slides a window along a long row.
-    const int64_t row = std::min(width.reach, width.tile * width.down + 8) * thread_inputs();
-    const int64_t weights =
-        p_.is_weight_gradient() ? t_.over_axes(&Axis::taps) * sums_per_tap() : 2 * t_.vector;
-    // The tail's loads come after the arithmetic, so they reuse its registers.
-    const int64_t loaded = thread_outputs() * p_.tail_bytes / 4;
-    return round_up(kAddressing + thread_outputs() + t_.vector * p_.tail_values +
-                        std::max(row + weights, loaded),
-                    8);
+    const int64_t taps = t_.over_axes(&Axis::taps);
+    const bool is_gradient = p_.is_weight_gradient();
+    int64_t arithmetic = 0;
+    if (t_.uses_tensor_cores) {
+      const int64_t sums = taps / width.taps * round_up(width.taps, 2) * 2;
+      arithmetic = 2 * std::min<int64_t>(width.reach, 12) +
+                   (is_gradient ? thread_outputs() / 2 + sums : thread_outputs() + taps);
+    } else {
+      // The compiler slides a window along a long row.
+      arithmetic = std::min(width.reach, width.step() + 8) * thread_inputs() + thread_outputs() +
+                   (is_gradient ? taps * sums_per_tap() : 2 * t_.vector);
+    }
+    const int64_t tail = t_.vector * p_.tail_values + thread_outputs() * p_.tail_bytes / 4;
+    return round_up(kAddressing + arithmetic + tail, 8);
   }
 
   /// A block has whole groups and, if the channels allow, whole 16-byte copies.
@@ -145,11 +166,33 @@ class Planner {
     return counts;
   }
 
+  void try_thread_tile(int64_t columns) {
+    const Shape most_outputs = {1, 1, style_.rows, columns};
+    int64_t most_taps = p_.taps();
+    if (p_.is_weight_gradient()) {
+      most_taps = t_.uses_tensor_cores ? kMostTensorTaps : kMostSums / sums_per_tap();
+    }
+    for (size_t i = t_.axes.size(); i-- > 0;) {
+      t_.axes[i] = axis_for(p_.axes[i], most_outputs[i], std::max<int64_t>(most_taps, 1));
+      most_taps /= t_.axes[i].taps;
+    }
+    t_.is_unrolled = products() <= kMostUnrolledProducts;
+    const int64_t row_products = products() / (t_.axes[1].taps * t_.axes[2].taps);
+    if (registers() > kMostRegisters || row_products > kMostRowProducts) return;
+    for (const int64_t lanes : lane_counts()) {
+      t_.lanes = lanes;
+      try_blocks(t_.axes.size() - 1, style_.threads / lanes);
+    }
+  }
+
   /// Tries the ways to arrange up to `most` threads along the axes up to number `last`.
   void try_blocks(size_t last, int64_t most) {
     Axis& axis = t_.axes[last];
-    for (int64_t threads = std::min(most, axis.thread_tiles()); threads > 0;) {
-      axis.threads = even_part(axis.thread_tiles(), threads);
+    const int64_t tiles = axis.thread_tiles();
+    for (int64_t threads = std::min(most, t_.uses_tensor_cores ? 2 * tiles : tiles); threads > 0;) {
+      axis.threads = t_.uses_tensor_cores
+                         ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(threads)))
+                         : even_part(tiles, threads);
       if (last == 0) {
         consider();
         threads = axis.threads / 2;
@@ -197,14 +240,15 @@ class Planner {
       const int64_t bytes = channels * size;
       return kPerByte * positions * (channels == all_channels ? bytes : round_up(bytes, 32) + 32);
     };
-    const int64_t per_thread = kPerTile + products() + kPerResult * thread_outputs() +
-                               t_.over_axes(&Axis::reach) * (1 + thread_inputs());
+    const int64_t per_thread =
+        kPerTile + products() + kPerResult * thread_outputs() +
+        t_.over_axes(&Axis::reach) * (1 + (t_.uses_tensor_cores ? 0 : thread_inputs()));
     // Blocks ran up to a fifth slower if their warps did not divide among the four schedulers.
     const int64_t threads = (round_up(t_.threads(), 32) + 2 * round_up(t_.threads(), 128)) / 3;
     const int64_t per_tile =
         std::max(threads, style_.threads * 3 / 4) * per_thread +
         traffic(t_.over_axes(&Axis::block_inputs), t_.block_inputs(), p_.input_channels()) +
-        traffic(t_.over_axes(&Axis::tile) * t_.team(), t_.block_outputs(), p_.output_channels());
+        traffic(t_.over_axes(&Axis::block_outputs), t_.block_outputs(), p_.output_channels());
     const int64_t per_block = kPerWeight * p_.taps() * p_.group_inputs * t_.block_outputs();
     const int64_t total =
         ceil_div(t_.fixed_blocks() * t_.tiles(), target_.multiprocessors) * per_tile +
@@ -214,6 +258,7 @@ class Planner {
   }
 
   void consider() {
+    if (t_.uses_tensor_cores && t_.team() < kTensorTeam) return;
     share_out_tiles();
     if (t_.resident_blocks == 0 || t_.shared_bytes() > target_.limits.shared_bytes_per_block)
       return;

@@ -4,7 +4,7 @@
 // A block keeps to one range of channels and takes every `kSplits`-th tile. It copies each tile of
 // the input, with its halo and with zeros for the padding, while it computes the tile before. The
 // arithmetic therefore needs no bounds checks, and every offset in it is a constant.
-namespace depthwise {
+namespace netlap::depthwise {
 
 /// Coordinates along the batch, depth, height and width.
 struct Point {
@@ -84,22 +84,17 @@ struct Axis : A {
   }
 };
 
-/// A block's tile of one tensor in shared memory, as [n][d][h][w][Channels]. The tensor has
-/// `AllChannels`, and is copied `Chunk` elements at a time.
+/// A block's tile of one tensor in shared memory, as [n][d][h][w][Channels] with the axes' pitches.
+/// The tensor has `AllChannels`, and is copied `Chunk` elements at a time.
 template <class T, int Threads, int AllChannels, int Channels, int Chunk, class N, class D, class H,
           class W>
 struct SharedTile {
-  static constexpr int kRowPitch = W::kExtent * Channels;
-  static constexpr int kPlanePitch = H::kExtent * kRowPitch;
-  static constexpr int kImagePitch = D::kExtent * kPlanePitch;
-  static constexpr int kBytes = ceil_div(N::kExtent * kImagePitch * sizeof(T), 16) * 16;
-
   /// A thread copies down a column of the tile, so that it works out few addresses.
   static void fetch(T* tile, const T* tensor, Point origin, int first_channel) {
     constexpr u32 kChunks = Channels / Chunk;
     constexpr int kColumns = N::kExtent * D::kExtent * W::kExtent * kChunks;
     constexpr u32 kRowsAtOnce = larger(1, smaller(Threads / kColumns, H::kExtent));
-    _Pragma("unroll 1") for (u32 i = threadIdx.x; i < kColumns * kRowsAtOnce; i += Threads) {
+    NO_UNROLL for (u32 i = threadIdx.x; i < kColumns * kRowsAtOnce; i += Threads) {
       const int channel = i % kChunks * Chunk;
       const int w = i / kChunks % W::kExtent;
       const int h = i / (kChunks * W::kExtent) % kRowsAtOnce;
@@ -112,20 +107,31 @@ struct SharedTile {
                           (AllChannels % Channels == 0 || first_channel + channel < AllChannels);
       const int position = ((at.n * D::kInputs + at.d) * H::kInputs + at.h) * W::kInputs + at.w;
       const T* from = tensor + i64(position) * AllChannels + (first_channel + channel);
-      T* to = tile + n * kImagePitch + d * kPlanePitch + h * kRowPitch + w * Channels + channel;
+      T* to = tile + offset_of({n, d, 0, w}) + channel;
       _Pragma("unroll 32") for (int row = 0; row < H::kExtent; row += kRowsAtOnce) {
         if (H::kExtent % kRowsAtOnce != 0 && h + row >= H::kExtent) break;
-        copy_async<Chunk>(to + row * kRowPitch,
+        copy_async<Chunk>(to + offset_along<H>(h + row),
                           from + row * (i64(H::kPhases) * W::kInputs * AllChannels),
                           inside && u32(at.h + row * H::kPhases) < H::kInputs);
       }
     }
   }
 
+  /// Each thread's inputs may start a little further on than the pitch says, in other banks.
+  template <class A>
+  static constexpr int offset_along(u32 i) {
+    return i * A::kPitch + i / A::kStep * A::kSkew;
+  }
+
+  static constexpr int offset_of(Point at) {
+    return offset_along<N>(at.n) + offset_along<D>(at.d) + offset_along<H>(at.h) +
+           offset_along<W>(at.w);
+  }
+
   /// Where the inputs of a thread with these coordinates begin.
-  static int offset_of(Point thread) {
-    return thread.n * N::kStep * kImagePitch + thread.d * D::kStep * kPlanePitch +
-           thread.h * H::kStep * kRowPitch + thread.w * W::kStep * Channels;
+  static int start_of(Point thread) {
+    return thread.n * offset_along<N>(N::kStep) + thread.d * offset_along<D>(D::kStep) +
+           thread.h * offset_along<H>(H::kStep) + thread.w * offset_along<W>(W::kStep);
   }
 
   /// Converts `Count` channels of each of a row's first `Length` positions.
@@ -134,7 +140,7 @@ struct SharedTile {
     constexpr int kPiece = smaller(Count & -Count, 16 / sizeof(T));
     UNROLL for (int w = 0; w < Length; ++w) {
       UNROLL for (int c = 0; c < Count; c += kPiece) {
-        const auto piece = load<kPiece>(first + d * kPlanePitch + h * kRowPitch + w * Channels + c);
+        const auto piece = load<kPiece>(first + offset_of({0, d, h, w}) + c);
         UNROLL for (int j = 0; j < kPiece; ++j) row[w][c + j] = piece[j];
       }
     }
@@ -153,6 +159,7 @@ struct Tiling : Block {
   static constexpr int kTeam = N::kThreads * D::kThreads * H::kThreads * W::kThreads;
   static constexpr int kThreads = kTeam * Block::kLanes;
   static constexpr int kTiles = N::kTiles * D::kTiles * H::kTiles * W::kTiles;
+  static constexpr int kResults = D::kTile * H::kTile * W::kTile;  ///< positions of a thread
   static constexpr int kTaps = D::kTaps * H::kTaps * W::kTaps;
   static constexpr int kBlockOutputs = Block::kLanes * Block::kVector;
   static constexpr int kBlockInputs = kBlockOutputs / Block::kGroupOutputs * Block::kGroupInputs;
@@ -167,9 +174,9 @@ struct Tiling : Block {
   /// Which of the block's channel vectors this thread works on.
   static int lane() { return threadIdx.x % Block::kLanes; }
 
-  static Point thread() {
-    return coordinates<N::kThreads, D::kThreads, H::kThreads, W::kThreads>(threadIdx.x /
-                                                                           Block::kLanes);
+  /// The coordinates of a member of a team within the block's tile.
+  static Point member(int number = threadIdx.x / Block::kLanes) {
+    return coordinates<N::kThreads, D::kThreads, H::kThreads, W::kThreads>(number);
   }
 
   /// The last tile comes first, since the kernel before has left that end in the cache.
@@ -189,7 +196,7 @@ struct Tiling : Block {
 
   /// Where this thread's inputs begin in the block's tile.
   static int input_offset() {
-    return Input::offset_of(thread()) +
+    return Input::start_of(member()) +
            u32(lane() * Block::kVector) / Block::kGroupOutputs * Block::kGroupInputs;
   }
 
@@ -207,10 +214,10 @@ struct Tiling : Block {
 
 /// Takes a block through its tiles, which alternate between two buffers at the start of shared
 /// memory. `fetch(buffer, tile)` starts the copies for one tile.
-template <class P, int BufferBytes>
+template <class P>
 class DoubleBuffer {
  public:
-  static constexpr int kBytes = P::kStages * BufferBytes;
+  static constexpr int kBytes = P::kStages * P::kBufferBytes;
 
   template <class Fetch>
   DoubleBuffer(int split, Fetch fetch) : split_(split) {
@@ -231,17 +238,17 @@ class DoubleBuffer {
   }
 
   Point tile() const { return P::tile(number()); }
-  const typename P::T* buffer() const { return buffer_of(step_); }
+  typename P::T* buffer() const { return buffer_of(step_); }
 
  private:
   int number() const { return split_ + step_ * P::kSplits; }
 
   static typename P::T* buffer_of(u32 step) {
-    return reinterpret_cast<typename P::T*>(dynamic_shared() + step % P::kStages * BufferBytes);
+    return reinterpret_cast<typename P::T*>(dynamic_shared() + step % P::kStages * P::kBufferBytes);
   }
 
   int split_;
   int step_ = -1;
 };
 
-}  // namespace depthwise
+}  // namespace netlap::depthwise

@@ -4,7 +4,9 @@
 // block then adds up its threads' sums in a fixed order, and stores them for a second kernel to add
 // up the blocks'. A filter with too many taps for the registers is cut into slices, which go to
 // different blocks.
-namespace depthwise {
+#include "ops/cuda/kernels/portable/depthwise/depthwise_tiles.cuh"
+
+namespace netlap::depthwise {
 
 /// The outputs of an axis, described as SharedTile expects inputs.
 template <class A>
@@ -13,61 +15,37 @@ struct OutputsOf {
     kInputs = A::kOutputs,
     kPhases = A::kPhases,
     kStep = A::kTile,
-    kExtent = A::kTile * A::kThreads
+    kExtent = A::kTile * A::kThreads,
+    kPitch = A::kOutputPitch,
+    kSkew = A::kOutputSkew
   };
 };
 
-/// `P` is the Tiling of the forward convolution.
+/// A tile of dy.
 template <class P>
-class WeightGradient {
+using OutputTile = SharedTile<typename P::T, P::kThreads, P::kOutputChannels, P::kBlockOutputs,
+                              P::kOutputChunk, OutputsOf<typename P::N>, OutputsOf<typename P::D>,
+                              OutputsOf<typename P::H>, OutputsOf<typename P::W>>;
+
+/// The sums for each tap and each input of a group, by fused multiply-adds.
+template <class P>
+class FmaGradients {
   using T = typename P::T;
   using D = typename P::D;
   using H = typename P::H;
   using W = typename P::W;
-  using Output = SharedTile<T, P::kThreads, P::kOutputChannels, P::kBlockOutputs, P::kOutputChunk,
-                            OutputsOf<typename P::N>, OutputsOf<D>, OutputsOf<H>, OutputsOf<W>>;
   static constexpr int kVector = P::kVector;
-  static constexpr int kSums = P::kTaps * P::kGroupInputs;
-
-  template <class A>
-  static constexpr int kSlicesOf = ceil_div(A::kAllTaps, A::kTaps);
-  static constexpr int kSlices = kSlicesOf<D> * kSlicesOf<H> * kSlicesOf<W>;
 
  public:
-  /// `partials` gets [split][tap][input of the group][output channel].
-  void run(const T* x, const T* dy, float* partials) {
-    const int channel_block = blockIdx.x % P::kChannelBlocks;
-    const Point slice = P::template coordinates<1, kSlicesOf<D>, kSlicesOf<H>, kSlicesOf<W>>(
-        blockIdx.x / P::kChannelBlocks % kSlices);
-    const Point first_tap{0, slice.d * D::kTaps, slice.h * H::kTaps, slice.w * W::kTaps};
-    const int split = blockIdx.x / (P::kChannelBlocks * kSlices);
+  /// The parts of each sum that a block holds.
+  static constexpr int kParts = P::kTeam;
 
-    constexpr int kOutputOffset = P::Input::kBytes / sizeof(T);
-    const auto fetch = [&](T* buffer, Point tile) {
-      Point origin = P::first_input(tile);
-      origin.d += first_tap.d * D::kDilation * D::kPhases;
-      origin.h += first_tap.h * H::kDilation * H::kPhases;
-      origin.w += first_tap.w * W::kDilation * W::kPhases;
-      P::Input::fetch(buffer, x, origin, channel_block * P::kBlockInputs);
-      Output::fetch(buffer + kOutputOffset, dy, P::first_output(tile, {}),
-                    channel_block * P::kBlockOutputs);
-    };
-    DoubleBuffer<P, P::Input::kBytes + Output::kBytes> buffers(split, fetch);
-    while (buffers.next(fetch)) {
-      add_tile(
-          buffers.buffer() + P::input_offset(),
-          buffers.buffer() + kOutputOffset + Output::offset_of(P::thread()) + P::lane() * kVector);
-    }
-    constexpr int kAllSums = D::kAllTaps * H::kAllTaps * W::kAllTaps * P::kGroupInputs;
-    store_sums(partials + i64(split) * kAllSums * P::kOutputChannels, first_tap,
-               channel_block * P::kBlockOutputs);
-  }
-
- private:
   void add_tile(const T* inputs, const T* outputs) {
     static_assert(D::kTile == 1);
+    inputs += P::input_offset();
+    outputs += OutputTile<P>::start_of(P::member()) + P::lane() * kVector;
     float gradients[H::kTile][W::kTile][kVector];
-    UNROLL for (int h = 0; h < H::kTile; ++h) Output::read_row(outputs, 0, h, gradients[h]);
+    UNROLL for (int h = 0; h < H::kTile; ++h) OutputTile<P>::read_row(outputs, 0, h, gradients[h]);
     UNROLL for (int r = 0; r < D::kReach * H::kReach; ++r) {
       float row[W::kReach][P::kThreadInputs];
       P::Input::read_row(inputs, r / H::kReach, r % H::kReach, row);
@@ -79,6 +57,12 @@ class WeightGradient {
     }
   }
 
+  /// Stores the parts of `count` sums from number `first` on.
+  void store_parts(float (*to)[kParts * P::kBlockOutputs], int first, int count) const {
+    UNROLL for (int j = 0; j < count; ++j) store(to[j] + threadIdx.x * kVector, sums_[first + j]);
+  }
+
+ private:
   void add_row(const float (&row)[W::kReach][P::kThreadInputs],
                const float (&gradients)[W::kTile][kVector], int first_tap) {
     UNROLL for (int w = 0; w < W::kTile; ++w) {
@@ -95,23 +79,66 @@ class WeightGradient {
     }
   }
 
-  /// Adds up the threads' sums, as many at a time as fit in shared memory.
+  Vector<float, kVector> sums_[P::kTaps * P::kGroupInputs] = {};
+};
+
+/// `P` is the Tiling of the forward convolution, and `Gradients` is FmaGradients or MmaGradients.
+template <class P, class Gradients>
+class WeightGradient {
+  using T = typename P::T;
+  using D = typename P::D;
+  using H = typename P::H;
+  using W = typename P::W;
+
+  template <class A>
+  static constexpr int kSlicesOf = ceil_div(A::kAllTaps, A::kTaps);
+  static constexpr int kSlices = kSlicesOf<D> * kSlicesOf<H> * kSlicesOf<W>;
+
+ public:
+  /// `partials` gets [split][tap][input of the group][output channel].
+  void run(const T* x, const T* dy, float* partials) {
+    const int channel_block = blockIdx.x % P::kChannelBlocks;
+    const Point slice = P::template coordinates<1, kSlicesOf<D>, kSlicesOf<H>, kSlicesOf<W>>(
+        blockIdx.x / P::kChannelBlocks % kSlices);
+    const Point first_tap{0, slice.d * D::kTaps, slice.h * H::kTaps, slice.w * W::kTaps};
+    const int split = blockIdx.x / (P::kChannelBlocks * kSlices);
+
+    const auto fetch = [&](T* buffer, Point tile) {
+      Point origin = P::first_input(tile);
+      origin.d += first_tap.d * D::kDilation * D::kPhases;
+      origin.h += first_tap.h * H::kDilation * H::kPhases;
+      origin.w += first_tap.w * W::kDilation * W::kPhases;
+      P::Input::fetch(buffer, x, origin, channel_block * P::kBlockInputs);
+      OutputTile<P>::fetch(buffer + P::kInputElements, dy, P::first_output(tile, {}),
+                           channel_block * P::kBlockOutputs);
+    };
+    DoubleBuffer<P> buffers(split, fetch);
+    while (buffers.next(fetch)) {
+      gradients_.add_tile(buffers.buffer(), buffers.buffer() + P::kInputElements);
+    }
+    constexpr int kAllSums = D::kAllTaps * H::kAllTaps * W::kAllTaps * P::kGroupInputs;
+    store_sums(partials + i64(split) * kAllSums * P::kOutputChannels, first_tap,
+               channel_block * P::kBlockOutputs);
+  }
+
+ private:
+  /// Adds up the parts of the sums, as many at a time as fit in shared memory.
   void store_sums(float* partials, Point first_tap, int first_channel) const {
-    constexpr int kRound = smaller(kSums, P::kSharedBytes / (P::kThreads * kVector * 4));
-    auto* shared = reinterpret_cast<float (*)[P::kThreads * kVector]>(dynamic_shared());
+    using Parts = float[Gradients::kParts * P::kBlockOutputs];
+    constexpr int kSums = P::kTaps * P::kGroupInputs;
+    constexpr int kRound = smaller(kSums, P::kSharedBytes / sizeof(Parts));
+    auto* shared = reinterpret_cast<Parts*>(dynamic_shared());
     UNROLL for (int done = 0; done < kSums; done += kRound) {
       const int count = smaller(kRound, kSums - done);
       __syncthreads();
-      UNROLL for (int j = 0; j < count; ++j)
-          store(shared[j] + threadIdx.x * kVector, sums_[done + j]);
+      gradients_.store_parts(shared, done, count);
       __syncthreads();
-      _Pragma("unroll 1") for (u32 e = threadIdx.x; e < count * P::kBlockOutputs;
-                               e += P::kThreads) {
+      NO_UNROLL for (u32 e = threadIdx.x; e < count * P::kBlockOutputs; e += P::kThreads) {
         const u32 sum = e / P::kBlockOutputs;
         const int channel = e % P::kBlockOutputs;
         float total = 0;
-        _Pragma("unroll 16") for (int member = 0; member < P::kTeam; ++member) {
-          total += shared[sum][member * P::kBlockOutputs + channel];
+        _Pragma("unroll 16") for (int part = 0; part < Gradients::kParts; ++part) {
+          total += shared[sum][part * P::kBlockOutputs + channel];
         }
         const int row = row_of(done + sum, first_tap);
         if (row >= 0 && first_channel + channel < P::kOutputChannels) {
@@ -131,7 +158,7 @@ class WeightGradient {
            sum % P::kGroupInputs;
   }
 
-  Vector<float, kVector> sums_[kSums] = {};
+  Gradients gradients_;
 };
 
-}  // namespace depthwise
+}  // namespace netlap::depthwise

@@ -1,5 +1,5 @@
-// A depthwise or small-group convolution, or its data gradient, whose results go straight from
-// registers into a fused kernel's loop. A convolution on its own gets a tail that only stores.
+// A depthwise or small-group convolution, or its data gradient, whose results go straight into a
+// fused kernel's loop. A convolution on its own gets a tail that only stores.
 #include <algorithm>
 
 #include "ops/cuda/codegen/chained_tail.h"
@@ -76,7 +76,10 @@ std::string opening_of(const DepthwiseTiling& tiling, const Epilogue& epilogue, 
   code.line(
       "struct Activation {{ float operator()(float v) const {{ return {}(v); }} }};",
       epilogue.activation ? fmt::format("scalar::{}", info_of(*epilogue.activation).name) : "");
-  code.line("depthwise::Convolution<Tiling, {}, Activation> tiles(", name_of(result));
+  if (size_of(p.dtype) == 2) code.line("namespace scalar = netlap::fast_math;");
+  code.line("using Sums = netlap::depthwise::{}Sums<Tiling>;",
+            tiling.uses_tensor_cores ? "Mma" : "Fma");
+  code.line("netlap::depthwise::Convolution<Tiling, Sums, {}, Activation> tiles(", name_of(result));
   code.line("    in0{}, in1, {}, {}{}, blockIdx.x % {}, blockIdx.x / {});",
             of_copy(p.input_positions() * p.input_channels()),
             input(epilogue.bias, Epilogue::bias_input()),
@@ -91,9 +94,7 @@ std::string opening_of(const DepthwiseTiling& tiling, const Epilogue& epilogue, 
 void offer_depthwise(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* chained = call.op.as<Chained>();
   std::optional<DepthwiseProblem> problem = DepthwiseProblem::of(chained ? chained->product : call);
-  if (!problem || problem->is_weight_gradient() || (chained && !chained->tail.op.as<Fused>())) {
-    return;
-  }
+  if (!problem || problem->is_weight_gradient()) return;
   const Chained op = chained ? *chained : with_storing_tail(call);
   std::optional<FusedProblem> tail = chained_tail(op, problem->output_channels());
   const std::optional<int64_t> kept = tail ? kept_positions(*tail) : std::nullopt;
@@ -116,11 +117,11 @@ void offer_depthwise(const Call& call, const Target& target, std::vector<OwnKern
     OwnKernel kernel = fused_stages(call, *tail, geometry_of(tiling, *tail), target,
                                     opening_of(tiling, epilogue, result));
     kernel.name = tiling.name;
+    kernel.tensor_cores = tiling.uses_tensor_cores;
     Stage& stage = kernel.stages.front();
     stage.name = "netlap_depthwise" + (chained ? stage.name.substr(stage.name.find('_')) : "");
-    stage.includes = {"depthwise_tiles.cuh", "depthwise_conv.cuh"};
-    stage.shared_bytes = static_cast<int>(tiling.shared_bytes());
-    stage.blocks_per_multiprocessor = static_cast<int>(tiling.resident_blocks);
+    stage.includes = {"depthwise_conv.cuh", "fast_math.cuh"};
+    tiling.fill_in(stage);
     kernels.push_back(std::move(kernel));
   }
 }

@@ -37,18 +37,19 @@ void offer_depthwise_weight_gradient(const Call& call, const Target& target,
   for (const DepthwiseTiling& tiling : depthwise_tilings(*problem, target)) {
     Code code;
     tiling.declare(code);
-    code.line("depthwise::WeightGradient<Tiling>().run(in0, in1, (f32*)workspace);");
-    const Stage partials{.name = "netlap_depthwise_weight_gradient",
-                         .body = code.text(),
-                         .blocks = tiling.fixed_blocks() * tiling.splits,
-                         .threads = static_cast<int>(tiling.threads()),
-                         .includes = {"depthwise_tiles.cuh", "depthwise_weight_gradient.cuh"},
-                         .shared_bytes = static_cast<int>(tiling.shared_bytes()),
-                         .blocks_per_multiprocessor = static_cast<int>(tiling.resident_blocks)};
+    code.line("using Gradients = netlap::depthwise::{}Gradients<Tiling>;",
+              tiling.uses_tensor_cores ? "Mma" : "Fma");
+    code.line(
+        "netlap::depthwise::WeightGradient<Tiling, Gradients>().run(in0, in1, (f32*)workspace);");
+    Stage partials{.name = "netlap_depthwise_weight_gradient",
+                   .body = code.text(),
+                   .includes = {"depthwise_weight_gradient.cuh"}};
+    tiling.fill_in(partials);
     kernels.push_back(
         {.name = tiling.name,
          .stages = {partials, sum_of_partials(call, tiling, target)},
-         .workspace_bytes = tiling.splits * call.outputs[0].count() * size_of(DType::F32)});
+         .workspace_bytes = tiling.splits * call.outputs[0].count() * size_of(DType::F32),
+         .tensor_cores = tiling.uses_tensor_cores});
   }
 }
 
