@@ -114,7 +114,14 @@ double TrialRun::time(double best, int rounds) {
   return fastest / repeats;
 }
 
-std::string TrialRun::kernel_names() { return join(executable_.recording().kernel_names(), " + "); }
+std::string TrialRun::kernel_names() {
+  // A library may launch the same kernels for each of a thousand groups.
+  std::vector<std::string> names;
+  for (const std::string& name : executable_.recording().kernel_names()) {
+    if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+  }
+  return join(names, " + ");
+}
 
 void TrialRun::fill_with_noise(const Operand& operand, Interval range, int64_t first_element) {
   const DType dtype = operand.view.dtype;

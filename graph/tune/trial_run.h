@@ -31,7 +31,7 @@ class TrialRun {
   std::vector<Tensor> spot_check();
   /// Seconds a run: the fastest of `rounds` timings, or a rough one if it is far above `best`.
   double time(double best, int rounds);
-  /// The names of its GPU kernels, joined by " + ".
+  /// The distinct names of its GPU kernels, joined by " + ".
   std::string kernel_names();
 
  private:

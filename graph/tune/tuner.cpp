@@ -99,6 +99,10 @@ class Tuner::Benchmark {
   /// their roofline whatever the kernel.
   static constexpr double kNotWorthBuildingSeconds = 20e-6;
   static constexpr int kPatience = 16;
+  /// A contender this many times slower than the best uses up a quarter of the patience. Beside our
+  /// depthwise kernels cuDNN's precompiled engines all are, and many launch a kernel for each
+  /// group.
+  static constexpr double kFarBehind = 16;
   static constexpr size_t kMostLeaders = 4;
   /// Leaders within this factor of the best are timed again.
   static constexpr double kClose = 1.1;
@@ -168,7 +172,8 @@ class Tuner::Benchmark {
       return;
     }
     measurement.seconds = time(run, 2);
-    behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + 1;
+    const int weight = measurement.seconds > kFarBehind * best_ ? kPatience / 4 : 1;
+    behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + weight;
     best_ = std::min(best_, measurement.seconds);
     leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
     if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));

@@ -142,6 +142,15 @@ TEST_F(Tuning, ARaceWithAGoodLeaderEndsAfterSixteenThatAreNoBetter) {
   EXPECT_EQ(Tuner(device, 100).run(race).winner, "23");
 }
 
+TEST_F(Tuning, ARaceWithAGoodLeaderEndsAfterFourThatAreFarBehind) {
+  race.contenders = {contender("good", 1e-4)};
+  for (int i = 0; i < 6; ++i) race.contenders.push_back(contender(std::to_string(i), 2e-3));
+  race.good_seconds = 2e-4;
+  const Choice choice = Tuner(device, 100).run(race);
+  EXPECT_GT(choice.candidates.at(4).seconds, 0);
+  EXPECT_EQ(choice.candidates.at(5).seconds, 0);
+}
+
 TEST_F(Tuning, PlainArithmeticIsNotTriedOnceItCannotWin) {
   ScriptedDevice rated(DeviceInfo{.name = "rated", .fp32_flops = 1e12});
   race.contenders = {contender("tensor", 1e-4), contender("plain", 1e-3)};
