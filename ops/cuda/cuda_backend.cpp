@@ -6,6 +6,7 @@
 #include "ops/cuda/driver/context.h"
 #include "ops/cuda/driver/cuda_device.h"
 #include "ops/cuda/host_engine.h"
+#include "ops/cuda/kernels/portable/depthwise/depthwise_problem.h"
 #include "ops/cuda/libraries/cudnn_conv.h"
 #include "ops/cuda/libraries/library_engines.h"
 #include "ops/cuda/own_engines.h"
@@ -24,7 +25,8 @@ class CudaBackend final : public Backend {
     const Context::Use use(context_);
     std::vector<Engine> engines = library_engines(call, context_);
     // Ours come right after the library's first choice, so that a race cut short still tries them.
-    int64_t place = engines.empty() ? 0 : 1;
+    // The depthwise kernels come first, since cuDNN's first choice with a bias is 20 times slower.
+    int64_t place = engines.empty() || DepthwiseProblem::of(call) ? 0 : 1;
     for (Engine& own : own_.engines(call)) {
       const auto at = own.plain ? engines.end() : engines.begin() + place++;
       engines.insert(at, std::move(own));

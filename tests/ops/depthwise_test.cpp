@@ -4,6 +4,7 @@
 #include "graph/compiler.h"
 #include "graph/lower/lower.h"
 #include "ops/cuda/codegen/own_kernel.h"
+#include "ops/primitives/chained.h"
 #include "runtime/execute/executable.h"
 #include "tests/support/depthwise_cases.h"
 #include "tests/support/devices.h"
@@ -34,12 +35,22 @@ class TinyGpu final : public Backend {
   std::shared_ptr<Backend> emulated_ = test::emulated_gpu(86);
 };
 
-std::vector<std::string> depthwise_engines(const Graph& graph, Backend& backend) {
+/// The graph's convolution, alone or chained to the launch after it.
+Call convolution_in(const Graph& graph, bool is_chained = false) {
+  const Plan plan = lower(graph, {});
+  size_t i = 0;
+  while (!ConvProblem::of(plan.calls.at(i))) ++i;
+  if (!is_chained) return plan.calls[i];
+  const int result = plan.program.launches[i].outputs[0].buffer;
+  const std::vector<Operand>& inputs = plan.program.launches.at(i + 1).inputs;
+  const size_t link = std::ranges::find(inputs, result, &Operand::buffer) - inputs.begin();
+  return Chained{plan.calls[i], plan.calls[i + 1], link}.call();
+}
+
+std::vector<std::string> depthwise_engines(const Call& call, Backend& backend) {
   std::vector<std::string> names;
-  for (const Call& call : lower(graph, {}).calls) {
-    for (const Engine& engine : backend.engines(call)) {
-      if (engine.name.starts_with("depthwise")) names.push_back(engine.name);
-    }
+  for (const Engine& engine : backend.engines(call)) {
+    if (engine.name.starts_with("depthwise")) names.push_back(engine.name);
   }
   return names;
 }
@@ -58,20 +69,23 @@ std::vector<std::string> one_of_each_kind(std::vector<std::string> names, size_t
 class Depthwise : public test::OnEveryDevice {
  protected:
   /// Each emulated kernel costs a run of the host's compiler, so there the cases take turns with
-  /// the engines of each kind. Returns the programs.
-  std::vector<Program> expect_right_results(const std::vector<test::Case>& cases) const {
+  /// the engines of each kind.
+  void expect_right_results(const std::vector<test::Case>& cases, bool is_chained) const {
     const bool is_emulated = GetParam() == "emulated";
     const std::shared_ptr<Backend> gpu = is_emulated ? std::make_shared<TinyGpu>() : backend();
     std::vector<Program> programs;
     std::vector<const test::Case*> sources;
     for (size_t i = 0; i < cases.size(); ++i) {
-      std::vector<std::string> names = depthwise_engines(cases[i].graph, *gpu);
+      std::vector<std::string> names =
+          depthwise_engines(convolution_in(cases[i].graph, is_chained), *gpu);
       EXPECT_FALSE(names.empty()) << cases[i].name;
       if (is_emulated) names = one_of_each_kind(names, i);
       for (const std::string& name : names) {
         programs.push_back(
             Compiler(gpu, {.tune = false, .pins = {{"conv", name}}}).compile(cases[i].graph));
         sources.push_back(&cases[i]);
+        EXPECT_EQ(launch_of(programs.back()).detail.find("then") != std::string::npos, is_chained)
+            << cases[i].name << ", " << name;
       }
     }
     for (size_t i = 0; i < programs.size(); ++i) {
@@ -84,7 +98,6 @@ class Depthwise : public test::OnEveryDevice {
             << sources[i]->name << ", output " << k << ", " << launch_of(programs[i]).engine;
       }
     }
-    return programs;
   }
 
   static const LaunchInfo& launch_of(const Program& program) {
@@ -95,13 +108,9 @@ class Depthwise : public test::OnEveryDevice {
   }
 };
 
-TEST_P(Depthwise, MatchesTheInterpreter) { expect_right_results(test::depthwise_cases()); }
+TEST_P(Depthwise, MatchesTheInterpreter) { expect_right_results(test::depthwise_cases(), false); }
 
-TEST_P(Depthwise, TakesInWhatFollows) {
-  for (const Program& program : expect_right_results(test::depthwise_chain_cases())) {
-    EXPECT_THAT(launch_of(program).detail, testing::HasSubstr("then"));
-  }
-}
+TEST_P(Depthwise, TakesInWhatFollows) { expect_right_results(test::depthwise_chain_cases(), true); }
 
 // A large ReLU's gradient reads one bit an element, so each thread must have eight channels.
 TEST_P(Depthwise, TakesInAPackedMask) {
@@ -138,8 +147,7 @@ TEST(DepthwiseOffers, FitEveryCard) {
     const Target target = Target::of(card);
     for (const test::ConvCase& layer : layers) {
       for (const Result result : {Result::Y, Result::X, Result::W}) {
-        const Call call = std::ranges::max(lower(layer.graph(result, DType::F16), {}).calls, {},
-                                           [](auto& c) { return ConvProblem::of(c).has_value(); });
+        const Call call = convolution_in(layer.graph(result, DType::F16));
         SCOPED_TRACE(card.name + ": " + to_string(call));
         std::vector<cuda::OwnKernel> kernels = cuda::own_kernels(call, target);
         std::erase_if(kernels, [](const auto& k) { return !k.name.starts_with("depthwise"); });
@@ -158,8 +166,9 @@ TEST(DepthwiseOffers, FitEveryCard) {
 
 TEST(DepthwiseOffers, LeaveLargeGroupsToTheTensorCores) {
   const test::ConvCase layer{"", {2, 64, 8, 8}, {64, 16, 3, 3}, Window::plain(2, 1), 4};
-  EXPECT_THAT(depthwise_engines(layer.graph(Result::Y, DType::F16), *test::emulated_gpu()),
-              testing::IsEmpty());
+  EXPECT_THAT(
+      depthwise_engines(convolution_in(layer.graph(Result::Y, DType::F16)), *test::emulated_gpu()),
+      testing::IsEmpty());
 }
 
 }  // namespace
