@@ -12,7 +12,9 @@ constexpr int64_t kMostGroupWeights = 64;
 /// The kernels count positions and weights in 32 bits, with a margin for tiles that overhang.
 constexpr int64_t kMostPositions = int64_t{1} << 30;
 constexpr int64_t kMostWeights = int64_t{1} << 24;
-constexpr int64_t kMostSpan = int64_t{1} << 20;
+/// These keep the sizes of the tiles that are considered far from overflow.
+constexpr int64_t kMostSpan = int64_t{1} << 14;
+constexpr int64_t kMostStride = 64;
 
 bool is_channels_last(const View& view) { return view.is_dense(channels_last(view.rank())); }
 
@@ -65,7 +67,8 @@ std::optional<DepthwiseProblem> DepthwiseProblem::of(const Call& call) {
   size_t place = problem.axes.size();
   for (int64_t i = p->window.rank() - 1; i >= 0; --i) {
     const Axis axis = axis_of(*p, i);
-    if (std::max({axis.taps * axis.dilation, axis.down, axis.up, std::abs(axis.pad)}) > kMostSpan) {
+    if (std::max(axis.taps * axis.dilation, std::abs(axis.pad)) > kMostSpan ||
+        axis.down * axis.up > kMostStride) {
       return std::nullopt;
     }
     if (axis.inputs * axis.outputs * axis.taps > 1 || axis.pad != 0) problem.axes[--place] = axis;
