@@ -43,8 +43,9 @@ void CheckpointKeeper::write(const fs::path& folder, const Progress& progress) c
 }
 
 void CheckpointKeeper::write_own(const Progress& progress) {
-  if (!is_own_ && has_file()) {
-    const fs::path aside = checkpoint_file(folder_ / "previous");
+  const fs::path aside = checkpoint_file(folder_ / "previous");
+  const bool displaces = !is_own_ && has_file();
+  if (displaces) {
     prepare_checkpoint_folder(aside.parent_path());
     std::error_code error;
     fs::rename(checkpoint_file(folder_), aside, error);
@@ -53,6 +54,7 @@ void CheckpointKeeper::write_own(const Progress& progress) {
   write(folder_, progress);
   is_own_ = true;
   saved_position_ = progress.position;
+  if (displaces) notice(fmt::format("the earlier run's checkpoint is now {}", aside.string()));
 }
 
 void CheckpointKeeper::save(const Progress& progress) {

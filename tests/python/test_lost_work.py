@@ -146,7 +146,9 @@ def test_a_run_that_diverges_keeps_its_last_checkpoint(netlap, job):
 def test_a_forgotten_resume_does_not_destroy_the_checkpoint(job):
     with open("/dev/full", "w") as full:
         for steps in (2, 1):
-            subprocess.run([*job.command, f"--steps={steps}"], stdout=full)
+            command = [*job.command, f"--steps={steps}"]
+            said = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True).stderr
+    assert str(job.folder / "previous") in said
     assert (batches_in(job.folder), batches_in(job.folder / "previous")) == (1, 2)
 
 

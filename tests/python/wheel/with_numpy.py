@@ -31,6 +31,8 @@ assert_allclose(trainer.gradients()["0.weight"], expected["gradient"], atol=1e-5
 assert trainer.step(x, target=expected["target"]) < expected["loss"]
 trainer.save("from_python.onnx")
 assert not np.allclose(netlap.Model("from_python.onnx").run(x)["y"], first)
+trainer.save("kept.onnx", keep_mode=True)
+assert netlap.Model("kept.onnx").run(x)["y"].shape == first.shape
 assert trainer.parameters()["3.bias"].shape == (5,)
 
 with raises(netlap.InputError, "x"):
