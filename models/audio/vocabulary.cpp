@@ -66,7 +66,14 @@ void Vocabulary::add(const std::string& token, int64_t id) {
 std::vector<int64_t> Vocabulary::encode(std::string_view text) const {
   const auto space = ids_.contains("|") ? ids_.find("|") : ids_.find(" ");
   std::vector<int64_t> ids;
-  std::istringstream words{std::string(text)};
+  // Spreadsheets and French typography put no-break spaces between words.
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  std::string spaced(text);
+  for (size_t at = 0; !ids_.contains(kNoBreakSpace) &&
+                      (at = spaced.find(kNoBreakSpace, at)) != std::string::npos;) {
+    spaced.replace(at, kNoBreakSpace.size(), " ");
+  }
+  std::istringstream words(spaced);
   for (std::string word; words >> word;) {
     if (!ids.empty() && space != ids_.end()) ids.push_back(space->second);
     encode_word(word, ids);

@@ -8,6 +8,7 @@
 #include "models/audio/audio_file.h"
 #include "models/files/file_kind.h"
 #include "models/files/text_file.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -24,6 +25,7 @@ struct Columns {
   char separator = ',';
   size_t count = 0;
   std::optional<size_t> text;  ///< if a title says which it is
+  std::string last_title;
 };
 
 Columns parse_heading(std::string_view row) {
@@ -32,9 +34,18 @@ Columns parse_heading(std::string_view row) {
   for (const std::string_view title : split_fields(row, columns.separator)) {
     const bool is_text = std::ranges::count(kTextTitles, lower_case(unquoted(title))) > 0;
     if (is_text && !columns.text) columns.text = columns.count;
+    columns.last_title = unquoted(title);
     ++columns.count;
   }
   return columns;
+}
+
+/// Whether the row starts with the name of a file, and so is data and no title.
+bool starts_with_file(std::string_view row) {
+  const size_t end = row.find_first_of(kSeparators);
+  const std::string extension = extension_of(unquoted(row.substr(0, end)));
+  return end != std::string_view::npos && extension.size() > 2 &&
+         std::isalpha(static_cast<unsigned char>(extension[1])) != 0;
 }
 
 /// A row, and what may be a column too many in it.
@@ -142,7 +153,8 @@ std::vector<ManifestRow> parse_manifest(std::string_view content, const std::str
       parsed_rows.push_back(*std::move(parsed));
       continue;
     }
-    if (heading.text || !parsed_rows.empty() || is_audio_file(unquoted(row))) {
+    if (heading.text || !parsed_rows.empty() || is_audio_file(unquoted(row)) ||
+        (starts_with_file(row) && !parse_heading(row).text)) {
       fail("{}, line {}: expected an audio file, a tab or comma, and its text, but found \"{}\"",
            name, line, row.substr(0, 80));
     }
@@ -159,6 +171,10 @@ std::vector<ManifestRow> parse_manifest(std::string_view content, const std::str
     fail("{} has no row with an audio file, a tab or comma, and its text", name);
   }
   if (std::ranges::all_of(parsed_rows, &ParsedRow::may_be_text)) reject_extra(parsed_rows[0], name);
+  if (!heading.text && heading.count == 2) {
+    notice(fmt::format("{}: no column is titled \"text\", so \"{}\" is taken for the transcript",
+                       name, heading.last_title.substr(0, 80)));
+  }
   std::vector<ManifestRow> rows;
   for (ParsedRow& parsed : parsed_rows) rows.push_back(std::move(parsed.row));
   return rows;

@@ -21,10 +21,21 @@ constexpr auto kNameTitles =
 
 using Row = std::vector<std::string>;
 
-/// With `spaced`, a comma ends a field even if a space follows it.
+/// Whether the row has a space after its separators, as "0, tench" and "index, name" do, and not
+/// only within a name, as "tench, Tinca tinca,0" does.
+bool has_spaced_separators(const std::vector<std::string_view>& fields, char separator) {
+  const auto is_spaced = [&](std::string_view field) { return continues_text(field, separator); };
+  if (fields.size() < 2) return false;
+  if (class_index_in(fields[0])) return is_spaced(fields[1]);
+  return std::all_of(fields.begin() + 1, fields.end(), is_spaced);
+}
+
+/// With `spaced`, a comma may end a field even if a space follows it.
 Row cells_of(std::string_view line, char separator, bool spaced) {
+  const std::vector<std::string_view> written = split_fields(line, separator);
+  spaced = spaced && has_spaced_separators(written, separator);
   std::vector<std::string_view> fields;
-  for (const std::string_view field : split_fields(line, separator)) {
+  for (const std::string_view field : written) {
     if (!spaced && !fields.empty() && continues_text(field, separator)) {
       fields.back() = spanning(fields.back(), field);
     } else {
@@ -155,7 +166,7 @@ std::optional<int64_t> class_index_in(std::string_view field) {
 }
 
 Labels labels_from_table(const std::vector<std::string_view>& lines) {
-  for (const bool spaced : {false, true}) {
+  for (const bool spaced : {true, false}) {
     for (const char separator : {'\t', ';', '|', ','}) {
       if (Labels labels = Table(lines, separator, spaced).labels(); !labels.empty()) return labels;
     }

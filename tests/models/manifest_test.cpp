@@ -26,6 +26,7 @@ TEST(Manifest, ReadsRowsAsPeopleWriteThem) {
   EXPECT_THAT([] { parse_manifest("a.wav,x\n\nb.txt,y", "m"); },
               ThrowsMessage<InputError>(HasSubstr("m, line 3")));
   EXPECT_THROW(parse_manifest("file,size,words\na.wav,3,x", "m"), InputError);
+  EXPECT_THROW(parse_manifest("a.m4a,x\nb.wav,y", "m"), InputError);
   EXPECT_THROW(parse_manifest("a.wav\nb.wav,x", "m"), InputError);
 }
 

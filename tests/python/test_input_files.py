@@ -217,6 +217,7 @@ LABEL_FILES = [
     ("sheet.csv", 'name,index\n"Ölkäfer, black",2\ncat,0\nsea lion,1\n'),
     ("sheet.tsv", "0\tcat\n1\tsea lion\n2\tÖlkäfer, black\n\t\n"),
     ("ids.csv", '0,n0212,cat\n1,n0207,sea lion\n2,n0216,"Ölkäfer, black"\n'),
+    ("spaces.csv", "index,name,count\n0, cat ,12\n1,sea lion,7\n2,Ölkäfer, black,3\n"),
     ("ids.txt", "n0212\tcat\nn0207\tsea lion\nn0216\tÖlkäfer, black\n"),
     ("counts.csv", "cat;120;0\nsea lion;7;1\nÖlkäfer, black;7;2\n"),
     ("from one.csv", "1,cat\n2,sea lion\n3,Ölkäfer, black\n"),

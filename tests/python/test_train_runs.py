@@ -471,6 +471,7 @@ def test_a_few_clips_may_be_missing_or_cut(netlap, tmp_path):
     (tmp_path / "vocab.json").write_text(json.dumps(["<pad>", "a", "b", "c"]))
     for name, part in (("all.tsv", texts), ("whole.tsv", texts[2:])):
         (tmp_path / name).write_text("".join(f"{text}.wav\t{text}\n" for text in part))
+    Path("whole.tsv").write_text(Path("whole.tsv").read_text().replace("\n", "\u00a0\n"))
     Path("abc.wav").unlink()
     Path("cba.wav").write_bytes(Path("cba.wav").read_bytes()[:1000])
     flags = "--device cpu --loss ctc --vocab vocab.json --lr 0 --batch 4"
