@@ -18,8 +18,8 @@ void erase_from(Field& field, Predicate predicate) {
   field.erase(std::remove_if(field.begin(), field.end(), predicate), field.end());
 }
 
-const std::string& name_of(const std::string& name) { return name; }
-const std::string& name_of(const pb::ValueInfoProto& info) { return info.name(); }
+std::string name_of(const std::string& name) { return name; }
+std::string name_of(const pb::ValueInfoProto& info) { return info.name(); }
 
 /// Adds what the node reads, in its subgraphs too.
 void add_reads(const pb::NodeProto& node, NameSet& names) {
