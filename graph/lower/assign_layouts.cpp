@@ -101,7 +101,9 @@ class LayoutAssignment {
   /// to the input's buffer if nothing else needs that, and otherwise starts as a copy of the input.
   Value overwritable(const Node& node, size_t index, bool is_only_reader, Operand& result) {
     const Value input = node.input(index);
-    if (is_only_reader && view(input) == result.view && is_claimable(input)) {
+    // The parts of a Concat may have other readers.
+    const bool has_parts = out_.graph.producer(out_.roots.at(input)).as<Concat>() != nullptr;
+    if (is_only_reader && !has_parts && view(input) == result.view && is_claimable(input)) {
       result = place(input);
       return input;
     }

@@ -117,7 +117,7 @@ Plan plan_apart(const Plan& plan, const Chain& chain) {
   } else {
     program.buffers.push_back({.bytes = product.outputs[0].view.type().bytes()});
   }
-  // A tail that is itself a chain keeps the engine that it was chained for.
+  // A tail that is itself a chain keeps its kernel.
   program.launches = {product, tail};
   return apart;
 }
@@ -125,15 +125,16 @@ Plan plan_apart(const Plan& plan, const Chain& chain) {
 /// The engines that run a chain as one launch, and kApart, which leaves its two launches alone.
 class ChainedOrApart final : public Alternatives {
  public:
-  ChainedOrApart(const Plan& plan, const Chain& chain, Selection& selection)
+  ChainedOrApart(const Plan& plan, Chain& chain, Selection& selection)
       : plan_(plan),
         chain_(chain),
         selection_(selection),
         engines_(selection.engines(chain.call)) {}
 
-  /// The caller acts on the name, and `choose_engines` builds the kernel.
   bool adopt(const std::string& name) override {
-    return name == kApart || std::ranges::find(engines_, name, &Engine::name) != engines_.end();
+    const auto engine = std::ranges::find(engines_, name, &Engine::name);
+    if (engine != engines_.end()) install(*engine, selection_.options(), chain_.launch);
+    return name == kApart || engine != engines_.end();
   }
 
   /// Any other pin is meant for one of the two launches.
@@ -160,7 +161,7 @@ class ChainedOrApart final : public Alternatives {
 
  private:
   const Plan& plan_;
-  const Chain& chain_;
+  Chain& chain_;
   Selection& selection_;
   std::vector<Engine> engines_;
 };
@@ -178,7 +179,8 @@ bool chain_pairs(Plan& plan, Selection& selection) {
   std::vector<Chain> chains = find_chains(plan, selection);
   std::vector<Call> untried;
   for (const Chain& chain : chains) {
-    if (!selection.will_race(selection.key_for(to_string(chain.call)))) continue;
+    const bool may_be_saved = !selection.options().choices.empty();
+    if (!may_be_saved && !selection.will_race(selection.key_for(to_string(chain.call)))) continue;
     untried.insert(untried.end(), {chain.call, plan.calls[chain.tail]});
   }
   selection.backend().anticipate(untried);

@@ -131,12 +131,9 @@ Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
     const Call& call = plan.calls[i];
     LaunchInfo& info = launches[i].info;
     const std::string key = call.op.traits().tuned ? selection.key_for(to_string(call)) : "";
-    Engines engines(call, launches[i], selection);
-    if (info.engine_choice.winner.empty()) {
+    if (!launches[i].kernel) {  // a chained launch has one already
+      Engines engines(call, launches[i], selection);
       info.engine_choice = selection.choose(key, info.origin, engines, purpose);
-    } else if (!engines.adopt(info.engine_choice.winner)) {  // chosen when it was chained
-      fail_device("{}: \"{}\" is no longer on offer", info.origin.label(),
-                  info.engine_choice.winner);
     }
     program.add(std::move(launches[i]));
   }

@@ -24,7 +24,7 @@ bool insist_on(const std::string& name, const Origin& origin, Alternatives& alte
 
 bool adopt_cached(const Choice& cached, Alternatives& alternatives) {
   try {
-    return alternatives.accepts(cached) && alternatives.adopt(cached.winner);
+    return alternatives.adopt(cached.winner);
   } catch (const Error&) {
     return false;
   }
@@ -41,7 +41,8 @@ Selection::Selection(std::shared_ptr<Backend> backend, CompileOptions options)
 Choice Selection::choose(const std::string& key, const Origin& origin, Alternatives& alternatives,
                          PlanFor purpose) {
   const bool is_timed = !key.empty() && measures();
-  const std::optional<Choice> cached = is_timed ? tuner_.cached(key) : std::nullopt;
+  std::optional<Choice> cached = is_timed ? tuner_.cached(key) : std::nullopt;
+  if (cached && !alternatives.accepts(*cached)) cached.reset();
   const auto by_default = [&] {
     Choice choice = alternatives.adopt_default();
     choice.key = key;
@@ -135,10 +136,14 @@ std::string Selection::key_for(const std::string& work) const {
 }
 
 double tolerance_for(DType dtype, bool tf32) {
-  if (dtype == DType::BF16) return 1e-2;
-  if (tf32) return 2e-3;
-  if (dtype == DType::F16) return 1e-3;
-  return dtype == DType::F64 ? 1e-10 : 5e-5;
+  if (!is_float(dtype)) return 0;
+  switch (dtype) {
+    case DType::BF16: return 1e-2;
+    case DType::F16: return 1e-3;
+    case DType::F32: return tf32 ? 2e-3 : 5e-5;
+    case DType::F64: return 1e-10;
+    default: throw Error(fmt::format("the tuner has no tolerance for {}", name_of(dtype)));
+  }
 }
 
 }  // namespace netlap

@@ -46,6 +46,7 @@ void expect_cluster_fits(const Stage& stage, CUfunction function) {
 }
 
 CUtensorMap encode(const TensorMap& map, void* address) {
+  if (size_of(map.view.dtype) != 2) fail_device("a tensor map takes only 16-bit elements");
   const std::vector<cuuint64_t> sizes(map.view.shape.rbegin(), map.view.shape.rend());
   std::vector<cuuint64_t> pitches(map.view.strides.rbegin() + 1, map.view.strides.rend());
   for (cuuint64_t& pitch : pitches)

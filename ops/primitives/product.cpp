@@ -10,7 +10,7 @@ Product Product::of(const Call& call, const Epilogue& epilogue) {
 }
 
 bool Product::is_unscaled_float() const {
-  return is_float(types.a) && types.a == types.b && scales == Scales{};
+  return is_float(types.a) && size_of(types.a) >= 2 && types.a == types.b && scales == Scales{};
 }
 
 }  // namespace netlap

@@ -34,7 +34,7 @@ struct Product {
   /// For a call of MatMul, Conv or one of its gradients.
   static Product of(const Call& call, const Epilogue& epilogue);
 
-  /// Whether the operands are of one floating-point type and nothing is scaled.
+  /// Whether the operands are of one float type of 16 bits or more, and nothing is scaled.
   bool is_unscaled_float() const;
 };
 

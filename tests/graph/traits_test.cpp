@@ -115,6 +115,14 @@ TEST_F(OpTraits, AnAliasedInputThatIsStillNeededIsCopied) {
               ElementsAre(ElementsAre(201, 2, 3), ElementsAre(-101, -2, -3), ElementsAre(105, 6)));
 }
 
+TEST_F(OpTraits, AnAliasedConcatDoesNotOverwriteAPartThatIsStillNeeded) {
+  const Value row = b.reshape(x, {1, 3});
+  const Value part = b.matmul(row, b.constant(Tensor::of<float>({3, 1}, {1, 1, 1})));
+  const Value bumped = b.emit(BumpFirst{}, {b.concat({part, b.slice(row, 1, 0, 1)}, 0)});
+  b.output("y", b.add(bumped, part));
+  EXPECT_THAT(run(), ElementsAre(ElementsAre(112, 7)));
+}
+
 TEST(Roofline, OfAnAttentionOrRecurrentGradientUsesTheTensorCoresPeak) {
   const View half = View::row_major({DType::F16, {8}});
   const View tape = View::row_major({DType::F32, {8}});

@@ -74,7 +74,7 @@ class EmulatedBackend final : public Backend {
       engines = {{"library", cpu::engines(call).front().instantiate}};
     }
     for (const cuda::OwnKernel& own : cuda::own_kernels(call, target())) {
-      if (own.portable) engines.push_back(host_engine(own, call));
+      if (own.emulatable) engines.push_back(host_engine(own, call));
     }
     // The plain kernel stands in for cuDNN's fused attention, whose limits it shares.
     if ((call.op.as<Attention>() || call.op.as<AttentionGrad>()) && !engines.empty()) {

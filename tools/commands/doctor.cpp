@@ -88,8 +88,10 @@ std::vector<Rate> measure_rates(const std::shared_ptr<Backend>& backend,
                      gemm_rate(precision, backend, timing), device.*peak, peak});
   };
   add_gemm(Precision::Fp32, &DeviceInfo::fp32_flops);
-  if (device.compute_capability >= 80) add_gemm(Precision::Tf32, &DeviceInfo::tf32_flops);
-  if (device.compute_capability >= 80) add_gemm(Precision::Bf16, &DeviceInfo::fp16_flops);
+  if (Target::of(device).features.mma_m16n8k16) {  // TF32 and BF16 came with this instruction
+    add_gemm(Precision::Tf32, &DeviceInfo::tf32_flops);
+    add_gemm(Precision::Bf16, &DeviceInfo::fp16_flops);
+  }
   if (device.kind == DeviceKind::Cuda) add_gemm(Precision::Fp16, &DeviceInfo::fp16_flops);
   rates.push_back({"memory", "B/s", bandwidth(backend, timing), device.bytes_per_second,
                    &DeviceInfo::bytes_per_second});

@@ -90,7 +90,7 @@ std::optional<std::string> misalignment(const OpRecord& op) {
 }
 
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
-  if (record.device.compute_capability < 70 || !op.is_product() || op.info.tensor_cores) return {};
+  if (record.device.kind != DeviceKind::Cuda || !op.is_product() || op.info.tensor_cores) return {};
   if (setting(record, "tensor-ops") == "off") {
     return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off."}};
   }

@@ -53,7 +53,7 @@ struct OwnKernel {
   bool plain = false;
   /// False if it uses what the tests' host emulation lacks: PTX that tests/support/hopper_shim.h
   /// does not have, or blocks of different clusters that wait for each other.
-  bool portable = true;
+  bool emulatable = true;
   /// For a plain kernel: computes only the elements of runtime/measure/spot_check.h.
   std::optional<Stage> spot_check;
 };

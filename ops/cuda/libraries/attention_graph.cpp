@@ -9,6 +9,7 @@
 #include "ops/cuda/driver/context.h"
 #include "ops/primitives/attention.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/dtype_codes.h"
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
@@ -23,8 +24,11 @@ void expect(fe::error_t status, std::string_view doing) {
 }
 
 fe::DataType_t type_of(DType dtype) {
-  if (dtype == DType::F32) return fe::DataType_t::FLOAT;
-  return dtype == DType::F16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16;
+  static const DTypeCodes<fe::DataType_t> codes{"cuDNN's attention",
+                                                {{DType::F16, fe::DataType_t::HALF},
+                                                 {DType::BF16, fe::DataType_t::BFLOAT16},
+                                                 {DType::F32, fe::DataType_t::FLOAT}}};
+  return codes.code_of(dtype);
 }
 
 /// Operands are numbered from 1: the call's inputs, then its outputs.
