@@ -11,8 +11,9 @@ namespace {
 constexpr double kMemoryEfficiency = 0.9;
 constexpr double kGramEfficiency = 0.37;       ///< the 16-bit products over all positions
 constexpr double kSmallFp32Efficiency = 0.22;  ///< the FP32 products of channels by channels
-/// What the further small launches of the joined form add.
-constexpr double kLaunchSeconds = 40e-6;
+/// The further small launches of the joined form add about 40 us. A little less is charged, so that
+/// a near tie goes to that form, which needs less memory.
+constexpr double kLaunchSeconds = 35e-6;
 
 /// Whether the joined form is faster. The gain spans the forward and the backward pass, so timing
 /// one launch cannot show it.

@@ -32,13 +32,22 @@ struct Layer {
     return std::move(b).finish();
   }
 
-  bool is_joined() const {
+  bool is_joined(const Target& target = test::h100()) const {
     Graph joined = graph();
-    const bool changed = join_conv_norms(joined, test::h100());
+    const bool changed = join_conv_norms(joined, target);
     verify(joined);
     return changed && joined.count<ConvNorm>() == 1 && joined.count<Conv>() == 0;
   }
 };
+
+TEST(ConvNorms, AreJoinedWhereTheCardsMemoryIsSlowEnough) {
+  const Layer layer{.x = {64, 128, 28, 28}, .filters = 512};
+  Target target = test::h100();
+  target.rates.bytes_per_second = 4.8e12;  // an H200's
+  EXPECT_TRUE(layer.is_joined(target));
+  target.rates.bytes_per_second *= 2;
+  EXPECT_FALSE(layer.is_joined(target));
+}
 
 TEST(ConvNorms, OnlyALargeWideningConvolutionIn16BitsIsJoined) {
   EXPECT_TRUE(Layer{}.is_joined());

@@ -24,6 +24,7 @@ TEST(SavedChoices, ThatLackSomeWorkGiveANoticeAndThatLackAllAnError) {
   set_listener({.notice = [&](const std::string& text) { heard += text; }});
   SavedChoices saved(kWinners);
   saved.find("Conv: f16[8,3,9,9]", {});
+  EXPECT_EQ(saved.find("Chained(Conv as input 0 of Fused): f16[8,3,9,9]", {}), std::nullopt);
   saved.expect_fit();
   EXPECT_EQ(heard, "");
   saved.find("AttentionGrad: f16[8,2,64,64]", {});
