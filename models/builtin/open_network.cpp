@@ -8,6 +8,7 @@
 #include "models/builtin/single_layer.h"
 #include "models/builtin/small_cnn.h"
 #include "models/files/file_kind.h"
+#include "models/train/migration.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -107,6 +108,7 @@ Network open_network(const std::string& model, const NetworkOptions& options) {
     network = is_single_layer(model) ? single_layer(model, options) : load_file(model);
   }
   if (options.weights.empty()) return network;
+  network = untied_for_weights(network, weights);
   return reading(options.weights.string(),
                  [&] { return with_weights(network, weights, is_built_in(model)); });
 }

@@ -107,11 +107,18 @@ void untie_initializers(Document& document) {
                0 &&
            std::ranges::count(body.outputs, operation.outputs[0]) == 0;
   };
-  auto next = body.operations.begin();
-  for (; next != body.operations.end() && is_merged_parameter(*next); ++next) {
-    body.initializers.emplace(next->outputs[0], body.initializers.at(next->inputs[0]));
+  std::unordered_map<std::string, int> uses;
+  for (const Operation& operation : body.operations) {
+    for (const std::string& name : operation.reads()) ++uses[name];
   }
-  body.operations.erase(body.operations.begin(), next);
+  bool leads = true;
+  std::erase_if(body.operations, [&](const Operation& operation) {
+    leads = leads && is_merged_parameter(operation);
+    // An initializer with one use keeps its name, by which saved states know it.
+    if (!leads || uses[operation.inputs[0]] < 2) return false;
+    body.initializers.emplace(operation.outputs[0], body.initializers.at(operation.inputs[0]));
+    return true;
+  });
 }
 
 void for_each_operation(const Body& body, const std::function<void(const Operation&)>& visit) {

@@ -7,6 +7,7 @@
 #include "models/onnx/limits.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/reads.h"
 #include "models/onnx/shapes.h"
 #include "runtime/tensor/scalar_math.h"
 
@@ -59,17 +60,10 @@ class StatisticsSearch {
 
 /// The names that operators read as settings, and nothing reads as anything else.
 std::set<std::string> find_settings(const Document& document) {
-  std::set<std::string> settings;
-  std::set<std::string> operands;
-  for_each_operation(document.body, [&](const Operation& operation) {
-    const Operator* row = find_operator(operation.qualified_name(), document.opset);
-    for (size_t i = 0; i < operation.inputs.size(); ++i) {
-      const bool is_setting = row != nullptr && std::ranges::count(row->settings, i) > 0;
-      (is_setting ? settings : operands).insert(operation.inputs[i]);
-    }
-  });
-  std::erase_if(settings, [&](const std::string& name) { return operands.contains(name); });
-  return settings;
+  Reads reads = find_reads(document);
+  std::erase_if(reads.settings,
+                [&](const std::string& name) { return reads.operands.contains(name); });
+  return std::move(reads.settings);
 }
 
 /// Exporters also store a formula's numbers and attention masks as initializers.

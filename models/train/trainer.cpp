@@ -8,6 +8,7 @@
 #include "models/onnx/training_mode.h"
 #include "models/train/find_non_finite.h"
 #include "models/train/losses.h"
+#include "models/train/migration.h"
 #include "models/train/step_plans.h"
 #include "models/train/update.h"
 #include "ops/launch/open_backend.h"
@@ -181,7 +182,17 @@ void Trainer::set_learning_rate(double rate) { state_->variables.set_learning_ra
 NamedTensors Trainer::parameters() const { return snapshot(state_->variables.parameters()); }
 NamedTensors Trainer::state() const { return snapshot(lazy_state()); }
 LazyTensors Trainer::lazy_state() const { return state_->variables.state(); }
-void Trainer::restore_lazily(const LazyTensors& state) { state_->variables.restore(state); }
+
+void Trainer::restore_lazily(const LazyTensors& state) {
+  if (std::optional<Network> untied = untied_for_state(state_->original, training(), state)) {
+    if (state_->variables.is_uploaded())
+      fail("a state in which release 1 untied parameters must be restored before the first step");
+    state_->original = *std::move(untied);
+    state_->writer = StepWriter(with_stochastic_depth_as_dropout(state_->original), training(),
+                                options(), state_->backend->target());
+  }
+  state_->variables.restore(state);
+}
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released
 void Trainer::restore(NamedTensors state) { restore_lazily(as_lazy(state)); }

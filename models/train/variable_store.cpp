@@ -3,16 +3,14 @@
 #include <utility>
 
 #include "graph/ir/leaves.h"
+#include "models/train/migration.h"
 #include "models/train/update.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {
-
-std::string state_name(std::string_view role, const std::string& parameter) {
-  return role == ParameterPack::kWeights ? parameter : fmt::format("netlap.{}.{}", role, parameter);
-}
 
 std::vector<std::string_view> saved_roles(const TrainOptions& options) {
   std::vector<std::string_view> roles = optimizer_roles(options);
@@ -21,7 +19,9 @@ std::vector<std::string_view> saved_roles(const TrainOptions& options) {
 }
 
 /// A run may go on in another precision, which needs a loss scale or does not.
-bool is_optional(const std::string& name) { return name.starts_with(kLossScale); }
+bool is_optional(const std::string& name) {
+  return name.starts_with(kLossScale) || is_state_marker(name);
+}
 
 }  // namespace
 
@@ -78,7 +78,7 @@ LazyTensors VariableStore::parameters() {
 
 LazyTensors VariableStore::state() {
   if (!uploaded_) return pending_;
-  LazyTensors values;
+  LazyTensors values = state_markers(writer_.network(), writer_.training());
   for (const std::string_view role : saved_roles(writer_.training())) {
     for (auto& [name, value] : writer_.pack().read(residents_, role)) {
       values[state_name(role, name)] = std::move(value);
@@ -111,14 +111,17 @@ void VariableStore::restore(const LazyTensors& state) {
     pending_ = state;
     return;
   }
-  expect_like_state(state);
+  const auto [saved, notices] =
+      migrate_state(state, this->state(), writer_.network(), writer_.training());
+  expect_like_state(saved);
+  for (const std::string& text : notices) notice(text);
   for (const std::string_view role : saved_roles(writer_.training())) {
     for (const std::string& name : writer_.pack().names()) {
-      writer_.pack().write(residents_, role, name, state.at(state_name(role, name)).fetch());
+      writer_.pack().write(residents_, role, name, saved.at(state_name(role, name)).fetch());
     }
   }
   for (const auto& [name, type] : unpacked_) {
-    if (state.contains(name)) residents_.write(name, state.at(name).fetch().cast(type.dtype));
+    if (saved.contains(name)) residents_.write(name, saved.at(name).fetch().cast(type.dtype));
   }
 }
 

@@ -116,12 +116,26 @@ def test_a_tied_weight_stored_twice_and_a_padding_row_are_pointed_out(netlap, tm
     assert "tied" not in text
 
 
+class Rotary(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (torch.arange(3.0)[:, None] * torch.arange(4.0)).cos()[None]
+
+
+def test_a_table_that_the_exporter_computed_is_pointed_out(netlap, tmp_path):
+    x, path = torch.randn(2, 3, 4), tmp_path / "model.onnx"
+    torch.onnx.export(Rotary(4, 4).eval(), (x,), path, input_names=["x"], dynamo=True)
+    (table,) = (name for name, value in weights_of(path).items() if value.shape == (1, 3, 4))
+    data = save_data(tmp_path / "data.npz", x, x)
+    assert f'as initializers ("{table}")' in train(netlap, path, data, ONE_STEP).stderr
+    assert "export" not in train(netlap, path, data, ONE_STEP, "--freeze", table).stderr
+
+
 def test_the_numbers_of_a_formula_are_held_although_they_have_an_axis(netlap, tmp_path):
     path = written(
         tmp_path / "model.onnx",
         """g (float[2,3] x) => (float[2,3] y) {
             a = Mul(x, w)  m = ReduceMean(a)  d = Sub(a, m)  q = Pow(d, two)
-            y = Clip(q, "", limit) }""",
+            bound = Identity(limit)  y = Clip(q, "", bound) }""",
         w=[1, 2, 3],
         two=[2],
         limit=[4],
