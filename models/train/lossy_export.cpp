@@ -1,6 +1,7 @@
 #include "models/train/lossy_export.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <set>
@@ -22,6 +23,19 @@ constexpr std::string_view kHowToExport =
 /// The names that PyTorch's two exporters give to what folding a batch norm leaves.
 bool is_folded(std::string_view name) {
   return name.starts_with("onnx::Conv_") || name.ends_with(".weight_bias");
+}
+
+/// The dynamo exporter names a result that it has computed ahead after PyTorch's operator, as in
+/// "unsqueeze_16". It may be a table, such as a rotary embedding's, or made from parameters.
+bool is_precomputed(std::string_view name) {
+  constexpr auto kOperators = std::to_array<std::string_view>(
+      {"_to_copy", "_unsafe_view", "add",     "arange",    "cat",         "clone",
+       "cos",      "div",          "exp",     "expand",    "masked_fill", "mul",
+       "permute",  "repeat",       "select",  "sin",       "slice",       "stack",
+       "sub",      "transpose",    "type_as", "unsqueeze", "view",        "where"});
+  const size_t end = name.find_last_not_of("0123456789");
+  if (end != std::string_view::npos && name[end] == '_') name = name.substr(0, end);
+  return std::ranges::count(kOperators, name) > 0;
 }
 
 /// As fresh biases and scales are. Weights that are tied on purpose are not.
@@ -131,9 +145,18 @@ void warn_of_padding_rows(const Graph& graph) {
 
 void warn_of_lossy_export(const Graph& graph) {
   std::vector<std::string> folded;
+  std::vector<std::string> precomputed;
   for (const Node& node : graph.nodes) {
     const Variable* parameter = parameter_at(node);
-    if (parameter != nullptr && is_folded(parameter->name)) folded.push_back(parameter->name);
+    if (parameter == nullptr) continue;
+    if (is_folded(parameter->name)) folded.push_back(parameter->name);
+    if (is_precomputed(parameter->name)) precomputed.push_back(parameter->name);
+  }
+  if (!precomputed.empty()) {
+    notice(
+        fmt::format("the export has stored computed values as initializers ({}), which will be "
+                    "trained like parameters; --freeze those that are fixed tables; {}",
+                    first_few(precomputed), kHowToExport));
   }
   if (!folded.empty()) {
     notice(
