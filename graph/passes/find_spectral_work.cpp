@@ -60,6 +60,11 @@ class Finder {
       from_spectrum_.push_back(is_power(found) && std::ranges::any_of(node.inputs, [&](Value x) {
                                  return stage(x) == Stage::Linear || from_spectrum_[x.node];
                                }));
+      int64_t spectrum = found == Stage::Linear ? element_count(node.types[0].shape) : 0;
+      for (const Value x : node.inputs) {
+        if (found == Stage::Power) spectrum = std::max(spectrum, spectrum_sizes_[x.node]);
+      }
+      spectrum_sizes_.push_back(spectrum);
       stages_.push_back(found == Stage::Other && !follows ? Stage::Raw : found);
     }
   }
@@ -75,7 +80,8 @@ class Finder {
     }
     for (int i = graph_.size() - 1; i >= 0; --i) {
       const Node& node = graph_.nodes[i];
-      const bool compresses = is_logarithm(node) || (is_root(node) && !only_divides[i]);
+      const bool compresses =
+          is_logarithm(node) || (is_root(node) && !only_divides[i]) || is_root_of_each_bin(node);
       for (size_t k = 0; k < node.inputs.size(); ++k) {
         const Value x = node.input(k);
         const bool divides =
@@ -115,6 +121,18 @@ class Finder {
   bool is_root(const Node& node) const {
     if (function_of(node) != Fn::Pow) return function_of(node) == Fn::Sqrt;
     return exponent_of(node) > 0 && exponent_of(node) < 1;
+  }
+
+  /// A norm's power is summed over many elements, and a frequency's over two at most. Dividing a
+  /// spectrum by a root of the latter, to whiten or to compress it, magnifies the quiet
+  /// frequencies.
+  bool is_root_of_each_bin(const Node& node) const {
+    const bool is_inverse = function_of(node) == Fn::Pow && exponent_of(node) < 0;
+    if (!is_root(node) && !is_inverse) return false;
+    const Value power = node.input(0);
+    const int64_t spectrum = spectrum_sizes_[power.node];
+    return stage(power) == Stage::Power && spectrum > 0 &&
+           spectrum <= 2 * element_count(graph_.type(power).shape);
   }
 
   /// Whether the node is `x` in another shape, or with constants applied, as a norm's epsilon is.
@@ -184,6 +202,8 @@ class Finder {
   // By node.
   std::vector<Stage> stages_;
   std::vector<bool> from_spectrum_;  ///< it is the power, or the bands, of something Linear
+  /// The elements of a Linear value, or of the one that a Power was made from; 0 for the others.
+  std::vector<int64_t> spectrum_sizes_;
 };
 
 }  // namespace

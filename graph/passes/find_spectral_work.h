@@ -14,7 +14,8 @@ namespace netlap {
 /// The rule follows the data, not the operators' names. A product is marked if its result reaches a
 /// logarithm or a root through such steps alone, and it reads either a linear function of the
 /// model's inputs or a power. Any activation function ends the chain, and a root that only serves
-/// as a divisor is a normalisation, so the layers of ordinary networks are not marked. A mel
+/// as a divisor is a normalisation, unless each frequency has its own, so the layers of
+/// ordinary networks are not marked. A mel
 /// spectrogram that is a model's output is marked without a logarithm too.
 std::vector<bool> find_spectral_work(const Graph& graph);
 

@@ -75,3 +75,20 @@ def test_front_ends_keep_quiet_and_loud_audio(precision, device, tmp_path):
         data_sets = [([clip], runtime_outputs(model, [clip])) for clip in clips]
         folders.append(write_case(tmp_path / "_".join(names), model, data_sets))
     assert not unpassed(verify_on(device, folders, "--precision", precision, "--atol", "2e-3"))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_spectrum_divided_by_its_own_magnitude(precision, device, tmp_path):
+    sound = np.sin(0.7 * np.arange(SAMPLES)) + 0.01 * RANDOM.standard_normal((1, SAMPLES))
+    clips = [np.float32(level * sound) for level in (1e-4, 1)]
+    whitenings = {
+        "division": "r = Sqrt(f)  y = Div(re, r)",
+        "power": "minus = Constant<value=float{-0.5}>()  r = Pow(f, minus)  y = Mul(re, r)",
+    }
+    folders = []
+    for transform, power, whitening in product(TRANSFORMS, ("power", "norm"), whitenings):
+        steps = (TRANSFORMS[transform], POWERS[power], "f = Add(p, tiny)", whitenings[whitening])
+        model = front_end("  ".join(steps))
+        data_sets = [([clip], runtime_outputs(model, [clip])) for clip in clips]
+        folders.append(write_case(tmp_path / f"{transform}_{power}_{whitening}", model, data_sets))
+    assert not unpassed(verify_on(device, folders, "--precision", precision, "--atol", "2e-3"))
