@@ -5,17 +5,17 @@ import warnings
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 from workloads import NETWORKS, settle
 
 
-def export(workload: str, path: Path) -> None:
-    name, task, batch = workload.split(":")
-    network = NETWORKS[name]
+def seeded_model(name: str) -> nn.Module:
     torch.manual_seed(0)
-    model = settle(network.build(), network.inputs(2))
-    inputs = network.inputs(min(int(batch), 2))
+    return settle(NETWORKS[name].build(), NETWORKS[name].inputs(2))
+
+
+def export_model(model: nn.Module, inputs: list[Tensor], train: bool, path: Path) -> None:
     names = [f"x{i}" for i in range(len(inputs))]
-    train = task == "train"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
@@ -30,6 +30,12 @@ def export(workload: str, path: Path) -> None:
             training=torch.onnx.TrainingMode.TRAINING if train else torch.onnx.TrainingMode.EVAL,
             do_constant_folding=not train,
         )
+
+
+def export(workload: str, path: Path) -> None:
+    name, task, batch = workload.split(":")
+    model = seeded_model(name)
+    export_model(model, NETWORKS[name].inputs(min(int(batch), 2)), task == "train", path)
 
 
 if __name__ == "__main__":

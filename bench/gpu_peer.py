@@ -103,6 +103,18 @@ def time_cached_start(workload: str, folder: Path, scratch: Path) -> None:
         path.write_text(json.dumps(json.loads(path.read_text()) | {"cached_seconds": seconds}))
 
 
+def check_accuracy(workload: str, folder: Path, scratch: Path) -> bool:
+    """Uses the engines that were timed, from the same cache."""
+    command = [sys.executable, str(HERE / "accuracy.py"), workload]
+    environment = os.environ | {"NETLAP_CACHE_DIR": str(scratch / workload)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode != 0:
+        print(f"{workload} failed its check: {done.stdout}{done.stderr[-1500:]}", file=sys.stderr)
+    if done.stdout:
+        (folder / f"{workload.replace(':', '-')}-accuracy.json").write_text(done.stdout)
+    return done.returncode == 0
+
+
 def time_pytorch(workload: str, arguments: argparse.Namespace) -> bool:
     """One process takes all variants, since cudnn.benchmark takes up to a minute in each."""
     command = [sys.executable, str(HERE / "pytorch_peer.py"), workload, *arguments.variants]
@@ -158,6 +170,14 @@ def print_tables(folder: Path) -> None:
         )
     print_table(times)
     print_table(costs)
+    errors = [
+        {"Workload": row["workload"]}
+        | {f"{side} error": f"{row[f'{side.lower()}_error']:.1e}" for side in ("netlap", "PyTorch")}
+        for row in found
+        if "netlap_error" in row
+    ]
+    if errors:
+        print_table(errors)
     for card in {f"{record['device']}; {record['libraries']}" for record in records}:
         print(card)
 
@@ -168,6 +188,7 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__, epilog="Lists have commas, or are empty.")
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="NETWORK:infer|train:BATCH")
+    parser.add_argument("--check", action="store_true", help="then runs accuracy.py on each")
     parser.add_argument("--wider", action="store_true", help="adds the workloads of wider.py")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
@@ -193,6 +214,9 @@ def main() -> int:
             jobs += [pool.submit(time_pytorch, workload, arguments) for workload in theirs]
         for workload in ours if "fp16" in arguments.precisions else []:
             time_cached_start(workload, arguments.out, scratch)
+        with ThreadPoolExecutor(len(arguments.workloads)) as pool:
+            checked = arguments.workloads if arguments.check else []
+            jobs += [pool.submit(check_accuracy, name, arguments.out, scratch) for name in checked]
     print_tables(arguments.out)
     return 0 if all(job.result() for job in jobs) else 1
 
