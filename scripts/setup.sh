@@ -81,8 +81,8 @@ build)
   mkdir -p "$deps"
   apt_install g++ ninja-build python3 python3-venv libprotobuf-dev protobuf-compiler \
     libeigen3-dev libfmt-dev nlohmann-json3-dev libcxxopts-dev libjpeg-dev libpng-dev \
-    libminizip-dev libxxhash-dev zlib1g-dev libsndfile1-dev libmpg123-dev libgtest-dev \
-    libgmock-dev
+    libminizip-dev libxxhash-dev zlib1g-dev libsndfile1-dev libmpg123-dev libsoxr-dev \
+    libgtest-dev libgmock-dev
   pip_install build
   build_onnx
   # NVIDIA's library wheels lack two header sets that the toolkit has.

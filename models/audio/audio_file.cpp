@@ -22,7 +22,6 @@ namespace {
 
 constexpr int64_t kLowestRate = 1000;
 constexpr int64_t kHighestRate = 384000;
-constexpr int64_t kMostSeconds = 3600;
 
 struct Library {
   decltype(&sf_open) open = find<decltype(sf_open)>("sf_open");
@@ -50,8 +49,9 @@ void expect_rate(int64_t rate, const std::string& whose) {
 
 class AudioFile {
  public:
-  explicit AudioFile(const std::filesystem::path& path)
+  AudioFile(const std::filesystem::path& path, int64_t most_hours)
       : name_(path.string()),
+        most_hours_(most_hours),
         file_(library().open(path.c_str(), SFM_READ, &info_), library().close) {
     PlannedOutputs::expect_spared(path);
     if (!file_) reject();
@@ -64,14 +64,14 @@ class AudioFile {
 
   int64_t length() {
     const std::optional<int64_t> frames = is_mpeg() ? open_mpeg().count() : stated_length();
-    if (!frames) return std::ssize(read_mono());
+    if (!frames) return std::ssize(read_mono(rate()));
     expect_length(*frames);
     return *frames;
   }
 
   /// Grows with what is decoded, since a header can claim any length.
-  std::vector<float> read_mono() {
-    std::vector<float> mono;
+  std::vector<float> read_mono(int64_t wanted_rate) {
+    Resampler mono(rate(), wanted_rate);
     if (is_mpeg()) {
       MpegStream stream = open_mpeg();
       for (std::span<const float> block; stream.decode(block);) append_mean(block, mono);
@@ -81,10 +81,10 @@ class AudioFile {
       while (const int64_t count = read(block.data(), kFrames)) {
         append_mean(std::span(block).first(count * info_.channels), mono);
       }
-      expect_stated_length(std::ssize(mono));
+      expect_stated_length(mono.appended());
     }
-    expect_length(std::ssize(mono));
-    return mono;
+    expect_length(mono.appended());
+    return std::move(mono).finish();
   }
 
  private:
@@ -111,13 +111,16 @@ class AudioFile {
   }
 
   /// `block` has the channels interleaved.
-  void append_mean(std::span<const float> block, std::vector<float>& mono) const {
+  void append_mean(std::span<const float> block, Resampler& sound) const {
     const int channels = info_.channels;
+    std::vector<float> mono;
+    mono.reserve(block.size() / channels);
     for (auto frame = block.begin(); frame < block.end(); frame += channels) {
       mono.push_back(static_cast<float>(std::accumulate(frame, frame + channels, 0.0) / channels));
       if (!std::isfinite(mono.back())) fail("{} holds a sample that is not a number", name_);
     }
-    if (!mono.empty()) expect_length(std::ssize(mono));
+    sound.append(mono);
+    if (!mono.empty()) expect_length(sound.appended());
   }
 
   int64_t read(float* block, int64_t frames) {
@@ -130,7 +133,9 @@ class AudioFile {
 
   void expect_length(int64_t frames) const {
     if (frames <= 0) fail("{} holds no sound", name_);
-    if (frames > kMostSeconds * rate()) fail("{} is longer than an hour; cut it up", name_);
+    if (frames <= most_hours_ * 3600 * rate()) return;
+    fail("{} is longer than {}; cut it up", name_,
+         most_hours_ == 1 ? "an hour" : fmt::format("{} hours", most_hours_));
   }
 
   [[noreturn]] void reject() const {
@@ -148,6 +153,7 @@ class AudioFile {
   }
 
   std::string name_;
+  int64_t most_hours_;
   SF_INFO info_{};
   std::unique_ptr<SNDFILE, decltype(&sf_close)> file_;
 };
@@ -161,15 +167,14 @@ bool is_audio_file(const std::filesystem::path& path) {
   return std::ranges::find(kExtensions, extension_of(path)) != kExtensions.end();
 }
 
-std::vector<float> read_audio(const std::filesystem::path& path, int64_t rate) {
+std::vector<float> read_audio(const std::filesystem::path& path, int64_t rate, int64_t most_hours) {
   expect_rate(rate, "the model's sample rate");
-  AudioFile file(path);
-  return resample(file.read_mono(), file.rate(), rate);
+  return AudioFile(path, most_hours).read_mono(rate);
 }
 
 int64_t audio_length(const std::filesystem::path& path, int64_t rate) {
   expect_rate(rate, "the model's sample rate");
-  AudioFile file(path);
+  AudioFile file(path, 1);
   return ceil_div(file.length() * rate, file.rate());
 }
 

@@ -125,14 +125,33 @@ std::vector<std::string> Vocabulary::transcribe(const Tensor& scores) const {
   return texts;
 }
 
+std::string Vocabulary::text_of(int64_t id) const {
+  const auto found = tokens_.find(id);
+  if (found == tokens_.end()) return "<unk>";
+  return found->second == "|" ? " " : found->second;
+}
+
+std::vector<Vocabulary::Word> Vocabulary::words(const std::vector<int64_t>& best) const {
+  std::vector<Word> words;
+  bool in_word = false;
+  for (size_t frame = 0; frame < best.size(); ++frame) {
+    if (best[frame] == blank_) continue;
+    const std::string text = text_of(best[frame]);
+    const bool was_in_word = std::exchange(in_word, text != " " && !text.empty());
+    if (!in_word) continue;
+    if (!was_in_word) words.push_back({.first = frame});
+    if (frame == 0 || best[frame] != best[frame - 1]) words.back().text += text;
+    words.back().last = frame;
+  }
+  return words;
+}
+
 std::string Vocabulary::decode(const std::vector<int64_t>& best) const {
   std::string text;
   int64_t previous = blank_;
   for (const int64_t id : best) {
     if (std::exchange(previous, id) == id || id == blank_) continue;
-    const auto found = tokens_.find(id);
-    const std::string token = found != tokens_.end() ? found->second : "<unk>";
-    text += token == "|" ? " " : token;
+    text += text_of(id);
   }
   text.erase(text.find_last_not_of(' ') + 1);
   return text.erase(0, text.find_first_not_of(' '));

@@ -29,12 +29,23 @@ class Vocabulary {
   /// each frame, without repeats and blanks.
   std::vector<std::string> transcribe(const Tensor& scores) const;
 
+  /// A word, and the first and the last frame in which one of its tokens is the best class.
+  struct Word {
+    std::string text;
+    size_t first = 0;
+    size_t last = 0;
+  };
+
+  /// From the best class of each frame.
+  std::string decode(const std::vector<int64_t>& best) const;
+  std::vector<Word> words(const std::vector<int64_t>& best) const;
+
  private:
   Vocabulary() = default;
 
   void add(const std::string& token, int64_t id);
   void encode_word(std::string_view word, std::vector<int64_t>& ids) const;
-  std::string decode(const std::vector<int64_t>& best) const;
+  std::string text_of(int64_t id) const;
 
   std::map<int64_t, std::string> tokens_;
   std::map<std::string, int64_t, std::less<>> ids_;

@@ -6,6 +6,7 @@
 #include "models/files/file_kind.h"
 #include "models/files/image.h"
 #include "models/files/input_sizes.h"
+#include "models/files/literal.h"
 #include "models/files/npy.h"
 #include "models/onnx/tensor_proto.h"
 #include "runtime/base/notice.h"
@@ -61,6 +62,12 @@ class GivenInputs {
         if (file.input.empty() != named) read_file(file);
       }
     }
+    // A single value fills its input, whose sizes the lists may settle.
+    for (const bool lists : {true, false}) {
+      for (const auto& [name, text] : sources.literals) {
+        if ((text.find(',') != std::string::npos) == lists) read_literal(name, text);
+      }
+    }
   }
 
   const NamedTensors& values() const { return values_; }
@@ -81,7 +88,7 @@ class GivenInputs {
 
   const Signature& next_free(const fs::path& source) const {
     for (const Signature& input : network_.inputs()) {
-      if (!values_.contains(input.name)) return input;
+      if (!values_.contains(input.name) && !sources_.literals.contains(input.name)) return input;
     }
     refuse_input(network_, "no input is left for " + source.string());
   }
@@ -121,6 +128,11 @@ class GivenInputs {
     const fs::path& path = file.path;
     const Signature& input = file.input.empty() ? next_free(path) : named(file.input, path);
     bind(input, value_in(path, sizes_.narrowed(input)), path);
+  }
+
+  void read_literal(const std::string& name, const std::string& text) {
+    const Signature& input = named(name, text);
+    bind(input, literal_value(text, sizes_.narrowed(input)), text);
   }
 
   Tensor value_in(const fs::path& path, const Signature& input) const {

@@ -31,6 +31,8 @@ struct InputSources {
   uint64_t seed = 0;
   ImageOptions image;
   AudioOptions audio;
+  /// Values by the input's name, written out: "85", "0.667,1,0.8" or "[[1,2],[3,4]]".
+  std::map<std::string, std::string> literals;
 };
 
 /// Nothing says how large a dynamic axis of a made-up input is. The message says how to.

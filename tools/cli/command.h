@@ -8,8 +8,8 @@
 
 namespace netlap {
 
-/// The program's exit status. Commands return the first two, and throw an InputError or a
-/// DeviceError for the others.
+/// The program's exit status. Commands throw an InputError or a DeviceError for the last two,
+/// unless they have reported bad input themselves and gone on.
 enum class Status : uint8_t { Done = 0, CheckFailed = 1, BadInput = 2, DeviceFailed = 3 };
 
 /// tools/commands/NAME.cpp defines `Command NAME_command()`, and the build lists it. Every command

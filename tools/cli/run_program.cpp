@@ -55,6 +55,7 @@ std::map<std::filesystem::path, std::string> check_options(const Command& comman
   std::map<std::filesystem::path, std::string> writers;
   for (const Option& option : options_of(command)) {
     if (!arguments.has(option.name)) continue;
+    if (option.value == "PATH" && names_folder(arguments.text(option.name))) continue;
     check_option(option, arguments);
     if (option.kind != Option::Kind::Output) continue;
     const std::filesystem::path path = arguments.text(option.name);

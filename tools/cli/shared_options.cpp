@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/audio/audio_file.h"
+#include "models/files/literal.h"
 #include "runtime/base/file.h"
 #include "tools/cli/terminal.h"
 
@@ -30,6 +31,18 @@ InputFile input_file(const std::string& text) {
   }
   if (at == std::string::npos) at = first;
   return {text.substr(0, at), text.substr(at + 1)};
+}
+
+/// Parses [NAME=]FILE or NAME=VALUES. A file wins over values that spell its name.
+void add_input(const std::string& text, InputSources& sources) {
+  const InputFile file = input_file(text);
+  const size_t at = text.rfind('=');
+  if (std::error_code ignored; std::filesystem::exists(file.path, ignored) ||
+                               at == std::string::npos || !is_literal(text.substr(at + 1))) {
+    sources.files.push_back(file);
+  } else if (!sources.literals.emplace(text.substr(0, at), text.substr(at + 1)).second) {
+    fail("input \"{}\" is given twice", text.substr(0, at));
+  }
 }
 
 Shape parse_shape(std::string text) {
@@ -104,7 +117,7 @@ OptionGroup input_options() {
   return {"Inputs",
           {{.name = "input",
             .value = "[NAME=]FILE",
-            .help = "One input: .npy, .pb, an image or audio; may be repeated",
+            .help = "One input: .npy, .pb, an image, audio, or NAME=1,2,3; may be repeated",
             .kind = Option::Kind::Repeated,
             .letter = 'i'},
            {"inputs", "PATH", "All inputs: .npz, .safetensors or a test_data_set_N folder"},
@@ -120,7 +133,7 @@ OptionGroup media_options() {
           {{"image-mean", "R,G,B", "Subtracted from values in [0, 1] (default: ImageNet's)"},
            {"image-std", "R,G,B", "Divides them after that (default: ImageNet's)"},
            {"image-crop", "X", "The central fraction of an image to keep (default: 0.875)"},
-           {"sample-rate", "N", "The rate that the model expects (default: 16000)"},
+           {"sample-rate", "N", "The rate at which the model hears or speaks (default: 16000)"},
            {"no-normalize", "", "Do not bring a waveform to zero mean and unit variance"}}};
 }
 
@@ -128,9 +141,7 @@ InputSources read_input_sources(const Arguments& arguments) {
   InputSources sources{.archive = arguments.text("inputs"),
                        .seed = static_cast<uint64_t>(arguments.integer("seed", 0))};
   if (arguments.has("batch")) sources.batch = arguments.integer("batch", 1, 1);
-  for (const std::string& text : arguments.texts("input")) {
-    sources.files.push_back(input_file(text));
-  }
+  for (const std::string& text : arguments.texts("input")) add_input(text, sources);
   for (const std::string& text : arguments.texts("dim")) {
     const auto [name, size] = sides_of(text, "--dim NAME=N");
     sources.dimensions[name] = parse_integer(size, "--dim " + name);
@@ -153,6 +164,11 @@ TimingOptions read_timing(const Arguments& arguments) {
   const TimingOptions defaults;
   return {arguments.number("warmup", defaults.warmup_seconds),
           arguments.number("duration", defaults.duration_seconds)};
+}
+
+bool names_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return path != "-" && (!path.has_filename() || std::filesystem::is_directory(path, ignored));
 }
 
 Option json_option() {

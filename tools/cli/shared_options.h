@@ -35,6 +35,10 @@ InputSources read_input_sources(const Arguments& arguments);
 OptionGroup timing_options();
 TimingOptions read_timing(const Arguments& arguments);
 
+/// Whether the path is a folder, or ends in a slash. An Output option whose value is PATH may name
+/// one, and the command then checks the files that it will write there.
+bool names_folder(const std::filesystem::path& path);
+
 /// --json.
 Option json_option();
 /// JSON with every control character escaped, so that it is safe to print in a terminal.

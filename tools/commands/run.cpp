@@ -3,6 +3,7 @@
 
 #include "models/audio/audio_file.h"
 #include "models/audio/vocabulary.h"
+#include "models/audio/wave_file.h"
 #include "models/files/file_kind.h"
 #include "models/files/image.h"
 #include "models/files/labels.h"
@@ -137,8 +138,39 @@ Json report_classes(const Tensor& scores, Labels labels, int64_t count) {
   return json;
 }
 
+bool is_wave(const fs::path& path) { return extension_of(path) == ".wav"; }
+
+void expect_output_kind(const fs::path& path) {
+  if (is_wave(path) || extension_of(path) == ".npz" || extension_of(path) == ".safetensors") return;
+  fail("{}: expected the name of an .npz, .safetensors or .wav file", path.string());
+}
+
+/// A model that is given audio answers at the same rate, unless its files say otherwise.
+int64_t output_rate(const Arguments& arguments, const InputSources& sources) {
+  if (arguments.has("sample-rate")) return sources.audio.rate;
+  if (const auto stated = synthesis_rate(arguments.operands[0])) return *stated;
+  if (!has_file(sources, is_audio_file)) {
+    notice(fmt::format("no file beside the model states its sample rate, so {} Hz is assumed; "
+                       "--sample-rate sets it", sources.audio.rate));
+  }
+  return sources.audio.rate;
+}
+
+void write_outputs(const Arguments& arguments, const InputSources& sources, const Network& network,
+                   const std::vector<Tensor>& outputs) {
+  const fs::path path = arguments.text("output");
+  if (is_wave(path)) {
+    if (outputs.empty()) fail("{} has no output to write to {}", network.name(), path.string());
+    write_wave(path, outputs[0], output_rate(arguments, sources));
+    return;
+  }
+  NamedTensors named;
+  for (size_t i = 0; i < outputs.size(); ++i) named[network.outputs()[i].name] = outputs[i];
+  write_tensors(path, named);
+}
+
 Status run(const Arguments& arguments) {
-  if (arguments.has("output")) expect_tensor_archive(arguments.text("output"));
+  if (arguments.has("output")) expect_output_kind(arguments.text("output"));
   const int64_t top = arguments.integer("top", 5);
   const CompileOptions options = read_compile_options(arguments);
   const InputSources sources = read_input_sources(arguments);
@@ -151,13 +183,9 @@ Status run(const Arguments& arguments) {
   Model model(network, read_device(arguments), options);
   const std::vector<Tensor> outputs = model.run(inputs);
   if (arguments.has("save-choices")) save_choices(arguments, model.plan(inputs)->program());
-  if (arguments.has("output")) {
-    NamedTensors named;
-    for (size_t i = 0; i < outputs.size(); ++i) named[network.outputs()[i].name] = outputs[i];
-    write_tensors(arguments.text("output"), named);
-  }
+  if (arguments.has("output")) write_outputs(arguments, sources, network, outputs);
 
-  const bool has_data = !sources.files.empty() || !sources.archive.empty();
+  const bool has_data = !sources.files.empty() || !sources.archive.empty() || !sources.literals.empty();
   if (!has_data && !inputs.empty())
     print_line("The inputs are random data (seed {}).", sources.seed);
   Json json = Json::object({{"schema", kSchema},
@@ -188,7 +216,7 @@ Status run(const Arguments& arguments) {
 Command run_command() {
   const OptionGroup results{
       "Results",
-      {{"output", "FILE", "Write the outputs, by name, to an .npz or .safetensors file",
+      {{"output", "FILE", "Write the outputs to an .npz or .safetensors file, or the first to a .wav",
         Option::Kind::Output, 'o'},
        json_option(),
        {"top", "N", "How many classes to show for a first output [batch,classes] (default: 5)"},
@@ -201,7 +229,8 @@ Command run_command() {
           .most_operands = 1,
           .examples = {"netlap run resnet50 --weights model.safetensors -i photo.jpg",
                        "netlap run model.onnx --inputs inputs.npz -o outputs.npz",
-                       "netlap run wav2vec2.onnx -i speech.wav --vocab vocab.json"},
+                       "netlap run wav2vec2.onnx -i speech.wav --vocab vocab.json",
+"netlap run voice.onnx -i phonemes.npy -i input_lengths=85 -i scales=0.667,1,0.8 -o out.wav"},
           .groups = {results, model_options(), input_options(), media_options(), device_options(),
                      precision_options(), tuning_options()},
           .run = run};
