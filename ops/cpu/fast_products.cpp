@@ -6,23 +6,25 @@
 #include "ops/cpu/product_plan.h"
 #include "ops/cpu/widening.h"
 #include "runtime/base/hash.h"
+#include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {
 
-/// Memory with this content, so that the plans of one model share their packed weights.
-Memory share_by_content(const Memory& memory, int64_t bytes) {
+/// The packed weights that `key` describes. The plans of one model share them, and only the first
+/// calls `pack`.
+Memory shared_weights(const std::string& key, const std::function<Memory()>& pack) {
   static std::mutex mutex;
   static std::map<std::string, std::weak_ptr<std::byte>> known;
   static size_t sweep_at = 0;
-  const std::string key = digest(memory.get(), bytes);
   const std::scoped_lock lock(mutex);
   if (known.size() >= sweep_at) {
     std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
     sweep_at = 2 * known.size() + 64;
   }
   if (Memory earlier = known[key].lock()) return earlier;
+  const Memory memory = pack();
   known[key] = memory;
   return memory;
 }
@@ -62,15 +64,23 @@ template <class T>
 class ProductKernel final : public Kernel {
  public:
   ProductKernel(const Call& call, const ProductKernels<T>& kernels)
-      : plan_(*plan_products(call)), output_count_(call.outputs[0].count()) {
+      : plan_(*plan_products(call)),
+        b_(call.inputs[plan_.b_input]),
+        output_count_(call.outputs[0].count()) {
+    packs_once_ = plan_.keep_b_whole && call.is_constant(plan_.b_input);
     bool reread = false;
     for (const Product& product : plan_.products) {
-      parts_.push_back(plan_.by_channel ? channel_multiplier(product, kernels)
-                                        : blocked_multiplier(product, kernels));
+      const auto multiplier = plan_.by_channel                             ? channel_multiplier<T>
+                              : !packs_once_ && is_vector_product(product) ? vector_multiplier<T>
+                                                                           : blocked_multiplier<T>;
+      parts_.push_back(multiplier(product, kernels));
+      const Matrix& b = product.b;
+      packing_ +=
+          fmt::format("{} {} {} {} {} {}{}{};", sizeof(T), kernels.lanes, kernels.vectors,
+                      plan_.by_channel, b.offset, b.batch.text(), b.rows.text(), b.columns.text());
       packed_count_ += parts_.back()->packed_size();
       reread |= parts_.back()->rereads_b();
     }
-    packs_once_ = plan_.keep_b_whole && call.is_constant(plan_.b_input);
     packs_each_launch_ = plan_.keep_b_whole && !packs_once_ && reread;
     if (plan_.padding) padded_count_ = round_up(plan_.padding->padded.count(), 64);
   }
@@ -81,10 +91,14 @@ class ProductKernel final : public Kernel {
 
   void prepare(const KernelArgs& args) override {
     if (!packs_once_) return;
-    const int64_t bytes = packed_count_ * int64_t{sizeof(T)};
-    const Memory memory = allocate_host_memory(bytes);
-    pack(static_cast<const T*>(args.inputs[plan_.b_input]), reinterpret_cast<T*>(memory.get()));
-    packed_ = share_by_content(memory, bytes);
+    const auto* b = static_cast<const T*>(args.inputs[plan_.b_input]);
+    const std::string content =
+        digest(b + b_.first() - b_.offset, (b_.end() - b_.first()) * int64_t{sizeof(T)});
+    packed_ = shared_weights(packing_ + content, [&] {
+      const Memory memory = allocate_host_memory(packed_count_ * int64_t{sizeof(T)});
+      pack(b, reinterpret_cast<T*>(memory.get()));
+      return memory;
+    });
   }
 
   void launch(const KernelArgs& args) override {
@@ -119,6 +133,8 @@ class ProductKernel final : public Kernel {
   }
 
   ProductPlan plan_;
+  View b_;
+  std::string packing_;  ///< all but b's content that decides the packed bytes
   std::vector<std::unique_ptr<Multiplier<T>>> parts_;
   int64_t output_count_;
   int64_t padded_count_ = 0;

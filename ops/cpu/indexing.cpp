@@ -48,6 +48,11 @@ void gather(const Call& call, int64_t axis, const KernelArgs& args) {
     const int64_t stride = data.strides[axis];
     const T* row = static_cast<T*>(args.inputs[0]) + data.distance(index) - index[axis] * stride;
     const int64_t step = axis == last ? 0 : data.strides[last];
+    if (indices.stride == 0 && step == 1 && result.stride == 1) {
+      std::copy_n(row + checked(indices[0], data.shape[axis], args) * stride, result.size,
+                  result.first);
+      return;
+    }
     for (int64_t i = 0; i < result.size; ++i) {
       result[i] = row[i * step + checked(indices[i], data.shape[axis], args) * stride];
     }

@@ -173,6 +173,10 @@ Folder folder(Fn combine, DType dtype) {
     using Sum = Folding<float, AddFunctor, Fn::Add>;
     return {Sum::begin, widest().sum, Sum::end};
   }
+  if (combine == Fn::Max && widened(dtype) == DType::F32) {
+    using Maximum = Folding<float, MaxFunctor, Fn::Max>;
+    return {Maximum::begin, widest().maximum, Maximum::end};
+  }
   return dispatch(dtype, [&]<class Stored>(Stored) {
     using T = Widened<Stored>;
     if (combine == Fn::Min) return Folding<T, MinFunctor, Fn::Min>::kFolder;

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "ops/cpu/simd.h"
+#include "runtime/base/text.h"
 
 namespace netlap::cpu {
 
@@ -17,6 +18,11 @@ Walk& Walk::add(int64_t size, int64_t stride) {
   }
   size_ *= size;
   return *this;
+}
+
+std::string Walk::text() const {
+  const auto show = [](const Axis& axis) { return fmt::format("{}*{}", axis.size, axis.stride); };
+  return fmt::format("({} {})", join(outer_, " ", show), show(inner_));
 }
 
 int64_t Walk::offset(int64_t index) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace netlap::cpu {
@@ -31,6 +32,9 @@ class Walk {
   int64_t run_length() const { return inner_.size; }
   int64_t run_stride() const { return inner_.stride; }
   bool is_contiguous() const { return outer_.empty() && inner_.stride == 1; }
+
+  /// Equal for walks that are equal.
+  std::string text() const;
 
   int64_t offset(int64_t index) const;
   /// Writes `range.count` of them.

@@ -54,6 +54,13 @@ template <class T>
 std::unique_ptr<Multiplier<T>> channel_multiplier(Product product,
                                                   const ProductKernels<T>& kernels);
 
+/// Whether a has one row, and the operands have the strides that `vector_multiplier` needs.
+bool is_vector_product(const Product& product);
+
+/// For such products. It packs nothing.
+template <class T>
+std::unique_ptr<Multiplier<T>> vector_multiplier(Product product, const ProductKernels<T>& kernels);
+
 /// The least work, in multiply-adds, that is worth handing to another thread.
 constexpr int64_t kThreadWork = 1 << 18;
 

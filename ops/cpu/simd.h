@@ -46,6 +46,17 @@ struct ChannelProduct {
   T* sums;
 };
 
+/// `sums = a b`, for a vector a and a matrix b [depth, columns] with one contiguous axis.
+template <class T>
+struct VectorProduct {
+  const T* a;
+  const T* b;
+  int64_t stride;  ///< of b's other axis
+  int64_t depth;
+  int64_t columns;
+  T* sums;
+};
+
 template <class T>
 struct ProductKernels {
   using MultiplyTile = void (*)(const TileProduct<T>&);
@@ -54,6 +65,8 @@ struct ProductKernels {
   int64_t vectors;  ///< across a full tile
   MultiplyTile (*tile)(int64_t rows, int64_t vectors);
   void (*channels)(const ChannelProduct<T>&);
+  void (*weigh_rows)(const VectorProduct<T>&);   ///< for a b whose rows are contiguous
+  void (*dot_columns)(const VectorProduct<T>&);  ///< for one whose columns are
   /// `to[i * to_stride + j] = from[j * from_stride + i]` for i below `rows` and j below `columns`.
   void (*transpose)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,
                     int64_t columns);
@@ -68,6 +81,7 @@ struct InstructionSet {
   LoadLanes load;
   StoreLanes store;
   FoldLanes sum;
+  FoldLanes maximum;
 };
 
 extern const InstructionSet kBaseline;

@@ -26,6 +26,9 @@ constexpr int64_t kLanes = packet_traits<T>::size;
 constexpr int kTileVectors = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32 ? kMaxTileVectors : 2;
 static_assert(kTileVectors * kLanes<float> <= kMaxTileColumns);
 
+/// A long sum is made of partial sums of this many terms, which limits its rounding error.
+constexpr int64_t kPartialTerms = 256;
+
 /// Lets a NaN through.
 template <class V>
 V relu(V x) {
@@ -113,6 +116,66 @@ void multiply_channels(const ChannelProduct<T>& p) {
   multiply_channels_from<T, Vector<T>, 4>(p, 0);
 }
 
+/// Does the columns from `first` on, `Count` vectors at a time, and the rest with fewer.
+template <class T, class V, int Count>
+void weigh_rows_from(const VectorProduct<T>& p, int64_t first) {
+  constexpr int64_t kWidth = unpacket_traits<V>::size;
+  for (; first + Count * kWidth <= p.columns; first += Count * kWidth) {
+    T* const to = p.sums + first;
+    for (int j = 0; j < Count; ++j) pstoreu(to + j * kWidth, pset1<V>(0));
+    for (int64_t k = 0; k < p.depth;) {
+      V sums[Count];
+      for (V& sum : sums) sum = pset1<V>(0);
+      for (const int64_t end = k + kPartialTerms < p.depth ? k + kPartialTerms : p.depth; k < end;
+           ++k) {
+        const V weight = pset1<V>(p.a[k]);
+        const T* row = p.b + k * p.stride + first;
+        for (int j = 0; j < Count; ++j)
+          sums[j] = pmadd(weight, ploadu<V>(row + j * kWidth), sums[j]);
+      }
+      for (int j = 0; j < Count; ++j)
+        pstoreu(to + j * kWidth, padd(sums[j], ploadu<V>(to + j * kWidth)));
+    }
+  }
+  if constexpr (Count > 1) {
+    weigh_rows_from<T, V, Count / 2>(p, first);
+  } else if constexpr (kWidth > 1) {
+    weigh_rows_from<T, T, 4>(p, first);
+  }
+}
+
+template <class T>
+void weigh_rows(const VectorProduct<T>& p) {
+  weigh_rows_from<T, Vector<T>, 8>(p, 0);
+}
+
+/// Does the columns from `first` on, `Count` at a time, and the rest singly.
+template <class T, int Count>
+void dot_columns_from(const VectorProduct<T>& p, int64_t first) {
+  using V = Vector<T>;
+  const int64_t whole = p.depth / kLanes<T> * kLanes<T>;
+  for (; first + Count <= p.columns; first += Count) {
+    const T* b = p.b + first * p.stride;
+    V sums[Count];
+    for (V& sum : sums) sum = pset1<V>(0);
+    for (int64_t k = 0; k < whole; k += kLanes<T>) {
+      const V a = ploadu<V>(p.a + k);
+      for (int j = 0; j < Count; ++j) sums[j] = pmadd(a, ploadu<V>(b + j * p.stride + k), sums[j]);
+    }
+    for (int j = 0; j < Count; ++j) {
+      T total = predux(sums[j]);
+      for (int64_t k = whole; k < p.depth; ++k) total += p.a[k] * b[j * p.stride + k];
+      p.sums[first + j] = total;
+    }
+  }
+  if constexpr (Count > 1) dot_columns_from<T, 1>(p, first);
+}
+
+template <class T>
+void dot_columns(const VectorProduct<T>& p) {
+  dot_columns_from<T, 4>(p, 0);
+}
+
 template <class T>
 [[gnu::flatten]] void transpose(const T* from, int64_t from_stride, T* to, int64_t to_stride,
                                 int64_t rows, int64_t columns) {
@@ -135,8 +198,9 @@ template <class T>
 }
 
 template <class T>
-constexpr ProductKernels<T> kProducts = {kLanes<T>, kTileVectors, tile_kernel<T>,
-                                         multiply_channels<T>, transpose<T>};
+constexpr ProductKernels<T> kProducts = {
+    kLanes<T>,     kTileVectors,   tile_kernel<T>, multiply_channels<T>,
+    weigh_rows<T>, dot_columns<T>, transpose<T>};
 
 using Floats = Vector<float>;
 
@@ -300,6 +364,40 @@ void sum(const void* lanes, const Tile& tile, bool rows, void* totals) {
   }
 }
 
+/// A NaN wins.
+double larger(double a, double b) { return a > b || a != a ? a : b; }
+
+double maximum_of(const float* run, int64_t count, double total) {
+  int64_t i = 0;
+  if (count >= kLanes<float>) {
+    Floats peaks = ploadu<Floats>(run);
+    Floats ordered = ptrue(peaks);
+    for (; i + kLanes<float> <= count; i += kLanes<float>) {
+      const Floats x = ploadu<Floats>(run + i);
+      peaks = pmax(peaks, x);
+      ordered = pand(ordered, pcmp_eq(x, x));
+    }
+    float lanes[kLanes<float>];
+    pstoreu(lanes, pselect(ordered, peaks, all(NAN)));
+    for (const float lane : lanes) total = larger(total, lane);
+  }
+  for (; i < count; ++i) total = larger(total, run[i]);
+  return total;
+}
+
+void maximum(const void* lanes, const Tile& tile, bool rows, void* totals) {
+  auto* total = static_cast<double*>(totals);
+  const int64_t columns = tile.columns;
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const float* run = static_cast<const float*>(lanes) + row * columns;
+    if (rows) {
+      total[row] = maximum_of(run, columns, total[row]);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) total[i] = larger(total[i], run[i]);
+    }
+  }
+}
+
 }  // namespace
 
 constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_NAME,
@@ -308,6 +406,7 @@ constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_
                                                          vector_applier,
                                                          load,
                                                          store,
-                                                         sum};
+                                                         sum,
+                                                         maximum};
 
 }  // namespace netlap::cpu

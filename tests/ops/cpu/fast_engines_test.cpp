@@ -132,9 +132,15 @@ View matrices(DType dtype, const Shape& shape, bool transposed) {
 }
 
 TEST(FastEngines, MatrixProducts) {
-  const std::pair<Shape, Shape> cases[] = {{{1, 800}, {800, 70}}, {{200, 9}, {9, 64}},
-                                           {{7, 5}, {5, 600}},    {{13, 1}, {1, 1}},
-                                           {{3, 4, 6}, {6, 17}},  {{2, 3, 11, 8}, {2, 3, 8, 32}}};
+  const std::pair<Shape, Shape> cases[] = {{{1, 800}, {800, 70}},
+                                           {{200, 9}, {9, 64}},
+                                           {{7, 5}, {5, 600}},
+                                           {{13, 1}, {1, 1}},
+                                           {{3, 4, 6}, {6, 17}},
+                                           {{2, 3, 11, 8}, {2, 3, 8, 32}},
+                                           {{2, 3, 1, 67}, {2, 3, 67, 603}},
+                                           {{3, 1, 1}, {3, 1, 9}},
+                                           {{2, 1, 530}, {2, 530, 1}}};
   for (const auto& [a, b] : cases) {
     for (const DType dtype : {DType::F32, DType::F64, DType::BF16}) {
       for (const int flips : {0, 1, 2, 3}) {
@@ -182,6 +188,23 @@ TEST(FastEngines, GiveTheSameBitsOnAnyNumberOfThreads) {
   const Tensor together = run(engines(call).front(), call, inputs_for(call))[0];
   set_thread_count(threads);
   EXPECT_EQ(std::memcmp(alone.data(), together.data(), alone.bytes()), 0);
+}
+
+TEST(VectorFunctions, AMaximumFindsItsPeakOrANanAnywhereInARun) {
+  constexpr int64_t kCount = 37;
+  for (const InstructionSet* set : instruction_sets()) {
+    for (int64_t at = 0; at < kCount; ++at) {
+      for (const float peak : {-1.F, NAN}) {
+        std::vector<float> run(kCount, -2);
+        run[at] = peak;
+        for (const bool rows : {true, false}) {
+          double total = -INFINITY;
+          set->maximum(run.data(), rows ? Tile{1, kCount} : Tile{kCount, 1}, rows, &total);
+          EXPECT_TRUE(std::isnan(peak) ? std::isnan(total) : total == peak) << set->name << at;
+        }
+      }
+    }
+  }
 }
 
 TEST(VectorFunctions, MatchTheDoublePrecisionOnesToTheEndsOfTheirRanges) {
