@@ -88,6 +88,34 @@ Samples region_samples(Builder& b, const Site& op, int64_t coordinate, int64_t b
   return {position, b.broadcast(b.less(sample, count), b.shape(position)), b.max(count, 1.0)};
 }
 
+/// The two pixels around each sample along one axis, each [regions, bins, 2 * samples a bin].
+struct Neighbours {
+  Value index;
+  Value weight;
+  Value used;
+  Value inside;  ///< used, and at most a pixel away from the image
+};
+
+Neighbours neighbours_of(Builder& b, const Samples& samples, int64_t pixels) {
+  const auto size = static_cast<double>(pixels);
+  const Value x = samples.position;
+  const Value near = b.apply(Fn::And, {b.less_equal(-1.0, x), b.less_equal(x, size)});
+  const Value inside = b.apply(Fn::And, {near, samples.used});
+  const std::vector<Tap> taps =
+      linear_taps(b, b.where(inside, b.min(b.max(x, 0.0), size - 1), 0.0));
+  return {b.cast(b.min(b.concat({taps[0].position, taps[1].position}, 2), size - 1), DType::I64),
+          b.concat({taps[0].weight, taps[1].weight}, 2), b.concat({samples.used, samples.used}, 2),
+          b.concat({inside, inside}, 2)};
+}
+
+/// [pixels + 1, channels]: the channels of each pixel side by side, so that a sample reads whole
+/// rows. The last row is zeros, for samples outside the image.
+Value pixel_table(Builder& b, Value image) {
+  const Shape& shape = b.shape(image);
+  const Value flat = b.reshape(b.transpose(image, {0, 2, 3, 1}), {element_count(shape)});
+  return b.reshape(b.pad(flat, {0}, {shape[1]}), {shape[0] * shape[2] * shape[3] + 1, shape[1]});
+}
+
 Items roi_align(Builder& b, const Site& op) {
   const Shape& image = b.shape(op.ranked(0, 4, 4));
   const int64_t regions = b.shape(op.ranked(2, 1, 1))[0];
@@ -96,45 +124,35 @@ Items roi_align(Builder& b, const Site& op) {
   const int64_t width = bounded(op.integer("output_width", 1), 1, INT32_MAX, "output_width");
   const Samples down = region_samples(b, op, 1, height);
   const Samples across = region_samples(b, op, 0, width);
-  const Shape domain = b.shape(down.position) + part(b.shape(across.position), 1);
-  const auto spread = [&](Value x, bool is_down) {
-    const Shape own = part(b.shape(x), 1);
-    const Shape placed = Shape{regions} + (is_down ? own + Shape{1, 1} : Shape{1, 1} + own);
-    return b.reshape(b.broadcast(b.reshape(x, placed), domain), {1, 1, element_count(domain)});
+  const Neighbours rows = neighbours_of(b, down, image[2]);
+  const Neighbours columns = neighbours_of(b, across, image[3]);
+  // Both to [regions, bins down, bins across, neighbours down, neighbours across].
+  const auto combined = [&](Fn fn, Value of_rows, Value of_columns) {
+    return b.apply(
+        fn, {b.unsqueeze(b.unsqueeze(of_rows, 2), 4), b.unsqueeze(b.unsqueeze(of_columns, 1), 3)});
   };
-  const auto taps_of = [&](const Samples& samples, bool is_down) {
-    const auto size = static_cast<double>(image[is_down ? 2 : 3]);
-    const Value x = samples.position;
-    const Value near = b.apply(Fn::And, {b.less_equal(-1.0, x), b.less_equal(x, size)});
-    const Value counted = b.apply(Fn::And, {near, samples.used});
-    return linear_taps(b, spread(b.where(counted, b.min(b.max(x, 0.0), size - 1), -2.0), is_down));
+  const auto by_tap = [&](Value x) {
+    return b.reshape(x, {regions, height, width, b.shape(x)[3] * b.shape(x)[4], 1});
   };
-  // The batch is one more axis to pick along, which spares each region a copy of its image.
-  const Value batch = b.take(b.iota({image[0]}, 0), op.indices(2), 0);
-  const Value volume = b.unsqueeze(b.swap_axes(op[0], 0, 1), 0);
-  const DType dtype = b.dtype(down.position);
-  const Tap pick = {spread(b.cast(b.reshape(batch, {regions, 1, 1}), dtype), true),
-                    b.scalar(1, dtype)};
-  const auto sample = [&](const std::vector<Tap>& rows, const std::vector<Tap>& columns) {
-    return b.reshape(b.widen(interpolate(b, volume, {{pick}, rows, columns})),
-                     Shape{image[1]} + domain);
-  };
+  const Value batch = b.reshape(b.take(b.iota({image[0]}, 0), op.indices(2), 0), {regions, 1, 1});
+  const Value row = b.add(b.mul(batch, static_cast<double>(image[2])), rows.index);
+  const Value pixel =
+      b.where(combined(Fn::And, rows.inside, columns.inside),
+              combined(Fn::Add, b.mul(row, static_cast<double>(image[3])), columns.index), -1.0);
+  const Value taken = b.take(pixel_table(b, op[0]), b.squeeze(by_tap(pixel), {4}), 0);
   Value y;
   if (op.choice("mode", {"avg", "max"}) == "avg") {
-    const Value count = b.reshape(b.mul(down.count, across.count), {regions, 1, 1, 1, 1});
-    y = b.div(b.sum(sample(taps_of(down, true), taps_of(across, false)), {3, 5}), count);
+    const Value weight =
+        combined(Fn::Mul, b.div(rows.weight, down.count), b.div(columns.weight, across.count));
+    y = b.sum(b.mul(b.widen(taken), by_tap(weight)), {3});
   } else {
     // The standard takes the largest of the weighted corners, not of their sums.
-    for (const Tap& row : taps_of(down, true)) {
-      for (const Tap& column : taps_of(across, false)) {
-        y = y ? b.max(y, sample({row}, {column})) : sample({row}, {column});
-      }
-    }
-    const Value used = b.apply(Fn::And, {spread(down.used, true), spread(across.used, false)});
-    const Value first = b.slice(b.slice(y, 3, 0, 1), 5, 0, 1);
-    y = b.reduce(Fn::Max, b.where(b.reshape(used, domain), y, first), {3, 5});
+    const Value weighted =
+        b.mul(b.widen(taken), by_tap(combined(Fn::Mul, rows.weight, columns.weight)));
+    const Value used = by_tap(combined(Fn::And, rows.used, columns.used));
+    y = b.reduce(Fn::Max, b.where(used, weighted, b.slice(weighted, 3, 0, 1)), {3});
   }
-  return b.cast(b.swap_axes(b.squeeze(y, {3, 5}), 0, 1), b.dtype(op[0]));
+  return b.cast(b.transpose(b.squeeze(y, {3}), {0, 3, 1, 2}), b.dtype(op[0]));
 }
 
 /// Samples the input at each tap of each output position, then multiplies by the weight.
