@@ -14,8 +14,6 @@ namespace netlap {
 namespace {
 
 constexpr int64_t kMostSamples = int64_t{1} << 28;
-/// Whisper's encoder takes 30 s whatever its export declares.
-constexpr int64_t kWhisperFrames = 3000;
 
 /// Cuts the clip down to `length`, and says so.
 void cut(std::vector<float>& samples, int64_t length, int64_t rate,
@@ -82,7 +80,7 @@ Tensor audio_input(const std::filesystem::path& path, const Signature& input,
         "but \"{}\" is {}",
         path.string(), input.name, to_string(input));
   }
-  const Tensor value = is_mel ? spectrogram(path, bands, axes[2].size.value_or(kWhisperFrames))
+  const Tensor value = is_mel ? spectrogram(path, bands, axes[2].size.value_or(kWhisperWindow))
                               : waveform(path, axes, options);
   return value.cast(input.dtype);
 }

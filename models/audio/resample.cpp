@@ -11,6 +11,7 @@ namespace netlap {
 namespace {
 
 struct Library {
+  decltype(&soxr_quality_spec) quality = find<decltype(soxr_quality_spec)>("soxr_quality_spec");
   decltype(&soxr_create) create = find<decltype(soxr_create)>("soxr_create");
   decltype(&soxr_process) process = find<decltype(soxr_process)>("soxr_process");
   decltype(&soxr_delete) destroy = find<decltype(soxr_delete)>("soxr_delete");
@@ -35,9 +36,9 @@ void check(soxr_error_t error) {
 Resampler::Resampler(int64_t from, int64_t to) : from_(from), to_(to) {
   if (from == to) return;
   soxr_error_t error = nullptr;
-  // The defaults are floats, "high quality" and one thread.
+  const soxr_quality_spec_t quality = library().quality(SOXR_HQ, SOXR_ROLLOFF_NONE);
   soxr_t filter = library().create(static_cast<double>(from), static_cast<double>(to), 1, &error,
-                                   nullptr, nullptr, nullptr);
+                                   nullptr, &quality, nullptr);
   check(error);
   filter_.reset(filter, library().destroy);
 }

@@ -76,6 +76,26 @@ def test_any_rate_and_channel_count_give_the_same_sound(heard, tmp_path, rate, w
     np.testing.assert_allclose(actual[300:-300], expected[300:-300], atol=1e-4)
 
 
+def test_a_waveform_is_written_at_the_rate_that_the_model_states(netlap, tmp_path):
+    model, out = identity(tmp_path, "1,1,1,n"), tmp_path / "out.WAV"
+
+    def written(*options):
+        said = netlap("run", model, "-i", "x=0,0.5,-1,1,-3", "-o", out, *options).stderr
+        assert read_wave(out).tolist() == [0, 0.5, -1, 32767 / 32768, -1]
+        assert "1 of the 5 samples" in said
+        with wave.open(str(out)) as file:
+            return file.getframerate(), "--sample-rate" in said
+
+    assert written() == (16000, True)
+    (tmp_path / "config.json").write_text('{"sampling_rate": 24000}')
+    assert written() == (24000, False)
+    (tmp_path / "model.onnx.json").write_text('{"audio": {"sample_rate": 22050}}')
+    assert written() == (22050, False)
+    assert written("--sample-rate", 8000) == (8000, False)
+    refused = netlap("run", identity(tmp_path, "2,5"), "-o", out, status=2)
+    assert "needs one waveform" in refused.stderr
+
+
 def test_bad_audio_is_refused_with_the_cause(netlap, tmp_path):
     model = identity(tmp_path, "1,samples")
     path = tmp_path / "clip.wav"

@@ -54,6 +54,41 @@ def test_scalars_empty_arrays_and_small_types_come_back(seen, tmp_path, value):
     np.testing.assert_array_equal(result, value, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("shape", "text", "expected"),
+    [
+        ([], "85", np.int64(85)),
+        (["batch"], "-9007199254740993", np.int64([-9007199254740993])),
+        ([3], "0.667, 1, 8e-1", np.float32([0.667, 1, 0.8])),
+        (["batch", "tokens"], "5,6,7", np.int32([[5, 6, 7]])),
+        (["points", 2], "[1,2,3,4]", np.float16([[1, 2], [3, 4]])),
+        (["a", "b"], "[[1,2],[3,4]]", np.int64([[1, 2], [3, 4]])),
+        ([2, 2], "1", np.ones((2, 2), np.float32)),
+        ([1], "true", np.array([True])),
+    ],
+)
+def test_a_small_input_can_be_written_out(seen, shape, text, expected):
+    result = seen(shape, "-i", f"x={text}", dtype=expected.dtype)
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("x=1,2", "must be u8[3]"),
+        ("x=1.5", "cannot hold"),
+        ("x=300", "cannot hold"),
+        ("x=1,,2", "expected values such as"),
+        ("x=[[1],[2,3]]", "expected values such as"),
+        ("x=[1,[2],3]", "expected values such as"),
+        ("x=[]", "must be u8[3]"),
+        ("z=1", 'no input "z"'),
+    ],
+)
+def test_values_that_do_not_fit_are_refused(seen, given, cause):
+    assert cause in seen([3], "-i", given, dtype=np.uint8, status=2)
+
+
 def test_floats_become_integers_only_if_nothing_is_lost(seen, tmp_path):
     np.save(tmp_path / "whole.npy", np.array([1.0, 7.0]))
     np.save(tmp_path / "half.npy", np.array([1.0, 7.5]))

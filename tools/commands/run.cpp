@@ -150,8 +150,10 @@ int64_t output_rate(const Arguments& arguments, const InputSources& sources) {
   if (arguments.has("sample-rate")) return sources.audio.rate;
   if (const auto stated = synthesis_rate(arguments.operands[0])) return *stated;
   if (!has_file(sources, is_audio_file)) {
-    notice(fmt::format("no file beside the model states its sample rate, so {} Hz is assumed; "
-                       "--sample-rate sets it", sources.audio.rate));
+    notice(
+        fmt::format("no file beside the model states its sample rate, so {} Hz is assumed; "
+                    "--sample-rate sets it",
+                    sources.audio.rate));
   }
   return sources.audio.rate;
 }
@@ -185,7 +187,8 @@ Status run(const Arguments& arguments) {
   if (arguments.has("save-choices")) save_choices(arguments, model.plan(inputs)->program());
   if (arguments.has("output")) write_outputs(arguments, sources, network, outputs);
 
-  const bool has_data = !sources.files.empty() || !sources.archive.empty() || !sources.literals.empty();
+  const bool has_data =
+      !sources.files.empty() || !sources.archive.empty() || !sources.literals.empty();
   if (!has_data && !inputs.empty())
     print_line("The inputs are random data (seed {}).", sources.seed);
   Json json = Json::object({{"schema", kSchema},
@@ -216,7 +219,8 @@ Status run(const Arguments& arguments) {
 Command run_command() {
   const OptionGroup results{
       "Results",
-      {{"output", "FILE", "Write the outputs to an .npz or .safetensors file, or the first to a .wav",
+      {{"output", "FILE",
+        "Write the outputs to an .npz or .safetensors file, or the first to a .wav",
         Option::Kind::Output, 'o'},
        json_option(),
        {"top", "N", "How many classes to show for a first output [batch,classes] (default: 5)"},
@@ -230,7 +234,8 @@ Command run_command() {
           .examples = {"netlap run resnet50 --weights model.safetensors -i photo.jpg",
                        "netlap run model.onnx --inputs inputs.npz -o outputs.npz",
                        "netlap run wav2vec2.onnx -i speech.wav --vocab vocab.json",
-"netlap run voice.onnx -i phonemes.npy -i input_lengths=85 -i scales=0.667,1,0.8 -o out.wav"},
+                       "netlap run voice.onnx -i phonemes.npy -i input_lengths=85 -i "
+                       "scales=0.667,1,0.8 -o out.wav"},
           .groups = {results, model_options(), input_options(), media_options(), device_options(),
                      precision_options(), tuning_options()},
           .run = run};

@@ -71,6 +71,23 @@ struct GivenOption {
   std::string value;
 };
 
+/// What `profile --decode` found. A token's time includes the transfers and the choice of token.
+struct Decoding {
+  std::vector<int64_t> tokens;  ///< of the first sequence
+  int64_t prompt_tokens = 0;
+  double cold_seconds = 0;  ///< for the first generation, which made the plans
+  int64_t plans = 0;
+  StepTime first_token;  ///< with the encoder, if there is one
+  StepTime later_token;
+};
+
+/// The cost of a call whose shape the model had not seen.
+struct NewShape {
+  PortRecord input;
+  double compile_seconds = 0;  ///< tuning included; 0 if an earlier plan served
+  double tuning_seconds = 0;
+};
+
 /// All that a profile found. `profile --json` writes it, and it reads back the same.
 struct ProfileRecord {
   std::string model;
@@ -92,6 +109,8 @@ struct ProfileRecord {
   int64_t weight_bytes = 0;    ///< with optimizer state, when training
   double compile_seconds = 0;  ///< tuning included
   double tuning_seconds = 0;
+  std::optional<Decoding> decoding;
+  std::vector<NewShape> new_shapes;
 
   std::string method;  ///< how the per-op times were measured
   std::vector<OpRecord> ops;

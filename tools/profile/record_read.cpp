@@ -161,6 +161,20 @@ Transfers transfers_of(const Json& json) {
           count_in(json, "download_bytes"), seconds_in(json, "download_ms")};
 }
 
+Decoding decoding_of(const Json& json) {
+  return {.tokens = json["tokens"].integers(),
+          .prompt_tokens = count_in(json, "prompt_tokens"),
+          .cold_seconds = amount_in(json, "cold_seconds"),
+          .plans = count_in(json, "plans"),
+          .first_token = step_of(json["first_token_ms"]),
+          .later_token = step_of(json["token_ms"])};
+}
+
+NewShape new_shape_of(const Json& json) {
+  return {port_of(json["input"]), amount_in(json, "compile_seconds"),
+          amount_in(json, "tuning_seconds")};
+}
+
 Span span_of(const Json& json, size_t ops) {
   return {index_of(json["op"], ops), text_in(json, "kernel"), json["start_ms"].number() / 1e3,
           json["end_ms"].number() / 1e3};
@@ -206,11 +220,13 @@ ProfileRecord record_from_json(const Json& json) {
       .weight_bytes = count_in(json, "weight_bytes"),
       .compile_seconds = amount_in(json, "compile_seconds"),
       .tuning_seconds = amount_in(json, "tuning_seconds"),
+      .new_shapes = list_in(json, "new_shapes", new_shape_of),
       .method = text_in(json, "method"),
       .ops = list_in(json, "ops", op_of)};
   if (const auto settings = json.find("settings")) {
     for (const auto& [name, value] : settings->members()) record.settings[name] = value.text();
   }
+  if (const auto decoding = json.find("decode")) record.decoding = decoding_of(*decoding);
   const size_t ops = record.ops.size();
   record.timeline = list_in(json, "timeline", [&](const Json& item) { return span_of(item, ops); });
   record.findings =

@@ -67,6 +67,21 @@ Json transfers_json(const Transfers& transfers) {
                        {"download_ms", milliseconds(transfers.download_seconds)}});
 }
 
+Json decoding_json(const Decoding& decoding) {
+  return Json::object({{"tokens", decoding.tokens},
+                       {"prompt_tokens", decoding.prompt_tokens},
+                       {"cold_seconds", decoding.cold_seconds},
+                       {"plans", decoding.plans},
+                       {"first_token_ms", to_json(decoding.first_token)},
+                       {"token_ms", to_json(decoding.later_token)}});
+}
+
+Json new_shape_json(const NewShape& shape) {
+  return Json::object({{"input", port_json(shape.input)},
+                       {"compile_seconds", shape.compile_seconds},
+                       {"tuning_seconds", shape.tuning_seconds}});
+}
+
 Json span_json(const Span& span) {
   return Json::object({{"op", span.launch},
                        {"kernel", span.kernel},
@@ -146,6 +161,9 @@ Json to_json(const ProfileRecord& record) {
                     {"tuning_seconds", record.tuning_seconds},
                     {"method", record.method},
                     {"ops_ms", milliseconds(record.op_seconds())}});
+  if (record.decoding) json.add("decode", decoding_json(*record.decoding));
+  if (!record.new_shapes.empty())
+    json.add("new_shapes", Json::array(record.new_shapes, new_shape_json));
   json.add("findings", Json::array(record.findings, [](const Finding& f) { return to_json(f); }));
   json.add("ops",
            Json::array(record.ops, [&](const OpRecord& op) { return to_json(op, record.device); }));

@@ -38,7 +38,10 @@ ReadyStep inference_step(const Network& network, const NamedTensors& inputs,
                          const std::shared_ptr<Backend>& backend, const CompileOptions& options) {
   const auto model = std::make_shared<Model>(network, backend, options);
   const std::shared_ptr<Executable> executable = model->plan(inputs);
-  return step_of(model, executable, model->tuning_seconds());
+  ReadyStep step = step_of(model, executable, model->tuning_seconds());
+  step.model = model.get();
+  step.inputs = inputs;
+  return step;
 }
 
 BatchTypes training_batch(const Network& network, const InputSources& sources,

@@ -10,12 +10,16 @@
 
 namespace netlap {
 
+class Model;
+
 /// One step of inference or training, compiled, with its inputs on the device, and run once.
 struct ReadyStep {
   std::shared_ptr<void> owner;  ///< the Model or Trainer that the executable depends on
   std::shared_ptr<Executable> executable;
   /// Says what the step is. `time_step` and `time_ops` fill in the rest.
   ProfileRecord record;
+  Model* model = nullptr;  ///< the owner, if `build_step` made a step of inference
+  NamedTensors inputs;     ///< of that model
 };
 
 /// All the options that `build_step` and `time_step` read, --train and its own among them.

@@ -50,8 +50,39 @@ auto totals_by(const ProfileRecord& record, KeyOf key_of) {
 std::string title_of(const ProfileRecord& record) {
   const bool on_gpu = record.device.kind == DeviceKind::Cuda;
   return fmt::format("{}: {} in {}, batch {}, on {}{}", record.model,
-                     record.training ? "training" : "inference", record.precision, record.batch,
-                     record.device.name, on_gpu ? "" : ", " + counted(record.threads, "thread"));
+                     record.training   ? "training"
+                     : record.decoding ? "decoding"
+                                       : "inference",
+                     record.precision, record.batch, record.device.name,
+                     on_gpu ? "" : ", " + counted(record.threads, "thread"));
+}
+
+std::string tuning_remark(double seconds) {
+  return seconds > 0 ? "tuning took " + format_seconds(seconds) : "";
+}
+
+std::vector<Report::Metric> decoding_metrics(const Decoding& decoding, int64_t batch) {
+  const StepTime& token = decoding.later_token;
+  return {
+      {"First token", format_seconds(decoding.first_token.median),
+       "after a prompt of " + counted(decoding.prompt_tokens, "token")},
+      {"Each later token", format_seconds(token.median),
+       fmt::format("min {}, p95 {}; {} tokens/s", format_seconds(token.min),
+                   format_seconds(token.p95),
+                   rate_cell(static_cast<double>(batch), token.median).text)},
+      {"First generation", format_seconds(decoding.cold_seconds),
+       fmt::format("{}, for which {} compiled", counted(decoding.tokens.size(), "token"),
+                   counted(decoding.plans, "plan") + (decoding.plans == 1 ? " was" : " were"))}};
+}
+
+Report::Metric new_shape_metric(const NewShape& shape, bool is_first) {
+  const std::string input = shape.input.name + ' ' + to_string(shape.input.type.shape);
+  const std::string tuning = tuning_remark(shape.tuning_seconds);
+  return {is_first ? "A new shape" : "Another",
+          shape.compile_seconds > 0 ? format_seconds(shape.compile_seconds) : "0 s",
+          shape.compile_seconds > 0
+              ? "to compile for " + input + (tuning.empty() ? "" : "; " + tuning)
+              : "an earlier plan serves " + input};
 }
 
 std::vector<Report::Metric> metrics_of(const ProfileRecord& record) {
@@ -79,9 +110,15 @@ std::vector<Report::Metric> metrics_of(const ProfileRecord& record) {
                        fmt::format("not in the step: {} in, {} out", format_bytes(t.upload_bytes),
                                    format_bytes(t.download_bytes))});
   }
-  metrics.push_back(
-      {"Compiled in", format_seconds(record.compile_seconds),
-       record.tuning_seconds > 0 ? "tuning took " + format_seconds(record.tuning_seconds) : ""});
+  metrics.push_back({"Compiled in", format_seconds(record.compile_seconds),
+                     tuning_remark(record.tuning_seconds)});
+  for (const NewShape& shape : record.new_shapes) {
+    metrics.push_back(new_shape_metric(shape, &shape == record.new_shapes.data()));
+  }
+  if (record.decoding) {
+    const std::vector<Report::Metric> first = decoding_metrics(*record.decoding, record.batch);
+    metrics.insert(metrics.begin(), first.begin(), first.end());
+  }
   return metrics;
 }
 
