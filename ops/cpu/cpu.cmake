@@ -1,6 +1,6 @@
 netlap_optimize(cpu/simd_kernels.cpp cpu/matrix.cpp cpu/blocked_product.cpp
                 cpu/channel_product.cpp cpu/vector_product.cpp cpu/fast_pool.cpp
-                cpu/fused_kernel.cpp cpu/recurrent.cpp)
+                cpu/attention.cpp cpu/fused_kernel.cpp cpu/recurrent.cpp)
 
 # Eigen 3.4 and GCC 12's own AVX-512 headers set these off.
 set_property(SOURCE cpu/simd_kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -Wno-ignored-attributes

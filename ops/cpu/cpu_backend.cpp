@@ -9,6 +9,7 @@ std::vector<Engine> engines(const Call& call) {
   offer_fused(call, found);
   offer_fast_products(call, found);
   offer_fast_pool(call, found);
+  offer_attention(call, found);
   offer_plain_conv(call, found);
   offer_plain_matmul(call, found);
   offer_plain_pool(call, found);

@@ -12,6 +12,7 @@ namespace netlap::cpu {
 void offer_fused(const Call& call, std::vector<Engine>& engines);
 void offer_fast_products(const Call& call, std::vector<Engine>& engines);
 void offer_fast_pool(const Call& call, std::vector<Engine>& engines);
+void offer_attention(const Call& call, std::vector<Engine>& engines);
 void offer_plain_conv(const Call& call, std::vector<Engine>& engines);
 void offer_plain_matmul(const Call& call, std::vector<Engine>& engines);
 void offer_plain_pool(const Call& call, std::vector<Engine>& engines);

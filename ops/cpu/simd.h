@@ -82,6 +82,9 @@ struct InstructionSet {
   StoreLanes store;
   FoldLanes sum;
   FoldLanes maximum;
+  /// A softmax but for its division. Replaces each score by `exp(scale * score + bias - peak)`, and
+  /// returns their total. `bias` may be null. A row of -inf becomes zeros.
+  float (*exponentiate)(float* scores, int64_t count, float scale, const float* bias);
 };
 
 extern const InstructionSet kBaseline;

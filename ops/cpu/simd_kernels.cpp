@@ -398,6 +398,15 @@ void maximum(const void* lanes, const Tile& tile, bool rows, void* totals) {
   }
 }
 
+float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
+  for (int64_t i = 0; i < count; ++i) scores[i] = scores[i] * scale + (bias ? bias[i] : 0);
+  const auto largest = static_cast<float>(maximum_of(scores, count, -INFINITY));
+  const float peak = largest == -INFINITY ? 0 : largest;
+  for (int64_t i = 0; i < count; ++i) scores[i] -= peak;
+  apply<of_first<exp>, 1>({scores}, scores, count);
+  return static_cast<float>(sum_of(scores, count));
+}
+
 }  // namespace
 
 constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_NAME,
@@ -407,6 +416,7 @@ constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_
                                                          load,
                                                          store,
                                                          sum,
-                                                         maximum};
+                                                         maximum,
+                                                         exponentiate};
 
 }  // namespace netlap::cpu

@@ -54,6 +54,29 @@ TEST_P(Attentions, MatchTheirSpelledOutForm) {
   expect_matches_interpreter(attention({0.25, false, true, true}, DType::F16, 37, 149, 64), 3e-3);
 }
 
+TEST_P(Attentions, MatchTheirSpelledOutFormOverSeveralBlocksOfQueries) {
+  if (GetParam() != "cpu") GTEST_SKIP() << "only the CPU fuses attention in FP32";
+  for (const auto& [queries, keys] : {std::pair(203, 131), std::pair(30, 700)}) {
+    for (const int flags : {0, 1, 2, 3}) {
+      const Attention op{0.3, (flags & 1) != 0, (flags & 2) != 0};
+      Builder b;
+      const Value both = b.swap_axes(input(b, DType::F32, {2, keys, 3, 29}), 1, 2);
+      Values inputs = {input(b, DType::F32, {2, 3, queries, 12}), b.slice(both, 3, 0, 12),
+                       b.slice(both, 3, 12, 17)};
+      if (op.biased) {
+        const Shape shape = {2, 1, queries, keys};
+        const Value hidden = b.less_equal(b.iota(shape, 2), b.iota(shape, 3));
+        inputs.push_back(b.where(hidden, -kInfinity, input(b, DType::F32, shape)));
+      }
+      const Value y = b.emit(op, inputs);
+      const Graph graph = with_outputs(std::move(b), {y});
+      const auto op_of = [](const Launch& launch) { return launch.info.op; };
+      EXPECT_EQ(std::ranges::count(compile(graph).launches, "Attention", op_of), 1);
+      expect_matches_interpreter(graph, 1e-5);
+    }
+  }
+}
+
 /// What a model has to make its mask from.
 struct Hidden {
   Value future;  ///< [Q, K]
@@ -157,7 +180,7 @@ TEST_P(Attentions, GiveNanOnlyWhereTheModelDoes) {
 }
 
 TEST_P(Attentions, NeedNoExtraLaunchForABiasOfZeroOrMinusInfinity) {
-  if (GetParam() == "cpu") GTEST_SKIP() << "the CPU has no fused attention";
+  if (GetParam() == "cpu") GTEST_SKIP() << "the CPU fuses no attention gradient";
   const auto count = [&](const Weighing& weigh, std::string_view op) {
     const Graph graph = with_gradients(prepare(left_padded(weigh), {.precision = Precision::Fp16}));
     const Program program = compile(graph, {.tune = false});
