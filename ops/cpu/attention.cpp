@@ -88,7 +88,7 @@ class AttentionKernel final : public Kernel {
     return packed_keys(args, head) + whole_.scores->packed_size();
   }
 
-  /// `head` counts through the batch too. An axis that the bias shares has stride 0.
+  /// `head` counts through the batch too.
   int64_t offset_in(const View& view, int64_t head, int64_t row) const {
     const int64_t heads = call_.inputs[0].shape[1];
     return head / heads * view.strides[0] + head % heads * view.strides[1] + row * view.strides[2];
@@ -110,8 +110,7 @@ class AttentionKernel final : public Kernel {
       const int64_t query = queries.first + i;
       float* const row = scores.data() + i * row_stride_;
       const int64_t seen = op_.causal ? std::min(query + 1, keys_) : keys_;
-      const float* bias = op_.biased ? input(args, Attention::kBiasInput, head, query) : nullptr;
-      totals[i] = set_.exponentiate(row, seen, static_cast<float>(op_.scale), bias);
+      totals[i] = set_.exponentiate(row, seen, static_cast<float>(op_.scale));
       std::fill(row + seen, row + keys_, 0.F);
     }
     const View& y = call_.outputs[0];
@@ -143,13 +142,12 @@ class AttentionKernel final : public Kernel {
 void offer_attention(const Call& call, std::vector<Engine>& engines) {
   const auto* op = call.op.as<Attention>();
   if (!op || !op->is_plain() || op->with_statistics || call.inputs[0].dtype != DType::F32) return;
+  // A fused kernel gets its bias shifted to peak at zero. In FP32 it shows that the scores are then
+  // not rounded as the model rounds them beside a bias of -10000.
+  if (op->biased) return;
   const int64_t queries = call.inputs[0].shape[2];
   const int64_t keys = call.inputs[1].shape[2];
   if (queries < kLeastQueries || queries * keys < kLeastScores) return;
-  if (op->biased) {
-    const View& bias = call.inputs[Attention::kBiasInput];
-    if (bias.rank() != 4 || bias.strides[3] != 1) return;
-  }
   for (const InstructionSet* set : instruction_sets()) {
     engines.push_back({std::string("blocked-") + set->name,
                        [call, set] { return std::make_shared<AttentionKernel>(call, *set); }});

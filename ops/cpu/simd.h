@@ -82,9 +82,9 @@ struct InstructionSet {
   StoreLanes store;
   FoldLanes sum;
   FoldLanes maximum;
-  /// A softmax but for its division. Replaces each score by `exp(scale * score + bias - peak)`, and
-  /// returns their total. `bias` may be null. A row of -inf becomes zeros.
-  float (*exponentiate)(float* scores, int64_t count, float scale, const float* bias);
+  /// A softmax but for its division. Replaces each score by `exp(scale * score - peak)`, and
+  /// returns their total. A row of -inf becomes zeros.
+  float (*exponentiate)(float* scores, int64_t count, float scale);
 };
 
 extern const InstructionSet kBaseline;

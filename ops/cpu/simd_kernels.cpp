@@ -398,8 +398,8 @@ void maximum(const void* lanes, const Tile& tile, bool rows, void* totals) {
   }
 }
 
-float exponentiate(float* scores, int64_t count, float scale, const float* bias) {
-  for (int64_t i = 0; i < count; ++i) scores[i] = scores[i] * scale + (bias ? bias[i] : 0);
+float exponentiate(float* scores, int64_t count, float scale) {
+  for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
   const auto largest = static_cast<float>(maximum_of(scores, count, -INFINITY));
   const float peak = largest == -INFINITY ? 0 : largest;
   for (int64_t i = 0; i < count; ++i) scores[i] -= peak;

@@ -57,17 +57,12 @@ TEST_P(Attentions, MatchTheirSpelledOutForm) {
 TEST_P(Attentions, MatchTheirSpelledOutFormOverSeveralBlocksOfQueries) {
   if (GetParam() != "cpu") GTEST_SKIP() << "only the CPU fuses attention in FP32";
   for (const auto& [queries, keys] : {std::pair(203, 131), std::pair(30, 700)}) {
-    for (const int flags : {0, 1, 2, 3}) {
-      const Attention op{0.3, (flags & 1) != 0, (flags & 2) != 0};
+    for (const bool causal : {false, true}) {
+      const Attention op{0.3, causal};
       Builder b;
       const Value both = b.swap_axes(input(b, DType::F32, {2, keys, 3, 29}), 1, 2);
-      Values inputs = {input(b, DType::F32, {2, 3, queries, 12}), b.slice(both, 3, 0, 12),
-                       b.slice(both, 3, 12, 17)};
-      if (op.biased) {
-        const Shape shape = {2, 1, queries, keys};
-        const Value hidden = b.less_equal(b.iota(shape, 2), b.iota(shape, 3));
-        inputs.push_back(b.where(hidden, -kInfinity, input(b, DType::F32, shape)));
-      }
+      const Values inputs = {input(b, DType::F32, {2, 3, queries, 12}), b.slice(both, 3, 0, 12),
+                             b.slice(both, 3, 12, 17)};
       const Value y = b.emit(op, inputs);
       const Graph graph = with_outputs(std::move(b), {y});
       const auto op_of = [](const Launch& launch) { return launch.info.op; };
