@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "models/expect_fit.h"
 #include "models/onnx/importer.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
@@ -26,12 +27,6 @@ std::string list_inputs(const Network& network) {
          });
 }
 
-void expect_fit(const TensorType& type, const Signature& signature) {
-  if (fits(type, signature)) return;
-  fail("the input \"{}\" must be {}, but is {}", signature.name, to_string(signature),
-       to_string(type));
-}
-
 void add_inputs(onnx::Importer& importer, const Network& network, const NamedTensors& inputs) {
   network.expect_supported();
   network.expect_inputs(inputs);
@@ -51,6 +46,12 @@ Signature signature_of(const std::string& name, const TensorType& type) {
 }
 
 }  // namespace
+
+void expect_fit(const TensorType& type, const Signature& signature) {
+  if (fits(type, signature)) return;
+  fail("the input \"{}\" must be {}, but is {}", signature.name, to_string(signature),
+       to_string(type));
+}
 
 Network::Network(onnx::Document document)
     : document_(std::make_shared<const onnx::Document>(std::move(document))) {}

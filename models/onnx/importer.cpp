@@ -7,6 +7,7 @@
 #include "models/onnx/limits.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/padding/padder.h"
 #include "models/onnx/reads.h"
 #include "models/onnx/shapes.h"
 #include "runtime/tensor/scalar_math.h"
@@ -129,13 +130,19 @@ void Importer::add_input(const std::string& name, const TensorType& type, const 
   if (value) tracer_.provide(input, value);
 }
 
+void Importer::add_padded_input(const std::string& name, const TensorType& type,
+                                std::shared_ptr<const Dynamic> dynamic) {
+  add_input(name, type, {});
+  main_.items[name].dynamic = std::move(dynamic);
+}
+
 void Importer::run() {
   for (const Operation& operation : document_.body.operations) run_operation(operation, main_);
   b_.set_origin({});
   for (const std::string& name : document_.body.outputs) {
-    const Value value = look_up(name, main_).tensor;
-    if (!value) fail("the output \"{}\" is not a tensor", name);
-    b_.output(name, value);
+    const Item item = look_up(name, main_);
+    if (!item.tensor) fail("the output \"{}\" is not a tensor", name);
+    b_.output(name, padder_ ? padder_->output(item) : item.tensor);
   }
 }
 
@@ -236,10 +243,26 @@ Items Importer::expand(const Operation& operation, const Items& inputs, const Sc
   return call(standard_function(operation, scope.opset, types), operation, inputs, scope, true);
 }
 
+/// A loop would pass on what its body makes of such a tensor as if it had no padding.
+void Importer::refuse_dynamic_captures(const Operation& operation, Scope& scope) {
+  if (operation.bodies().empty()) return;
+  for (const std::string& name : operation.reads()) {
+    if (const Item item = look_up(name, scope); item.dynamic) Padder::refuse(item);
+  }
+}
+
 Items Importer::apply(const Operation& operation, Items inputs, Scope& scope) {
   const std::string name = operation.qualified_name();
   if (const Operator* known = find_operator(name, scope.opset)) {
-    return known->import(b_, Site(*this, scope, operation, std::move(inputs)));
+    const Site site(*this, scope, operation, std::move(inputs));
+    if (!padder_) return known->import(b_, site);
+    if (name != "If") refuse_dynamic_captures(operation, scope);
+    const auto is_dynamic = [](const Item& item) { return item.dynamic != nullptr; };
+    if (std::ranges::none_of(site.items(), is_dynamic)) return known->import(b_, site);
+    padder_->count_work({}, {});
+    Items results = padder_->apply(site);
+    padder_->count_work(site.items(), results);
+    return results;
   }
   const auto own = document_.functions.find(name);
   if (own == document_.functions.end()) return expand(operation, inputs, scope);
@@ -292,7 +315,7 @@ Value Importer::uniform(const Shape& shape) {
   const auto word = [&](uint64_t bits) {
     return b_.constant(Tensor::of<int64_t>({}, {static_cast<int64_t>(bits)}));
   };
-  const Value state = b_.variable(kRandomState, Tensor::full({DType::I64, {}}, 0), false);
+  const Value state = b_.variable(kRandomState, Tensor::of<int64_t>({}, {random_state_}), false);
   if (!options_.training) b_.update(state, b_.add(state, 1.0));
   Value key = b_.add(b_.mul(state, word(0x9e3779b97f4a7c15)), word(scalar::scramble(++draws_)));
   if (shape.empty()) return b_.apply(Fn::Uniform, {key, 0.0});

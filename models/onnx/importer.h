@@ -11,6 +11,8 @@
 
 namespace netlap::onnx {
 
+class Padder;
+
 /// The names that the operations of one body see.
 struct Scope {
   const Body& body;
@@ -34,6 +36,13 @@ class Importer {
 
   /// Declares the next input. `value` may be empty, if only its type is known.
   void add_input(const std::string& name, const TensorType& type, const Tensor& value);
+  /// Imports for capacities. The padder must last as long as this object is used.
+  void pad_with(Padder& padder) { padder_ = &padder; }
+  /// Declares the next input, of which only `dynamic` says the true shape.
+  void add_padded_input(const std::string& name, const TensorType& type,
+                        std::shared_ptr<const Dynamic> dynamic);
+  /// The value of `kRandomState` with which the sizes that depend on random numbers are traced.
+  void set_random_state(int64_t state) { random_state_ = state; }
   /// Imports the main graph.
   void run();
   /// After `run`, the type of one of the main graph's tensors.
@@ -47,6 +56,7 @@ class Importer {
   const ImportOptions& options() const { return options_; }
   Tensor known(Value value) { return tracer_.known(value); }
   Items run_subgraph(const Body& body, const Items& inputs, Scope& outer);
+  Items apply(const Operation& operation, Items inputs, Scope& scope);
   Items expand(const Operation& operation, const Items& inputs, const Scope& scope);
   Value uniform(const Shape& shape);
   void expect_within_limits();
@@ -56,7 +66,7 @@ class Importer {
   Value initializer(const std::string& name, const Tensor& value);
   Items run_body(Scope& scope, const Items& inputs);
   void run_operation(const Operation& operation, Scope& scope);
-  Items apply(const Operation& operation, Items inputs, Scope& scope);
+  void refuse_dynamic_captures(const Operation& operation, Scope& scope);
   Items call(const Function& function, const Operation& operation, const Items& inputs,
              const Scope& scope, bool is_standard);
 
@@ -64,6 +74,7 @@ class Importer {
   ImportOptions options_;
   Builder b_;
   Tracer tracer_{b_};
+  Padder* padder_ = nullptr;
   Scope main_;
   std::set<std::string> statistics_;
   std::set<std::string> settings_;
@@ -72,6 +83,7 @@ class Importer {
   int64_t constant_bytes_ = 0;  ///< of those nodes
   int64_t most_constant_bytes_;
   uint64_t draws_ = 0;
+  int64_t random_state_ = 0;
 };
 
 }  // namespace netlap::onnx

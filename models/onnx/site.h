@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,11 +12,16 @@
 
 namespace netlap::onnx {
 
+struct Dynamic;
+
 /// What an ONNX name stands for: a tensor, a sequence of them, or nothing (an input that is left
 /// out, or an empty optional). Sequences and optionals exist only while importing.
 struct Item {
   Value tensor;
   std::optional<Values> sequence;
+  /// Set if the tensor depends on a length that the plan leaves open. An operator's own function
+  /// never gets such an item: see padding/rules.h.
+  std::shared_ptr<const Dynamic> dynamic;
 
   explicit operator bool() const { return tensor || sequence; }
 };
@@ -40,6 +46,7 @@ class Site {
   Site(Importer& importer, Scope& scope, const Operation& operation, Items inputs)
       : importer_(importer), scope_(scope), operation_(operation), inputs_(std::move(inputs)) {}
 
+  const std::string& name() const { return operation_.source.op; }
   int opset() const;
   const ImportOptions& options() const;
   size_t output_count() const { return operation_.outputs.size(); }
@@ -91,6 +98,8 @@ class Site {
   Items run(const Body& body, const Items& inputs) const;
   /// Imports the standard's definition of this operator in terms of others.
   Items expand() const;
+  /// Imports this node with other inputs.
+  Items import_with(Items inputs) const;
   /// f32 numbers in [0, 1): others for each call, and on each step.
   Value uniform(const Shape& shape) const;
   /// Throws if the graph has grown too large. An operator that adds nodes in a long loop asks this

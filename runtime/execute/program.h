@@ -23,7 +23,7 @@ struct Buffer {
   Kind kind = Kind::Temporary;
   int64_t bytes = 0;
   Tensor data;         ///< a constant's content or a variable's initial value
-  std::string name;    ///< a variable's
+  std::string name;    ///< a variable's; if it has none, `data` is its memory on the device
   int64_t offset = 0;  ///< in the arena; set by `plan_memory`
 
   bool in_arena() const { return kind != Kind::Constant && kind != Kind::Variable; }

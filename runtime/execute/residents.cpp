@@ -17,6 +17,7 @@ void expect_type(const std::string& name, const TensorType& held, const TensorTy
 
 Memory Residents::acquire(const Buffer& buffer) {
   if (buffer.kind == Buffer::Kind::Variable) {
+    if (buffer.name.empty()) return buffer.data.memory();
     if (!variables_.contains(buffer.name)) write(buffer.name, buffer.data);
     const Variable& variable = variables_.at(buffer.name);
     expect_type(buffer.name, variable.type, buffer.data.type());

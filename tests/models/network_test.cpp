@@ -140,6 +140,7 @@ TEST(Model, KeepsABoundedNumberOfPlans) {
   Writer w("negate");
   w.output(w.node("Neg", "neg", {w.input(vector_named("x"))}), vector_named("y"));
   Model model = on_cpu(std::move(w).finish());
+  model.set_lengths(Lengths::Exact);
   const std::weak_ptr<Executable> first = model.plan({{"x", floats({1})}});
   EXPECT_EQ(model.plan({{"x", floats({2})}}), first.lock());
   for (int size = 2; size < 40; ++size) model.run({{"x", floats(std::vector<float>(size))}});

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "models/onnx/padding/extents.h"
+#include "models/onnx/site.h"
+
+namespace netlap::onnx {
+
+/// What an Item knows beyond its Value, which is padded to a capacity. The padding may hold
+/// anything, NaN included.
+struct Dynamic {
+  Sizes shape;
+  /// Its row-major elements, if it was computed from shapes alone. The Item's Value then gives only
+  /// the type: `Padder::on_device` gives one to compute with.
+  std::optional<Sizes> elements;
+};
+
+/// Thrown where a graph would hold for just one value of these symbols, or no rule proves that
+/// padding does no harm. The caller imports again with those axes exact.
+struct Unpaddable {
+  std::set<int> symbols;
+};
+
+/// Imports for capacities. It follows the true size of each axis through the operators, and decides
+/// each question about sizes for the example's lengths, with a guard that the answer stays the
+/// same. A dynamic axis always has a true size of at least 1 and a capacity of at least 2.
+class Padder {
+ public:
+  /// Both shapes have a value for each symbol.
+  Padder(Builder& b, Shape example, Shape capacities);
+
+  Builder& builder() const { return b_; }
+  /// Imports an operator of which some input is dynamic.
+  Items apply(const Site& op);
+  /// Adds the nodes since the last call to the estimate of work. They read and made these items.
+  void count_work(const Items& inputs, const Items& results);
+  /// Notes the next output, and returns its Value.
+  Value output(const Item& item);
+  Extents finish() &&;
+
+  // Questions about sizes.
+  int64_t example(const Size& size) const { return size.at(example_); }
+  /// Enough for the example and, if the size grows with the symbols, for their capacities.
+  int64_t capacity(const Size& size) const;
+  bool less_equal(const Size& a, const Size& b);
+  bool equal(const Size& a, const Size& b);
+  Size min(const Size& a, const Size& b);
+  Size max(const Size& a, const Size& b) { return Size() - min(Size() - a, Size() - b); }
+  /// For sizes that are equal in any valid model.
+  void expect_equal(const Size& a, const Size& b);
+  [[noreturn]] static void refuse(const Sizes& sizes);
+  [[noreturn]] static void refuse(const Items& items);
+  /// Refuses it unless it is constant.
+  static int64_t fixed(const Size& size);
+
+  // Items.
+  Sizes shape(const Item& item) const;
+  /// The elements of a short list of whole numbers, if they are constant or follow from shapes.
+  std::optional<Sizes> elements(const Item& item) const;
+  /// The same for any input of integers: the Tracer computes those that depend on data.
+  Sizes known(const Site& op, size_t input) const;
+  /// `value` with this true shape. It is cut to size on the axes that are constant.
+  Item padded(Value value, Sizes shape);
+  Item numbers(const TensorType& type, const Sizes& elements);
+  /// The same tensor, with a Value that holds its elements.
+  Item on_device(const Item& item);
+
+  // Sizes on the device.
+  /// An i64 scalar.
+  Value scalar(const Size& size);
+  /// Booleans that broadcast to `x`, and are true below `size` on `axis`.
+  Value inside(Value x, int64_t axis, const Size& size);
+  /// `x`, cut or extended on `axis`.
+  Value resized(Value x, int64_t axis, int64_t capacity);
+  /// Records that `x` is zero from `size` on along `axis`, so that it is not masked again.
+  void note_zeros(Value x, int64_t axis, const Size& size) { zeros_[{x, axis}].push_back(size); }
+  bool has_zeros(Value x, int64_t axis, const Size& size);
+  void note_append() { extents_.appends = true; }
+
+ private:
+  void guard(Guard::Kind kind, const Size& size);
+
+  Builder& b_;
+  Shape example_;
+  Shape capacities_;
+  Extents extents_;
+  std::set<std::pair<Guard::Kind, std::string>> guarded_;
+  std::map<std::pair<Value, int64_t>, Sizes> zeros_;
+  int counted_nodes_ = 0;
+};
+
+}  // namespace netlap::onnx

@@ -1,0 +1,135 @@
+// Operators that read or write at given indices. An index in the padding must not be a fault, and
+// a true index into the padding must be one.
+#include "models/onnx/padding/masks.h"
+#include "models/onnx/shapes.h"
+
+namespace netlap::onnx {
+namespace {
+
+/// As i64.
+Padded indices_of(Padder& p, const Site& op) {
+  Padded indices = operand(p, op, 1);
+  op.indices(1);  // checks the type
+  indices.value = p.builder().cast(indices.value, DType::I64);
+  return indices;
+}
+
+Value without_padding(Padder& p, const Padded& indices) {
+  return masked(p, indices, all_axes(indices.rank()), 0);
+}
+
+/// Counts negative indices from the true end, and moves those beyond it out of all range.
+Value resolved(Padder& p, Value indices, const Padded& data, int64_t axis) {
+  if (!data.is_dynamic(axis)) return indices;
+  Builder& b = p.builder();
+  const Value size = p.scalar(data.shape[axis]);
+  const Value counted = b.where(b.less(indices, 0.0), b.add(indices, size), indices);
+  const Value is_true = b.apply(Fn::And, {b.less_equal(0.0, counted), b.less(counted, size)});
+  return b.where(is_true, counted, static_cast<double>(INT32_MAX));
+}
+
+Sizes joined(Sizes front, const Sizes& shape, int64_t begin, int64_t end) {
+  front.insert(front.end(), shape.begin() + begin, shape.begin() + end);
+  return front;
+}
+
+Items gather(Padder& p, const Site& op) {
+  const Padded data = operand(p, op, 0);
+  const Padded indices = indices_of(p, op);
+  const int64_t axis = op.axis(data.value, 0);
+  // One known position stays a view.
+  const std::optional<Sizes> known = p.elements(op.items()[1]);
+  const bool is_safe = known && known->size() == 1 && known->front().is_constant() &&
+                       p.less_equal(0, known->front()) &&
+                       !p.less_equal(data.shape[axis], known->front());
+  const Value sources =
+      is_safe ? indices.value : resolved(p, without_padding(p, indices), data, axis);
+  Sizes shape = joined(joined({}, data.shape, 0, axis), indices.shape, 0, indices.rank());
+  return p.padded(import_as_usual(op, {data.value, sources})[0].tensor,
+                  joined(shape, data.shape, axis + 1, data.rank()));
+}
+
+Items gather_elements(Padder& p, const Site& op) {
+  const Builder& b = p.builder();
+  const Padded data = operand(p, op, 0);
+  Padded indices = indices_of(p, op);
+  const int64_t axis = op.axis(data.value, 0);
+  if (indices.rank() != data.rank()) Padder::refuse(op.items());
+  for (int64_t i = 0; i < data.rank(); ++i) {
+    if (i == axis) continue;
+    if (!p.less_equal(indices.shape[i], data.shape[i])) Padder::refuse(op.items());
+    const int64_t room = std::min(b.shape(indices.value)[i], b.shape(data.value)[i]);
+    indices.value = p.resized(indices.value, i, room);
+  }
+  const Value sources = resolved(p, without_padding(p, indices), data, axis);
+  return p.padded(import_as_usual(op, {data.value, sources})[0].tensor, indices.shape);
+}
+
+/// How many leading axes of the data each tuple of indices names.
+int64_t tuple_length(const Site& op, const Padded& data, const Padded& tuples) {
+  if (tuples.rank() == 0 || op.integer("batch_dims", 0) != 0) Padder::refuse(op.items());
+  const int64_t length = Padder::fixed(tuples.shape.back());
+  if (length < 1 || length > data.rank()) Padder::refuse(op.items());
+  return length;
+}
+
+Values coordinates(Padder& p, const Padded& data, const Padded& tuples, int64_t length) {
+  const Value all = without_padding(p, tuples);
+  Values columns;
+  for (int64_t i = 0; i < length; ++i) {
+    columns.push_back(resolved(p, select(p.builder(), all, tuples.rank() - 1, i), data, i));
+  }
+  return columns;
+}
+
+Sizes picked_shape(const Padded& data, const Padded& tuples, int64_t length) {
+  return joined(joined({}, tuples.shape, 0, tuples.rank() - 1), data.shape, length, data.rank());
+}
+
+Items gather_nd(Padder& p, const Site& op) {
+  const Padded data = operand(p, op, 0);
+  const Padded tuples = indices_of(p, op);
+  const int64_t length = tuple_length(op, data, tuples);
+  const Value sources = stack(p.builder(), coordinates(p, data, tuples, length), tuples.rank() - 1);
+  return p.padded(import_as_usual(op, {data.value, sources})[0].tensor,
+                  picked_shape(data, tuples, length));
+}
+
+/// The updates in the padding go to a spare row, which is cut off afterwards.
+Items scatter_nd(Padder& p, const Site& op) {
+  Builder& b = p.builder();
+  Padded data = operand(p, op, 0);
+  Padded tuples = indices_of(p, op);
+  Padded updates = operand(p, op, 2);
+  const int64_t length = tuple_length(op, data, tuples);
+  const int64_t last = tuples.rank() - 1;
+  if (updates.rank() != last + data.rank() - length) Padder::refuse(op.items());
+  for (int64_t i = 0; i < updates.rank(); ++i) {
+    unify(p,
+          {i < last ? std::pair(&tuples, i) : std::pair(&data, i - last + length), {&updates, i}});
+  }
+  const int64_t rows = b.shape(data.value)[0];
+  Values targets = coordinates(p, data, tuples, length);
+  // With a row added, a negative index would count from the wrong end.
+  const auto count = static_cast<double>(rows);
+  targets[0] = b.where(b.less(targets[0], 0.0), b.add(targets[0], count), targets[0]);
+  const Value is_row = b.apply(Fn::And, {b.less_equal(0.0, targets[0]), b.less(targets[0], count)});
+  const Padded first{b.where(is_row, targets[0], count + 1), joined({}, tuples.shape, 0, last)};
+  targets[0] = masked(p, first, all_axes(last), count);
+  const Values inputs = {p.resized(data.value, 0, rows + 1), stack(b, targets, last),
+                         updates.value};
+  return p.padded(p.resized(import_as_usual(op, inputs)[0].tensor, 0, rows), data.shape);
+}
+
+}  // namespace
+
+Rules indexing_rules() {
+  return {
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"ScatterND", scatter_nd},
+  };
+}
+
+}  // namespace netlap::onnx

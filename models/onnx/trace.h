@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <variant>
+
+#include "models/network.h"
+#include "models/onnx/padding/extents.h"
+
+namespace netlap::onnx {
+
+/// An input's name and one of its axes.
+using InputAxis = std::pair<std::string, int64_t>;
+using InputAxes = std::set<InputAxis>;
+
+struct TraceRequest {
+  /// The elements are read only of inputs that have no free axis.
+  const NamedTensors& inputs;
+  /// The axes to pad. Each is of size 2 or more.
+  InputAxes free_axes;
+  /// The capacity for a free axis of that size.
+  std::function<int64_t(int64_t)> capacity;
+  /// The value of `kRandomState` in the run that the graph is for.
+  int64_t random_state = 0;
+};
+
+/// A Trace whose inputs and outputs are padded as `extents` says.
+struct PaddedTrace {
+  Trace trace;
+  Extents extents;
+  Shape symbols;  ///< their values for the request's inputs
+};
+
+/// Free axes that must be exact.
+struct Refusal {
+  InputAxes axes;
+  std::string reason;
+};
+
+/// Without free axes, the graph is that of `Network::trace`. The inputs must fit the network.
+std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
+                                                const TraceRequest& request);
+
+}  // namespace netlap::onnx

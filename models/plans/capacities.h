@@ -1,0 +1,36 @@
+#pragma once
+
+#include "graph/options.h"
+#include "models/onnx/trace.h"
+#include "ops/launch/target.h"
+
+namespace netlap {
+
+/// Chooses capacities. Fewer and larger ones save planning, and cost time at each step, so the
+/// coarsest series of sizes is taken whose padding a roofline estimate finds cheap. The choice
+/// depends on nothing but the model, the sizes and the card, so that it meets the disk cache again.
+class Capacities {
+ public:
+  Capacities(const Target& target, Precision precision);
+
+  /// Traces for the request's free axes. Its `capacity` is ignored.
+  std::variant<onnx::PaddedTrace, onnx::Refusal> trace(const Network& network,
+                                                       onnx::TraceRequest request) const;
+
+  /// The estimated time of a step for these lengths, were there no padding.
+  double seconds(const onnx::Extents& extents, const Shape& symbols) const;
+  /// The least such time for which a plan that was traced at `symbols` is worth its padding.
+  double least_seconds(const onnx::Extents& extents, const Shape& symbols) const;
+  /// Whether no capacities are closer to these lengths.
+  static bool is_tightest(const onnx::Extents& extents, const Shape& symbols);
+
+ private:
+  double seconds(const onnx::Work& work, double share) const;
+
+  double flops_;
+  double bytes_per_second_;
+  double product_seconds_;  ///< what a product and the launches around it cost at any size
+  double most_slowdown_;
+};
+
+}  // namespace netlap

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "models/model.h"
+#include "models/plan_cache.h"
+#include "models/plans/capacities.h"
+#include "models/plans/shape_history.h"
+#include "models/plans/step_plan.h"
+
+namespace netlap {
+
+/// A plan that has just run. It stays valid until the Planner is used again.
+struct Ran {
+  const StepPlan* plan = nullptr;
+  Shape symbols;
+};
+
+/// Finds or makes the plan for each call of a Model, and runs it.
+class Planner {
+ public:
+  Planner(const Network& network, Compiler& compiler, ModelMemory& memory);
+
+  /// Takes the first of these that there is: a cached plan for the exact shapes; unless those
+  /// recur, a cached or a new plan for capacities; a new plan for the exact shapes.
+  Ran run(const Request& request, Lengths lengths);
+  Ran run_exact(const Request& request);
+  /// Only a cached plan for the exact shapes that reads no input on the host. It may find none.
+  Ran rerun(const Request& request);
+
+  double seconds() const { return seconds_; }
+  int64_t plans_made() const { return plans_made_; }
+
+ private:
+  using Plans = PlanCache<StepPlan>;
+
+  Ran run_cached(Plans& plans, const Request& request, bool reads_inputs = true);
+  /// Nothing if all axes are refused.
+  Ran add_padded(const Request& request, onnx::InputAxes axes,
+                 std::vector<onnx::Refusal>& refusals);
+  Ran add_exact(const Request& request);
+  Ran add(Plans& plans, onnx::PaddedTrace traced, const Request& request);
+  NamedTensors inputs_to_trace(const Request& request, const onnx::InputAxes& axes);
+
+  const Network& network_;
+  Compiler& compiler_;
+  ModelMemory& memory_;
+  ShapeHistory history_;
+  Capacities capacities_;
+  Plans exact_;
+  Plans padded_;
+  double seconds_ = 0;
+  int64_t plans_made_ = 0;
+};
+
+}  // namespace netlap

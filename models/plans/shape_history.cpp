@@ -1,0 +1,81 @@
+#include "models/plans/shape_history.h"
+
+#include <utility>
+
+#include "runtime/base/notice.h"
+#include "runtime/base/text.h"
+
+namespace netlap {
+namespace {
+
+/// Up to four shapes that take turns are promoted. A decoder meets each length once a sequence, so
+/// it keeps its capacities.
+constexpr size_t kRecentCalls = 32;
+constexpr int64_t kRecurrences = 8;
+
+}  // namespace
+
+ShapeHistory::ShapeHistory(const Network& network) {
+  for (const auto* declared : {&network.inputs(), &network.optional_inputs()}) {
+    for (const Signature& input : *declared) {
+      std::vector<Axis>& axes = inputs_[input.name];
+      for (const Dimension& axis : input.shape.value_or(std::vector<Dimension>())) {
+        axes.push_back({.is_dynamic = !axis.size});
+      }
+    }
+  }
+}
+
+void ShapeHistory::record(const Request& request) {
+  Shape sizes;
+  for (const auto& [name, value] : request.inputs) {
+    std::vector<Axis>& axes = inputs_.at(name);
+    axes.resize(std::max(axes.size(), value.shape().size()));
+    for (int64_t i = 0; i < value.rank(); ++i) {
+      const int64_t size = sizes.emplace_back(value.shape()[i]);
+      if (size < 2) continue;
+      axes[i].varies |= axes[i].size != 0 && axes[i].size != size;
+      axes[i].size = size;
+      explain(name, i, axes[i]);
+    }
+  }
+  recent_.push_front(std::move(sizes));
+  if (recent_.size() > kRecentCalls) recent_.pop_back();
+}
+
+bool ShapeHistory::recurs() const {
+  return std::ranges::count(recent_, recent_.front()) >= kRecurrences;
+}
+
+onnx::InputAxes ShapeHistory::free_axes(const Request& request, bool expects_lengths) const {
+  onnx::InputAxes found;
+  for (const auto& [name, value] : request.inputs) {
+    const bool stays = request.holds(name) && !request.interface.carried.contains(name);
+    for (int64_t i = 0; i < value.rank(); ++i) {
+      const Axis& axis = inputs_.at(name)[i];
+      const bool is_length = expects_lengths && !stays && (i > 0 || value.rank() == 1);
+      if (axis.is_dynamic && !axis.is_refused && value.shape()[i] > 1 &&
+          (axis.varies || is_length)) {
+        found.emplace(name, i);
+      }
+    }
+  }
+  return found;
+}
+
+void ShapeHistory::refuse(const onnx::Refusal& refusal) {
+  for (const auto& [input, index] : refusal.axes) {
+    Axis& axis = inputs_.at(input)[index];
+    axis.is_refused = true;
+    axis.reason = refusal.reason;
+    explain(input, index, axis);
+  }
+}
+
+void ShapeHistory::explain(const std::string& input, int64_t index, Axis& axis) {
+  if (!axis.varies || axis.reason.empty() || std::exchange(has_explained_, true)) return;
+  notice(fmt::format("each size of axis {} of \"{}\" needs a plan of its own: {}", index, input,
+                     axis.reason));
+}
+
+}  // namespace netlap

@@ -1,0 +1,126 @@
+#include "models/plans/step_plan.h"
+
+#include <cstring>
+#include <utility>
+
+#include "graph/prepare.h"
+#include "runtime/base/text.h"
+
+namespace netlap {
+namespace {
+
+Memory memory_at(const Executable& executable, const Operand& operand) {
+  return {executable.arena().memory, executable.address(operand)};
+}
+
+}  // namespace
+
+StepPlan::StepPlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
+                   Compiler& compiler, HeldInputs& state, Program& program)
+    : interface_(std::move(interface)),
+      extents_(std::move(traced.extents)),
+      assumed_(std::move(traced.trace.assumed)),
+      guarded_(traced.trace.guarded) {
+  select_outputs(traced.trace.graph, network);
+  Graph graph = prepare(std::move(traced.trace.graph), compiler.options());
+  // A run whose guard fails must leave the state as it was.
+  const auto written = guarded_ ? std::map<std::string, std::string>() : interface_.carried;
+  state_ =
+      bind_state(graph, interface_.held, written, storage_of(compiler.options().precision), state);
+  for (const auto& [input, slot] : state_.written) results_.at(written.at(input)).slot = slot;
+  for (size_t port = 0; port < graph.outputs.size() - (guarded_ ? 1 : 0); ++port) {
+    results_.at(graph.outputs[port].name).port = port;
+  }
+  program = compiler.compile(std::move(graph));
+  use_slot_memory(program);
+  draws_ = std::ranges::count(program.buffers, kRandomState, &Buffer::name) > 0;
+}
+
+void StepPlan::select_outputs(Graph& graph, const Network& network) {
+  const std::vector<Output> all = std::exchange(graph.outputs, {});
+  const auto select = [&](const std::string& name) {
+    const size_t index =
+        std::ranges::find(network.outputs(), name, &Signature::name) - network.outputs().begin();
+    results_[name] = {index, graph.type(all[index].value).dtype};
+    graph.outputs.push_back(all[index]);
+  };
+  for (const std::string& name : interface_.outputs) select(name);
+  for (const auto& [input, output] : interface_.carried) {
+    if (!results_.contains(output)) select(output);
+  }
+  if (guarded_) graph.outputs.push_back(all.back());
+  remove_dead_code(graph);
+}
+
+std::optional<Shape> StepPlan::match(const Request& request, ModelMemory& memory) const {
+  std::optional<Shape> symbols = extents_.match(request.inputs);
+  const auto has_value = [&](const auto& entry) {
+    const auto& [name, value] = entry;
+    return std::memcmp(memory.on_host(request, name).data(), value.data(), value.bytes()) == 0;
+  };
+  if (!symbols || request.interface != interface_ || !std::ranges::all_of(assumed_, has_value)) {
+    return std::nullopt;
+  }
+  return symbols;
+}
+
+void StepPlan::upload(const Port& port, const Request& request, const Shape& symbols,
+                      ModelMemory& memory) const {
+  Device& device = executable->device();
+  const Memory address = memory_at(*executable, port.operand);
+  const auto given = request.inputs.find(port.name);
+  if (given == request.inputs.end()) {
+    const Shape sizes = onnx::evaluate(extents_.device_sizes, symbols);
+    device.copy(address.get(), sizes.data(), std::ssize(sizes) * size_of(DType::I64));
+    return;
+  }
+  const Stored to{given->second.type(), port.operand.view.type(), address};
+  // Any padding gives the same results, but subnormal numbers would slow a CPU down.
+  if (to.type != to.storage && device.info().kind == DeviceKind::Cpu) {
+    device.fill(address.get(), 0, to.storage.bytes());
+  }
+  memory.copier.copy(Stored::dense(given->second), to);
+}
+
+void StepPlan::run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
+  for (const auto& [input, slot] : state_.read) memory.held.place(input, *slot);
+  for (const Port& port : executable->program().inputs) upload(port, request, symbols, memory);
+  // Set from the host, so that plans which are tried in turn all see the same draws.
+  if (draws_) memory.residents.write(kRandomState, Tensor::of<int64_t>({}, {request.random_state}));
+  executable->start();
+  executable->finish();
+}
+
+bool StepPlan::try_run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
+  try {
+    run(request, symbols, memory);
+  } catch (const InputError&) {
+    if (guarded_) return false;  // a bad index on the wrong branch is not the user's fault
+    throw;
+  }
+  const size_t last = executable->program().outputs.size() - 1;
+  return !guarded_ || executable->output(last).values<bool>()[0];
+}
+
+void StepPlan::advance(const Shape& symbols, ModelMemory& memory) const {
+  for (const auto& [input, name] : interface_.carried) {
+    const Stored value = output(name, symbols);
+    if (const auto slot = state_.written.find(input); slot != state_.written.end()) {
+      memory.held.hold(input, value.type, slot->second);
+    } else {
+      memory.held.hold(input, memory.copier.duplicate(value));
+    }
+  }
+}
+
+Stored StepPlan::output(const std::string& name, const Shape& symbols) const {
+  const auto found = results_.find(name);
+  if (found == results_.end()) fail("the step was not asked for an output \"{}\"", name);
+  const Result& result = found->second;
+  const TensorType type{result.dtype, onnx::evaluate(extents_.outputs[result.index], symbols)};
+  if (result.slot) return {type, result.slot->storage, result.slot->memory};
+  const Operand& operand = executable->program().outputs[result.port].operand;
+  return {type, operand.view.type(), memory_at(*executable, operand)};
+}
+
+}  // namespace netlap

@@ -1,0 +1,237 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <functional>
+#include <random>
+
+#include "graph/prepare.h"
+#include "models/model.h"
+#include "models/onnx/trace.h"
+#include "models/onnx/writer.h"
+#include "ops/primitives/attention.h"
+#include "runtime/base/text.h"
+#include "tests/support/devices.h"
+#include "tests/support/sequence_models.h"
+
+namespace netlap {
+namespace {
+
+using onnx::Size;
+using test::sequence_inputs;
+using test::sequence_model;
+using testing::HasSubstr;
+using Names = std::vector<std::string>;
+
+/// Copies the elements that both shapes have.
+void copy_corner(const Tensor& from, const Tensor& to, const Shape& corner) {
+  Shape index(corner.size());
+  do {
+    to.values<float>()[View::row_major(to.type()).distance(index)] =
+        from.values<float>()[View::row_major(from.type()).distance(index)];
+  } while (advance(index, corner));
+}
+
+using Runner = std::function<std::vector<Tensor>(const Graph&, const std::vector<Tensor>&)>;
+
+/// Runs a padded graph with `garbage` in the padding. Nothing if its guards refuse the inputs.
+std::optional<Tensor> run_padded(const onnx::PaddedTrace& traced, const NamedTensors& inputs,
+                                 double garbage, const Runner& run = test::interpret) {
+  const std::optional<Shape> symbols = traced.extents.match(inputs);
+  if (!symbols) return std::nullopt;
+  const Graph& graph = traced.trace.graph;
+  std::vector<Tensor> padded;
+  for (const char* name : {"x", "other"}) {
+    padded.push_back(Tensor::full(graph.type(graph.inputs[padded.size()]), garbage));
+    copy_corner(inputs.at(name), padded.back(), inputs.at(name).shape());
+  }
+  Shape sizes = onnx::evaluate(traced.extents.device_sizes, *symbols);
+  sizes.resize(onnx::kMostDeviceSizes);
+  if (graph.inputs.size() > 2) padded.push_back(Tensor::of({onnx::kMostDeviceSizes}, sizes));
+  const Tensor result({DType::F32, onnx::evaluate(traced.extents.outputs[0], *symbols)});
+  copy_corner(run(graph, padded)[0], result, result.shape());
+  return result;
+}
+
+Tensor run_exact(const Network& network, const NamedTensors& inputs) {
+  return test::interpret(network.trace(inputs).graph, {inputs.at("x"), inputs.at("other")})[0];
+}
+
+void expect_same(const Tensor& found, const Tensor& expected) {
+  ASSERT_EQ(found.shape(), expected.shape());
+  const std::vector<float> values = expected.to_vector<float>();
+  EXPECT_THAT(found.to_vector<float>(), testing::Pointwise(testing::FloatNear(2e-4F), values));
+}
+
+onnx::PaddedTrace trace_for(const Network& network, const NamedTensors& inputs, bool pads_batch) {
+  onnx::InputAxes axes = {{"x", 1}, {"other", 1}};
+  if (pads_batch) axes.insert({{"x", 0}, {"other", 0}});
+  auto traced = onnx::trace_padded(network, {inputs, axes, [](int64_t n) { return n + n / 2; }});
+  if (const auto* refusal = std::get_if<onnx::Refusal>(&traced)) fail("{}", refusal->reason);
+  return std::get<onnx::PaddedTrace>(std::move(traced));
+}
+
+/// Traces at one shape and compares at many. Returns how many of those the graph served.
+int compare_with_exact(const Names& layers, int64_t batch, int64_t time, bool pads_batch) {
+  const Network network = sequence_model(layers);
+  const onnx::PaddedTrace traced = trace_for(network, sequence_inputs(batch, time, 4), pads_batch);
+  EXPECT_TRUE(traced.extents.match(sequence_inputs(batch, time, 4)));
+  int served = 0;
+  for (int64_t length = 1; length <= time + time / 2; ++length) {
+    const int64_t rows = pads_batch ? 1 + length % (batch + 1) : batch;
+    SCOPED_TRACE(fmt::format("{} traced at {}x{}, run at {}x{}", join(layers, " "), batch, time,
+                             rows, length));
+    const NamedTensors inputs = sequence_inputs(rows, length, 1 + length % 6);
+    const std::optional<Tensor> found = run_padded(traced, inputs, length % 3 ? NAN : HUGE_VAL);
+    if (found) expect_same(*found, run_exact(network, inputs));
+    served += found ? 1 : 0;
+  }
+  return served;
+}
+
+Names random_layers(std::mt19937& random, int count) {
+  const Names all = test::sequence_layers();
+  Names layers;
+  for (int i = 0; i < count; ++i) layers.push_back(all[random() % all.size()]);
+  return layers;
+}
+
+TEST(Size, EqualsWhatAlgebraMakesEqual) {
+  const Size n = Size::symbol(0);
+  const Size m = Size::symbol(1);
+  EXPECT_EQ((n + 1) * (m - 2) / (n + 1), m - 2);
+  EXPECT_EQ((n * n - m * m) / (n + m), n - m);
+  EXPECT_EQ((n + 3 - n).constant(), 3);
+  EXPECT_EQ(((n - 10) / 4).at({3, 0}), -2);
+  EXPECT_EQ((n / 2 * 2).at({5, 0}), 4);
+  EXPECT_THROW((n * INT64_MAX).at({2, 0}), InputError);
+}
+
+TEST(Padding, ReachesNoLayer) {
+  for (const std::string& layer : test::sequence_layers()) {
+    EXPECT_GE(compare_with_exact({layer}, 1, 10, false), 4) << layer;
+    EXPECT_GE(compare_with_exact({layer}, 2, 10, false), 4) << layer;
+    EXPECT_GE(compare_with_exact({layer}, 2, 10, true), 1) << layer;
+  }
+}
+
+TEST(Padding, ReachesNoRandomChainOfLayers) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat
+  constexpr int kChains = 150;
+  int served = 0;
+  for (int i = 0; i < kChains; ++i) {
+    const auto time = static_cast<int64_t>(2 + random() % 10);
+    served += compare_with_exact(random_layers(random, 2 + i % 4), 1 + i % 2, time, i % 4 == 3);
+  }
+  EXPECT_GT(served, 4 * kChains);
+}
+
+TEST(Padding, LeavesAttentionInTheFormThatFusedKernelsTake) {
+  for (const char* layer : {"attention", "cross_attention"}) {
+    const Graph graph = prepare(
+        trace_for(sequence_model({layer}), sequence_inputs(2, 9, 4), false).trace.graph, {});
+    ASSERT_EQ(graph.count<Attention>(), 1) << layer;
+    for (const Node& node : graph.nodes) {
+      EXPECT_FALSE(node.as<Attention>() && node.as<Attention>()->masked) << layer;
+    }
+  }
+}
+
+class AnyLength : public test::OnEveryDevice {};
+
+TEST_P(AnyLength, GivesTheResultsOfTheExactShape) {
+  const std::vector<Names> chains = {{"strided_conv", "group_norm", "attention", "reverse"},
+                                     {"append", "lstm", "causal_attention", "ReduceMean"}};
+  for (const Names& layers : chains) {
+    const Network network = sequence_model(layers);
+    const onnx::PaddedTrace traced = trace_for(network, sequence_inputs(2, 8, 4), false);
+    const NamedTensors inputs = sequence_inputs(2, 9, 3);
+    const Runner on_device = [&](const Graph& graph, const std::vector<Tensor>& padded) {
+      return run(graph, padded, {.tune = false});
+    };
+    expect_same(run_padded(traced, inputs, NAN, on_device).value_or(inputs.at("other")),
+                run_exact(network, inputs));
+  }
+}
+
+TEST_P(AnyLength, SharesAPlanAmongLengths) {
+  const Network network = sequence_model({"strided_conv", "instance_norm"});
+  Model model(network, backend(), {.tune = false});
+  model.set_lengths(Lengths::Varying);
+  for (const auto& [batch, time] : {std::pair(2, 221), {2, 256}, {2, 203}, {40, 230}, {37, 225}}) {
+    const NamedTensors inputs = sequence_inputs(batch, time, 5);
+    const Results results = model.step(inputs, {"y"});
+    EXPECT_TRUE(results.is_padded());
+    expect_same(results.download("y"), run_exact(network, inputs));
+    EXPECT_EQ(model.plans_made(), batch == 2 ? 1 : 2);
+  }
+}
+
+NETLAP_ON_EVERY_DEVICE(AnyLength);
+
+bool pads(Model& model, int64_t time) {
+  return model.step(sequence_inputs(1, time, 3), {"y"}).is_padded();
+}
+
+TEST(Lengths, AreExactUntilTheyVaryAndOnceTheyRecur) {
+  Model model(sequence_model({"conv", "attention"}), "cpu");
+  EXPECT_FALSE(pads(model, 20));
+  EXPECT_TRUE(pads(model, 21));
+  EXPECT_FALSE(pads(model, 20));
+  for (int call = 2; call < 8; ++call) EXPECT_TRUE(pads(model, 21));
+  EXPECT_FALSE(pads(model, 21));
+  EXPECT_TRUE(pads(model, 22));
+  EXPECT_EQ(model.plans_made(), 3);
+  EXPECT_EQ(model.plan(sequence_inputs(1, 23, 3))->output(0).shape(), (Shape{1, 23, 4}));
+
+  Model deterministic(sequence_model({"conv"}), "cpu", {.deterministic = true});
+  deterministic.set_lengths(Lengths::Varying);
+  EXPECT_FALSE(pads(deterministic, 21));
+}
+
+TEST(Lengths, NeedFewPlans) {
+  Model model(sequence_model({"conv", "instance_norm"}), "cpu");
+  for (int64_t i = 0; i < 1000; ++i) model.run(sequence_inputs(1, 2 + i * 617 % 1000, 3));
+  EXPECT_LE(model.plans_made(), 12);
+}
+
+TEST(Lengths, StayExactWhereNoRuleCoversAnOperator) {
+  for (const char* layer : {"top_k", "loop", "nonzero"}) {
+    const Network network = sequence_model({"conv", layer});
+    Model model(network, "cpu");
+    for (const int64_t time : {9, 10, 11}) {
+      const NamedTensors inputs = sequence_inputs(1, time, 3);
+      const Results results = model.step(inputs, {"y"});
+      EXPECT_FALSE(results.is_padded()) << layer;
+      expect_same(results.download("y"), run_exact(network, inputs));
+    }
+  }
+}
+
+TEST(Lengths, DoNotHideAnIndexBeyondTheTrueEnd) {
+  onnx::Writer w("lookup");
+  const std::string table = w.input({"table", DType::F32, {{{{}, "n"}}}});
+  w.output(w.node("Gather", "pick", {table, w.input({"at", DType::I64})}), {"y", DType::F32});
+  Model model(std::move(w).finish(), "cpu");
+  model.set_lengths(Lengths::Varying);
+  const auto pick = [&](int64_t at) {
+    const NamedTensors inputs = {{"table", Tensor::of<float>({3}, {1, 2, 3})},
+                                 {"at", Tensor::of<int64_t>({}, {at})}};
+    return model.run(inputs)[0].values<float>()[0];
+  };
+  EXPECT_EQ(pick(-1), 3);
+  for (const int64_t at : {3, -4}) {
+    EXPECT_THAT([&] { pick(at); }, testing::ThrowsMessage<InputError>(HasSubstr("out of range")));
+  }
+}
+
+TEST(Lengths, AreNotBlamedForBadInputs) {
+  Model model(sequence_model({"cross_attention"}), "cpu");
+  model.set_lengths(Lengths::Varying);
+  NamedTensors inputs = sequence_inputs(2, 9, 4);
+  inputs["other"] = sequence_inputs(3, 9, 4).at("other");
+  EXPECT_THROW(model.run(inputs), InputError);
+  EXPECT_TRUE(pads(model, 9));
+}
+
+}  // namespace
+}  // namespace netlap
