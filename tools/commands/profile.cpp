@@ -4,6 +4,8 @@
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
+#include "tools/profile/decode.h"
+#include "tools/profile/new_shapes.h"
 #include "tools/profile/saved_choices.h"
 #include "tools/profile/step.h"
 #include "tools/profile/trace.h"
@@ -13,13 +15,26 @@
 namespace netlap {
 namespace {
 
+ProfileRecord measure_decoding(const Arguments& arguments) {
+  const TimingOptions timing = read_timing(arguments);
+  ReadyStep step = time_decoding(arguments, open_backend(read_device(arguments)), timing);
+  time_ops(step);
+  step.record.findings = find_problems(step.record);
+  return std::move(step.record);
+}
+
 ProfileRecord measure(const Arguments& arguments) {
+  if (arguments.has("decode")) return measure_decoding(arguments);
+  // Pins and saved choices hold for one shape only.
+  const int64_t new_shapes =
+      arguments.has("pin") || arguments.has("choices") ? 0 : arguments.integer("new-shapes", 2);
   const TimingOptions timing = read_timing(arguments);
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   ReadyStep step = build_step(arguments, backend);
   save_choices(arguments, step.executable->program());
   time_step(step, timing);
   time_ops(step);
+  if (step.model) step.record.new_shapes = time_new_shapes(*step.model, step.inputs, new_shapes);
   step.record.findings = find_problems(step.record);
   return std::move(step.record);
 }
@@ -58,7 +73,12 @@ Status profile(const Arguments& arguments) {
 
 Command profile_command() {
   std::vector<OptionGroup> groups = step_options();
-  groups.insert(groups.begin(), result_options());
+  const OptionGroup lengths{
+      "Changing lengths",
+      {{"decode", "N", "Generate N tokens with a decoder or its folder, and profile the last step"},
+       {"new-shapes", "N",
+        "How many shorter inputs to plan for, if a length is dynamic (default: 2)"}}};
+  groups.insert(groups.begin(), {result_options(), lengths});
   return {.name = "profile",
           .summary = "Time a step and each op in it, and say what to change",
           .operands = "MODEL",
@@ -67,6 +87,7 @@ Command profile_command() {
           .examples = {"netlap profile resnet50 --batch 64 --precision fp16",
                        "netlap profile model.onnx --dim samples=160000 --trace step.json",
                        "netlap profile conv:c=64,k=33,h=128,w=128,kernel=3 --train",
+                       "netlap profile whisper-small --decode 64 --precision fp16",
                        "netlap profile saved.json --all --html report.html"},
           .groups = groups,
           .run = profile};

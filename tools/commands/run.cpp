@@ -142,7 +142,7 @@ bool is_wave(const fs::path& path) { return extension_of(path) == ".wav"; }
 
 void expect_output_kind(const fs::path& path) {
   if (is_wave(path) || extension_of(path) == ".npz" || extension_of(path) == ".safetensors") return;
-  fail("{}: expected the name of an .npz, .safetensors or .wav file", path.string());
+  fail("{}: expected the name of a .wav, .npz or .safetensors file", path.string());
 }
 
 /// A model that is given audio answers at the same rate, unless its files say otherwise.
@@ -183,6 +183,11 @@ Status run(const Arguments& arguments) {
   const NamedTensors inputs = bind_inputs(network, sources);
 
   Model model(network, read_device(arguments), options);
+  model.set_seed(sources.seed);
+  // Clips differ in length, and the tuning for a capacity serves the next clip too.
+  if (has_file(sources, is_audio_file) && !arguments.has("save-choices")) {
+    model.set_lengths(Lengths::Varying);
+  }
   const std::vector<Tensor> outputs = model.run(inputs);
   if (arguments.has("save-choices")) save_choices(arguments, model.plan(inputs)->program());
   if (arguments.has("output")) write_outputs(arguments, sources, network, outputs);

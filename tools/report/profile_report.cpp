@@ -66,11 +66,11 @@ std::vector<Report::Metric> decoding_metrics(const Decoding& decoding, int64_t b
   return {
       {"First token", format_seconds(decoding.first_token.median),
        "after a prompt of " + counted(decoding.prompt_tokens, "token")},
-      {"Each later token", format_seconds(token.median),
+      {"Later tokens", format_seconds(token.median),
        fmt::format("min {}, p95 {}; {} tokens/s", format_seconds(token.min),
                    format_seconds(token.p95),
                    rate_cell(static_cast<double>(batch), token.median).text)},
-      {"First generation", format_seconds(decoding.cold_seconds),
+      {"Cold start", format_seconds(decoding.cold_seconds),
        fmt::format("{}, for which {} compiled", counted(decoding.tokens.size(), "token"),
                    counted(decoding.plans, "plan") + (decoding.plans == 1 ? " was" : " were"))}};
 }
