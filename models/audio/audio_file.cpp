@@ -140,7 +140,11 @@ class AudioFile {
 
   [[noreturn]] void reject() const {
     const std::string reason = library().describe(nullptr);
-    if (std::error_code ignored; std::filesystem::is_regular_file(name_, ignored)) {
+    const bool is_unknown = library().error(nullptr) == SF_ERR_UNRECOGNISED_FORMAT;
+    std::error_code ignored;
+    if (std::filesystem::is_directory(name_, ignored))
+      fail("{} is a folder, not an audio file", name_);
+    if (std::filesystem::is_regular_file(name_, ignored)) {
       std::ifstream stream(name_, std::ios::binary);
       std::array<char, 512> start{};
       if (stream)
@@ -149,7 +153,8 @@ class AudioFile {
             name_);
     }
     expect_whole_container(name_, INT64_MAX);
-    fail("cannot read {} as audio: {}", name_, reason);
+    fail("cannot read {} as audio: {}{}", name_, reason,
+         is_unknown ? " Convert it to WAV, FLAC, Ogg or MP3, for instance with ffmpeg." : "");
   }
 
   std::string name_;

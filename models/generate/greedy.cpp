@@ -26,4 +26,11 @@ int64_t best_token(std::span<const float> scores) {
   return static_cast<int64_t>(best);
 }
 
+double log_probability(std::span<const float> scores, int64_t token) {
+  const float peak = scores[best_token(scores)];
+  double total = 0;
+  for (const float score : scores) total += std::exp(score - peak);
+  return scores[token] - peak - std::log(total);
+}
+
 }  // namespace netlap

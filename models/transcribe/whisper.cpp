@@ -8,6 +8,7 @@
 #include "models/files/json.h"
 #include "models/files/text_file.h"
 #include "models/generate/generator.h"
+#include "models/generate/greedy.h"
 #include "models/transcribe/token_texts.h"
 #include "models/transcribe/transcriber.h"
 #include "models/transcribe/whisper_rules.h"
@@ -70,6 +71,12 @@ struct Row {
   std::vector<int64_t> prompt;  ///< what follows the start token
   std::vector<int64_t> said;
   bool ended = false;
+  bool in_doubt = false;       ///< the window may hold no speech
+  double log_probability = 0;  ///< of the tokens, summed only while in doubt
+
+  bool is_made_up() const {
+    return in_doubt && !WhisperRules::is_confident(log_probability / (std::ssize(said) + 1));
+  }
 };
 
 class Whisper final : public Transcriber {
@@ -187,6 +194,7 @@ class Whisper final : public Transcriber {
     for (size_t i = 0; i < batch.size(); ++i) {
       rows.push_back(
           {prompt_for(*batch[i], scores_of(i), transcripts[batch[i]->recording].language)});
+      rows.back().in_doubt = rules_.doubts_speech(scores_of(i));
     }
     for (size_t step = 0;; ++step) {
       for (size_t i = 0; i < rows.size(); ++i) {
@@ -195,6 +203,7 @@ class Whisper final : public Transcriber {
           tokens[i] = row.prompt[step];
         } else if (!row.ended) {
           tokens[i] = rules_.choose(scores_of(i), row.said, batch[i]->timestamps);
+          if (row.in_doubt) row.log_probability += log_probability(scores_of(i), tokens[i]);
           row.ended = tokens[i] == rules_.end;
           if (!row.ended) row.said.push_back(tokens[i]);
         }
@@ -208,6 +217,10 @@ class Whisper final : public Transcriber {
   void advance(const std::vector<Stretch*>& batch, const std::vector<Row>& rows) const {
     for (size_t i = 0; i < batch.size(); ++i) {
       Stretch& stretch = *batch[i];
+      if (rows[i].is_made_up()) {
+        stretch.frame += stretch.window_frames();
+        continue;
+      }
       std::vector<Phrase> phrases;
       const int64_t heard = rules_.read_phrases(rows[i].said, stretch.window_frames(), phrases);
       for (Phrase& phrase : phrases) {

@@ -30,6 +30,29 @@ bool outweigh(std::span<const float> scores, float rival) {
   return total > 1;
 }
 
+/// Timestamps come in pairs, but for the first and the last. They never decrease, and a phrase ends
+/// later than it starts.
+void forbid_by_timestamps(std::span<float> scores, std::span<const int64_t> said, int64_t end_token,
+                          int64_t no_timestamps) {
+  const auto forbid = [&](int64_t first, int64_t end) {
+    std::fill(scores.begin() + first, scores.begin() + end, kNever);
+  };
+  const int64_t zero = no_timestamps + 1;
+  if (said.empty()) {
+    forbid(0, zero);
+    forbid(zero + kLatestFirstTimestamp + 1, std::ssize(scores));
+    return;
+  }
+  const auto is_time = [&](int64_t token) { return token >= zero; };
+  const bool opened = is_time(said.back()) && (said.size() == 1 || is_time(said.end()[-2]));
+  const bool closed = is_time(said.back()) && !opened;
+  const auto latest = std::find_if(said.rbegin(), said.rend(), is_time);
+  const int64_t earliest = latest == said.rend() ? zero : *latest + (closed ? 0 : 1);
+  forbid(no_timestamps, opened ? std::ssize(scores) : earliest);
+  if (closed) forbid(0, end_token);
+  if (outweigh(scores.subspan(zero), scores[best_token(scores.first(zero))])) forbid(0, zero);
+}
+
 }  // namespace
 
 WhisperRules WhisperRules::load(const std::filesystem::path& path) {
@@ -55,7 +78,7 @@ WhisperRules WhisperRules::load(const std::filesystem::path& path) {
 }
 
 void WhisperRules::expect_vocabulary(int64_t size) const {
-  std::vector<int64_t> named = {start, end, no_timestamps,
+  std::vector<int64_t> named = {start, end, no_timestamps - 1,
                                 no_timestamps + kLatestFirstTimestamp + 1};
   named.insert(named.end(), suppressed.begin(), suppressed.end());
   named.insert(named.end(), suppressed_first.begin(), suppressed_first.end());
@@ -71,26 +94,19 @@ std::string WhisperRules::likeliest_language(std::span<const float> scores) cons
   return std::ranges::max_element(languages, {}, score)->first;
 }
 
+bool WhisperRules::doubts_speech(std::span<const float> scores) const {
+  const int64_t no_speech = no_timestamps - 1;
+  return log_probability(scores, no_speech) > std::log(0.6);
+}
+
 int64_t WhisperRules::choose(std::span<float> scores, std::span<const int64_t> said,
                              bool timestamps) const {
   for (const int64_t token : suppressed) scores[token] = kNever;
   if (said.empty()) {
     for (const int64_t token : suppressed_first) scores[token] = kNever;
   }
-  if (!timestamps) return best_token(scores);
-
-  const int64_t zero = no_timestamps + 1;
-  if (said.empty()) return zero + best_token(scores.subspan(zero, kLatestFirstTimestamp + 1));
-  // Timestamps come in pairs, but for the first and the last. They never decrease, and a phrase
-  // ends later than it starts.
-  const auto is_time = [&](int64_t token) { return token >= zero; };
-  const bool opened = is_time(said.back()) && (said.size() == 1 || is_time(said.end()[-2]));
-  const bool closed = is_time(said.back()) && !opened;
-  const int64_t first_word = closed ? end : 0;
-  const int64_t word = first_word + best_token(scores.first(no_timestamps).subspan(first_word));
-  const int64_t earliest = *std::find_if(said.rbegin(), said.rend(), is_time) + (closed ? 0 : 1);
-  const std::span<const float> times = scores.subspan(earliest);
-  return !opened && outweigh(times, scores[word]) ? earliest + best_token(times) : word;
+  if (timestamps) forbid_by_timestamps(scores, said, end, no_timestamps);
+  return best_token(scores);
 }
 
 int64_t WhisperRules::read_phrases(std::span<const int64_t> said, int64_t frames,

@@ -37,7 +37,13 @@ struct WhisperRules {
   /// From the scores that follow `start`.
   std::string likeliest_language(std::span<const float> scores) const;
 
-  /// The best token that may follow `said`, the tokens since the prompt. Overwrites scores.
+  /// Whether the same scores say that the window probably holds no speech.
+  bool doubts_speech(std::span<const float> scores) const;
+  /// Whether tokens with this mean log-probability overrule that doubt.
+  static bool is_confident(double log_probability) { return log_probability > -1; }
+
+  /// The best token that may follow `said`, the tokens since the prompt. The scores of those that
+  /// may not become -inf.
   int64_t choose(std::span<float> scores, std::span<const int64_t> said, bool timestamps) const;
 
   /// Splits what was said about a window with so many frames, and returns the frame at which the

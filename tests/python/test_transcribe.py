@@ -98,6 +98,12 @@ def test_a_language_is_followed_and_a_clip_gets_timestamps(transcribe, reference
     assert [s["start"] for s in file["segments"]] == pytest.approx([s["start"] for s in segments])
 
 
+def test_noise_has_no_words(transcribe, tmp_path):
+    """transformers gives this a no-speech probability of 0.97 and a log-probability of -2."""
+    hiss = np.random.default_rng(0).normal(0, 0.003, (480000, 1))
+    assert transcribe(write_wave(tmp_path / "hiss.wav", hiss, 16000))["transcripts"] == [""]
+
+
 def test_other_rates_and_formats_say_the_same(transcribe, clip_texts, tmp_path):
     samples = read_wave(CLIPS[-1])
     length = len(samples) * 44100 // 16000

@@ -149,6 +149,8 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
                   roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
       setting(record, "tune") == "off"
           ? "Use --tune on, which times the other engines and rewrites."
+      : record.decoding
+          ? "With --json, this op's engine_choice lists what was tried."
           : fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
                         suggested_command(record, "engines", {{"node", op.name()}}),
                         suggested_command(record, "inspect",

@@ -56,14 +56,21 @@ std::string suggested_command(const ProfileRecord& record, const std::string& co
   return text + '`';
 }
 
-// Pins and saved choices are left out of these two, since they hold for one plan only.
+// Pins and saved choices are left out of these two, since they hold for one plan only. Only
+// `profile` can generate tokens, so it stands in for the other commands there.
 
 std::string suggested_comparison(const ProfileRecord& record, const std::string& option,
                                  const std::string& values) {
+  if (record.decoding) return suggested_command(record, "profile", {}) + " with each --" + option;
   return suggested_command(record, "compare", {{"pin"}, {"choices"}, {option, values}});
 }
 
 std::string suggested_sweep(const ProfileRecord& record) {
+  if (record.decoding) {
+    return suggested_command(
+        record, "profile",
+        {{"shape"}, {"input"}, {"inputs"}, {"batch", std::to_string(8 * record.batch)}});
+  }
   const std::string range = fmt::format("batch={}:{}:x2", record.batch, 32 * record.batch);
   return suggested_command(
       record, "sweep",

@@ -35,8 +35,10 @@ ReadyStep step_of(std::shared_ptr<void> owner, const std::shared_ptr<Executable>
 }
 
 ReadyStep inference_step(const Network& network, const NamedTensors& inputs,
-                         const std::shared_ptr<Backend>& backend, const CompileOptions& options) {
+                         const std::shared_ptr<Backend>& backend, const CompileOptions& options,
+                         uint64_t seed) {
   const auto model = std::make_shared<Model>(network, backend, options);
+  model->set_seed(seed);
   const std::shared_ptr<Executable> executable = model->plan(inputs);
   ReadyStep step = step_of(model, executable, model->tuning_seconds());
   step.model = model.get();
@@ -126,7 +128,7 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
   const Stopwatch watch;
   ReadyStep step =
       trains ? training_step(network, sources, backend, options, read_train_options(arguments))
-             : inference_step(network, inputs, backend, options);
+             : inference_step(network, inputs, backend, options, sources.seed);
   step.record.compile_seconds = watch.seconds();
   record_options(arguments.operands.at(0), arguments.options, step.record);
   return step;
@@ -166,6 +168,7 @@ void record_options(const std::string& model, const GivenValues& given, ProfileR
        {model_options(), input_options(), media_options(), device_options()}) {
     add(group, false);
   }
+  if (given.contains("decode")) record.options.push_back({"decode", given.at("decode").back()});
   if (given.contains("train")) record.options.push_back({"train", "true"});
   for (const OptionGroup& group : {precision_options(), tuning_options(), train_step_options()}) {
     add(group, true);
