@@ -17,13 +17,13 @@ int64_t sample_count(const BatchTypes& batch) {
 
 }  // namespace
 
-StepPlan StepPlans::find(const BatchTypes& batch, Purpose purpose) {
-  const StepPlan* cached = plans_.find(
-      [&](const StepPlan& plan) { return plan.purpose == purpose && plan.batch == batch; });
+TrainingPlan StepPlans::find(const BatchTypes& batch, Purpose purpose) {
+  const TrainingPlan* cached = plans_.find(
+      [&](const TrainingPlan& plan) { return plan.purpose == purpose && plan.batch == batch; });
   return cached != nullptr ? *cached : compile(batch, purpose);
 }
 
-StepPlan StepPlans::compile(const BatchTypes& batch, Purpose purpose) {
+TrainingPlan StepPlans::compile(const BatchTypes& batch, Purpose purpose) {
   if (purpose == Purpose::Evaluation && !variables_.is_uploaded()) {
     variables_.upload(writer_.write(batch, Purpose::Training).graph);
   }

@@ -9,7 +9,7 @@
 
 namespace netlap {
 
-struct StepPlan {
+struct TrainingPlan {
   BatchTypes batch;
   Purpose purpose = Purpose::Training;
   int64_t classes = 0;
@@ -25,13 +25,13 @@ class StepPlans {
       : writer_(writer), compiler_(compiler), variables_(variables) {}
 
   /// If the batch does not fit in memory, throws a DeviceError that names the largest that does.
-  StepPlan find(const BatchTypes& batch, Purpose purpose);
+  TrainingPlan find(const BatchTypes& batch, Purpose purpose);
   const Arena& arena() const { return plans_.arena(); }
 
  private:
   static constexpr size_t kMaxPlans = 32;
 
-  StepPlan compile(const BatchTypes& batch, Purpose purpose);
+  TrainingPlan compile(const BatchTypes& batch, Purpose purpose);
   /// The program's arena, and its variables if they are not yet on the device.
   int64_t bytes_needed(const Program& program) const;
   /// `free` includes the present arena, which a new plan reuses or replaces.
@@ -42,7 +42,7 @@ class StepPlans {
   StepWriter& writer_;
   Compiler& compiler_;
   VariableStore& variables_;
-  PlanCache<StepPlan> plans_{kMaxPlans, /*small_arena_bytes=*/0};
+  PlanCache<TrainingPlan> plans_{kMaxPlans, /*small_arena_bytes=*/0};
 };
 
 }  // namespace netlap

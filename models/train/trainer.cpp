@@ -64,7 +64,7 @@ struct Trainer::State {
   /// Returns the step's report.
   std::vector<double> run(const NamedTensors& batch, Purpose purpose) {
     last = {};  // Its arena may have to make way for a larger one.
-    StepPlan plan = plans.find(batch_types(batch), purpose);
+    TrainingPlan plan = plans.find(batch_types(batch), purpose);
     if (plan.classes > 0) expect_classes(on_host(batch.at(kTarget)), plan.classes);
     last = std::move(plan);
     const std::vector<Tensor> inputs = in_port_order(*last.executable, batch);
@@ -104,7 +104,7 @@ struct Trainer::State {
   Compiler compiler;
   VariableStore variables;
   StepPlans plans;
-  StepPlan last;
+  TrainingPlan last;
   double last_loss_scale = 1;
 };
 
@@ -149,7 +149,7 @@ Evaluation Trainer::evaluate(const NamedTensors& batch) {
 }
 
 std::vector<Tensor> Trainer::outputs() const {
-  const StepPlan& last = state_->last;
+  const TrainingPlan& last = state_->last;
   if (!last.executable || (last.purpose == Purpose::Training && !training().keep_outputs)) {
     fail("there are outputs only after an evaluation, or after a step with keep_outputs");
   }
@@ -162,7 +162,7 @@ std::vector<Tensor> Trainer::outputs() const {
 }
 
 NamedTensors Trainer::gradients() const {
-  const StepPlan& last = state_->last;
+  const TrainingPlan& last = state_->last;
   if (!last.executable || last.purpose != Purpose::Training) {
     fail("there are gradients only right after a training step");
   }
