@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "graph/ir/canonicalize.h"
+#include "graph/ir/constants.h"
 #include "graph/ir/leaves.h"
 #include "ops/primitives/views.h"
 #include "runtime/base/text.h"
@@ -97,18 +98,18 @@ std::optional<Values> Builder::fold(const Op& op, const Values& inputs,
   // A view of a constant stays a view: whoever needs its elements lays them out once.
   if (op.is_view() && op.view(operands[0].view)) return std::nullopt;
   if (!is_worth_folding(op, operands, types)) return std::nullopt;
-  if (op.is_view()) return {{constant(cpu::materialize(operands[0]).reshaped(types[0].shape))}};
-  const std::optional<std::vector<Tensor>> tensors = cpu::evaluate(op, operands);
-  if (!tensors) return std::nullopt;
+  if (op.is_view()) return {{constant(laid_out(operands[0]).reshaped(types[0].shape))}};
+  const std::vector<Tensor> tensors = evaluated(op, operands);
+  if (tensors.empty()) return std::nullopt;
   Values results;
-  for (const Tensor& tensor : *tensors) results.push_back(constant(tensor));
+  for (const Tensor& tensor : tensors) results.push_back(constant(tensor));
   return results;
 }
 
 std::optional<Tensor> Builder::constant_value(Value value) const {
   const std::optional<cpu::Strided>& known = known_.at(value);
   if (!known) return std::nullopt;
-  return cpu::materialize(*known);
+  return laid_out(*known);
 }
 
 std::optional<double> Builder::scalar_value(Value value) const {

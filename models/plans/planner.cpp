@@ -61,7 +61,7 @@ Ran Planner::rerun(const Request& request) { return run_cached(exact_, request, 
 Ran Planner::run_cached(Plans& plans, const Request& request, bool reads_inputs) {
   Ran ran;
   int tries = 0;
-  ran.plan = plans.find([&](const StepPlan& plan) {
+  ran.plan = plans.find([&](const InferencePlan& plan) {
     if (!reads_inputs && plan.assumes_values()) return false;
     std::optional<Shape> symbols = plan.match(request, memory_);
     if (!symbols) return false;
@@ -84,6 +84,8 @@ NamedTensors Planner::inputs_to_trace(const Request& request, const onnx::InputA
 
 Ran Planner::add_padded(const Request& request, onnx::InputAxes axes,
                         std::vector<onnx::Refusal>& refusals) {
+  if (axes.empty()) return {};
+  const ConstantMemo::Use use(&memo_);
   try {
     while (!axes.empty()) {
       const Stopwatch watch;
@@ -106,6 +108,8 @@ Ran Planner::add_padded(const Request& request, onnx::InputAxes axes,
 }
 
 Ran Planner::add_exact(const Request& request) {
+  // A model that needs just one plan keeps no converted weights on the host.
+  const ConstantMemo::Use use(plans_made_ > 0 ? &memo_ : nullptr);
   const Stopwatch watch;
   const NamedTensors inputs = inputs_to_trace(request, {});
   auto traced = onnx::trace_padded(network_, {inputs, {}, {}, request.random_state});
@@ -117,9 +121,10 @@ Ran Planner::add(Plans& plans, onnx::PaddedTrace traced, const Request& request)
   const Stopwatch watch;
   const Shape symbols = traced.symbols;
   Program program;
-  StepPlan plan(std::move(traced), network_, request.interface, compiler_, memory_.held, program);
+  InferencePlan plan(std::move(traced), network_, request.interface, compiler_, memory_.held,
+                     program);
   plan.least_seconds = capacities_.least_seconds(plan.extents(), symbols);
-  const StepPlan& added = plans.add(std::move(plan), std::move(program), memory_.residents);
+  const InferencePlan& added = plans.add(std::move(plan), std::move(program), memory_.residents);
   seconds_ += watch.seconds();
   ++plans_made_;
   return {&added, symbols};

@@ -3,14 +3,15 @@
 #include "models/model.h"
 #include "models/plan_cache.h"
 #include "models/plans/capacities.h"
+#include "models/plans/inference_plan.h"
 #include "models/plans/shape_history.h"
-#include "models/plans/step_plan.h"
+#include "runtime/tensor/constant_memo.h"
 
 namespace netlap {
 
 /// A plan that has just run. It stays valid until the Planner is used again.
 struct Ran {
-  const StepPlan* plan = nullptr;
+  const InferencePlan* plan = nullptr;
   Shape symbols;
 };
 
@@ -30,7 +31,7 @@ class Planner {
   int64_t plans_made() const { return plans_made_; }
 
  private:
-  using Plans = PlanCache<StepPlan>;
+  using Plans = PlanCache<InferencePlan>;
 
   Ran run_cached(Plans& plans, const Request& request, bool reads_inputs = true);
   /// Nothing if all axes are refused.
@@ -45,6 +46,7 @@ class Planner {
   ModelMemory& memory_;
   ShapeHistory history_;
   Capacities capacities_;
+  ConstantMemo memo_;
   Plans exact_;
   Plans padded_;
   double seconds_ = 0;

@@ -4,6 +4,7 @@
 
 #include "runtime/base/hash.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/constant_memo.h"
 
 namespace netlap {
 namespace {
@@ -27,7 +28,9 @@ Memory Residents::acquire(const Buffer& buffer) {
   if (std::has_single_bit(constants_.size())) {
     std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   }
-  std::weak_ptr<std::byte>& known = constants_[digest(buffer.data.data(), buffer.bytes)];
+  const std::string content = ConstantMemo::fact(
+      buffer.data, "digest", [&] { return digest(buffer.data.data(), buffer.bytes); });
+  std::weak_ptr<std::byte>& known = constants_[content];
   Memory memory = known.lock();
   if (memory) return memory;
   const auto address = reinterpret_cast<uintptr_t>(buffer.data.data());

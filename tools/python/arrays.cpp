@@ -47,12 +47,9 @@ NamedTensors download(const NamedTensors& tensors, Device& device) {
   return copies;
 }
 
-nb::object make_array(const nb::callable& empty, const TensorType& type, const void* data,
-                      Device& device) {
-  nb::object result = empty(type.shape, std::string(name_of(type.dtype)));
-  const auto array = nb::cast<nb::ndarray<nb::c_contig>>(result, false);
-  device.copy(array.data(), data, type.bytes());
-  return result;
+std::pair<nb::object, void*> make_array(const nb::callable& empty, const TensorType& type) {
+  const nb::object result = empty(type.shape, std::string(name_of(type.dtype)));
+  return {result, nb::cast<nb::ndarray<nb::c_contig>>(result, false).data()};
 }
 
 }  // namespace netlap::python

@@ -20,9 +20,8 @@ NamedTensors borrow(const Arrays& arrays);
 /// Copies in host memory.
 NamedTensors download(const NamedTensors& tensors, Device& device);
 
-/// A new array from `empty(shape, type's name)`, with a copy of the elements at `data`. The copy is
-/// done once the device is synchronised.
-nanobind::object make_array(const nanobind::callable& empty, const TensorType& type,
-                            const void* data, Device& device);
+/// A new array from `empty(shape, type's name)`, and the address of its elements.
+std::pair<nanobind::object, void*> make_array(const nanobind::callable& empty,
+                                              const TensorType& type);
 
 }  // namespace netlap::python

@@ -7,7 +7,6 @@
 #include "models/model.h"
 #include "models/train/trainer.h"
 #include "ops/launch/open_backend.h"
-#include "runtime/execute/host_device.h"
 #include "tools/cli/command.h"
 #include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
@@ -21,6 +20,7 @@ namespace {
 namespace nb = nanobind;
 /// Bytes, since paths need not be UTF-8.
 using Words = std::vector<nb::bytes>;
+using Names = std::vector<std::string>;
 using Keywords = std::map<std::string, Words>;
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -76,48 +76,80 @@ nb::list describe(const std::vector<Signature>& signatures) {
 }
 
 nb::dict to_arrays(const NamedTensors& tensors, const nb::callable& empty) {
-  HostDevice host;
   nb::dict arrays;
   for (const auto& [name, tensor] : tensors) {
     const Tensor value = tensor.dtype() == DType::BF16 ? tensor.cast(DType::F32) : tensor;
-    arrays[nb::cast(name)] = make_array(empty, value.type(), value.data(), host);
+    const auto [array, address] = make_array(empty, value.type());
+    std::copy_n(value.data(), value.bytes(), static_cast<std::byte*>(address));
+    arrays[nb::cast(name)] = array;
   }
   return arrays;
 }
 
 struct Session {
+  Session(const nb::bytes& path, RunOptions given, const Session* beside = nullptr)
+      : model_path(text_of(path)),
+        options(std::move(given)),
+        network(open_network(model_path, options.network)),
+        backend(beside != nullptr ? beside->backend : open_backend(options.device)) {}
+
   std::string model_path;
   RunOptions options;
-  Network network = open_network(model_path, options.network);
-  std::shared_ptr<Backend> backend = open_backend(options.device);
+  Network network;
+  std::shared_ptr<Backend> backend;
 
   Device& device() const { return backend->device(); }
   bool on_gpu() const { return device().info().kind == DeviceKind::Cuda; }
 };
 
+Lengths parse_lengths(const std::string& name) {
+  if (name == "auto") return Lengths::Auto;
+  if (name == "varying") return Lengths::Varying;
+  if (name != "exact") fail("lengths: expected auto, varying or exact, found \"{}\"", name);
+  return Lengths::Exact;
+}
+
 struct Inference : Session {
-  Inference(const nb::bytes& path, const Keywords& keywords)
-      : Session{text_of(path), read_keywords("Model", keywords, {})} {}
+  /// With `beside`, it shares that one's backend.
+  Inference(const nb::bytes& path, const Keywords& keywords, const std::string& lengths,
+            const Inference* beside)
+      : Session(path, read_keywords("Model", keywords, {}), beside) {
+    model.set_lengths(parse_lengths(lengths));
+    model.set_seed(options.network.seed);
+  }
 
   Model model{network, backend, options.compile_options()};
+
+  /// Gives arrays for `outputs`, and DeviceTensors for `kept`.
+  nb::dict step(const Arrays& inputs, const Names& outputs, const Names& kept,
+                const nb::callable& empty) {
+    Names wanted = outputs;
+    wanted.insert(wanted.end(), kept.begin(), kept.end());
+    const Results results =
+        without_gil([&] { return model.step(borrow(inputs), wanted, Location::HostOrDevice); });
+    nb::dict values;
+    for (const std::string& name : outputs) {
+      const auto [array, address] = make_array(empty, results.type(name));
+      results.copy_to(name, address);
+      values[nb::cast(name)] = array;
+    }
+    for (const std::string& name : kept) values[nb::cast(name)] = nb::cast(results.keep(name));
+    return values;
+  }
+
+  void hold(const std::string& input, const Array& array) {
+    const Tensor value = borrow({{input, array}}).at(input);
+    Memory memory = device().allocate(std::max<int64_t>(value.bytes(), 1));
+    device().copy(memory.get(), value.data(), value.bytes());
+    device().synchronize();
+    model.hold(input, DeviceTensor(backend, value.type(), std::move(memory)));
+  }
 
   /// A cached plan reads the inputs where they are. Planning may read their values on the host and
   /// keep them, so it gets copies.
   std::shared_ptr<Executable> execute(const NamedTensors& inputs) {
     const std::shared_ptr<Executable> executable = model.rerun(inputs);
     return executable ? executable : model.plan(download(inputs, device()));
-  }
-
-  nb::dict run(const Arrays& inputs, const nb::callable& empty) {
-    const auto executable = without_gil([&] { return execute(borrow(inputs)); });
-    nb::dict outputs;
-    for (size_t i = 0; i < network.outputs().size(); ++i) {
-      const Operand& operand = executable->program().outputs[i].operand;
-      outputs[nb::cast(network.outputs()[i].name)] =
-          make_array(empty, operand.view.type(), executable->address(operand), device());
-    }
-    device().synchronize();
-    return outputs;
   }
 
   std::string profile(const Arrays& inputs, double warmup, double duration) {
@@ -140,7 +172,7 @@ struct Inference : Session {
 
 struct Training : Session {
   Training(const nb::bytes& path, const Keywords& keywords)
-      : Session{text_of(path), read_keywords("Trainer", keywords, {train_step_options()})} {}
+      : Session(path, read_keywords("Trainer", keywords, {train_step_options()})) {}
 
   Trainer trainer{network, options.train_options(), backend, options.compile_options()};
 
@@ -175,6 +207,12 @@ void bind(nb::module_& module) {
     return run_program(texts);
   });
 
+  nb::class_<DeviceTensor>(module, "DeviceTensor")
+      .def_prop_ro("shape", &DeviceTensor::shape)
+      .def("download", [](const DeviceTensor& value, const nb::callable& empty) {
+        return nb::object(to_arrays({{"value", value.download()}}, empty)["value"]);
+      });
+
   nb::class_<Session>(module, "Session")
       .def_prop_ro("device", [](const Session& s) { return s.device().info().name; })
       .def_prop_ro("on_gpu", &Session::on_gpu)
@@ -182,8 +220,20 @@ void bind(nb::module_& module) {
       .def_prop_ro("outputs", [](const Session& s) { return describe(s.network.outputs()); });
 
   nb::class_<Inference, Session>(module, "Inference")
-      .def(nb::init<const nb::bytes&, const Keywords&>())
-      .def("run", &Inference::run)
+      .def(nb::init<const nb::bytes&, const Keywords&, const std::string&, const Inference*>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_prop_ro("plans_made", [](const Inference& i) { return i.model.plans_made(); })
+      .def_prop_ro("planning_seconds",
+                   [](const Inference& i) { return i.model.planning_seconds(); })
+      .def("step", &Inference::step)
+      .def("hold", &Inference::hold)
+      .def("hold_kept", [](Inference& i, const std::string& input,
+                           const DeviceTensor& value) { i.model.hold(input, value); })
+      .def("carry", [](Inference& i, const std::string& output,
+                       const std::string& input) { i.model.carry(output, input); })
+      .def("held", [](Inference& i, const std::string& input) { return i.model.held(input); })
+      .def("release", [](Inference& i, const std::string& input) { i.model.release(input); })
+      .def("release_all", [](Inference& i) { i.model.release(); })
       .def("profile", &Inference::profile);
 
   nb::class_<Training, Session>(module, "Training")

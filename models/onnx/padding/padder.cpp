@@ -224,8 +224,14 @@ Value Padder::scalar(const Size& size) {
   return select(b_, b_.input(kSizesInput, {DType::I64, {kMostDeviceSizes}}), 0, index);
 }
 
+Value Padder::counts(int64_t size) {
+  Value& known = counts_[size];
+  if (!known) known = positions(b_, {size}, 0);
+  return known;
+}
+
 Value Padder::inside(Value x, int64_t axis, const Size& size) {
-  return b_.less(positions(b_, b_.shape(x), axis), scalar(size));
+  return b_.less(along(b_, counts(b_.shape(x)[axis]), axis, b_.rank(x)), scalar(size));
 }
 
 Value Padder::resized(Value x, int64_t axis, int64_t capacity) {

@@ -70,6 +70,8 @@ class Padder {
   // Sizes on the device.
   /// An i64 scalar.
   Value scalar(const Size& size);
+  /// The i64 vector 0, 1, ... It is the same Value each time, so that layers share their masks.
+  Value counts(int64_t size);
   /// Booleans that broadcast to `x`, and are true below `size` on `axis`.
   Value inside(Value x, int64_t axis, const Size& size);
   /// `x`, cut or extended on `axis`.
@@ -88,6 +90,7 @@ class Padder {
   Extents extents_;
   std::set<std::pair<Guard::Kind, std::string>> guarded_;
   std::map<std::pair<Value, int64_t>, Sizes> zeros_;
+  std::map<int64_t, Value> counts_;
   int counted_nodes_ = 0;
 };
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._capture import capture
     from ._library import DeviceError, InputError
-    from ._sessions import Model, Trainer
+    from ._sessions import DeviceTensor, Model, Trainer
 
-__all__ = ["DeviceError", "InputError", "Model", "Trainer", "capture"]
+__all__ = ["DeviceError", "DeviceTensor", "InputError", "Model", "Trainer", "capture"]
 
 _HOMES = {
     "capture": "._capture",
     "DeviceError": "._library",
+    "DeviceTensor": "._sessions",
     "InputError": "._library",
     "Model": "._sessions",
     "Trainer": "._sessions",

@@ -1,10 +1,10 @@
-"""Model and Trainer."""
+"""Model, Trainer and DeviceTensor."""
 
 import json
 import math
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._arrays import empty_like, empty_numpy, to_array
@@ -14,10 +14,11 @@ Path = str | os.PathLike[str]
 
 
 class Session:
-    def __init__(self, kind: Any, model: Path, options: dict[str, Any]) -> None:
+    def __init__(self, kind: Any, model: Path, options: dict[str, Any], *further: Any) -> None:
         settings = {name.replace("_", "-"): to_words(value) for name, value in options.items()}
-        self._native = kind(os.fsencode(model), settings)
+        self._native = kind(os.fsencode(model), settings, *further)
         self._lock = threading.Lock()
+        self._types = dict(self._native.inputs)
 
     @property
     def device(self) -> str:
@@ -26,7 +27,7 @@ class Session:
 
     @property
     def inputs(self) -> list[str]:
-        return [name for name, _ in self._native.inputs]
+        return list(self._types)
 
     @property
     def outputs(self) -> list[str]:
@@ -37,9 +38,8 @@ class Session:
             return self._bind((), {**given[0], **named})
         if len(given) > len(self.inputs) or not named.keys().isdisjoint(self.inputs[: len(given)]):
             raise InputError(f"expected one value for each of {', '.join(self.inputs)}")
-        types = dict(self._native.inputs)
         return {
-            name: to_array(value, types.get(name), self._native.on_gpu)
+            name: to_array(value, self._types.get(name), self._native.on_gpu)
             for name, value in (dict(zip(self.inputs, given)) | named).items()
         }
 
@@ -55,21 +55,97 @@ def to_words(value: Any) -> list[bytes]:
     return [os.fsencode(value if isinstance(value, os.PathLike) else str(value))]
 
 
+class DeviceTensor:
+    """A tensor in a device's memory, which a Model can hold. It never changes."""
+
+    def __init__(self, tensor: Any, lock: threading.Lock) -> None:
+        self._native = tensor
+        self._lock = lock
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._native.shape)
+
+    def numpy(self) -> Any:
+        """A copy on the host."""
+        with self._lock:
+            return self._native.download(empty_numpy)
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 class Model(Session):
     """An .onnx file or a built-in network on a device, for inference.
 
     The options are those of `netlap run`, as in `device="cuda", precision="fp16", tune=False`.
+    `device` may also be another Model, whose DeviceTensors then reach this one on the device.
+    `lengths` is "auto", "varying" to plan for any length from the first call on, or "exact".
     Inputs go by position, by name or in a dict.
     """
 
-    def __init__(self, model: Path, **options: Any) -> None:
-        super().__init__(native.Inference, model, options)
+    def __init__(self, model: Path, *, lengths: str = "auto", **options: Any) -> None:
+        beside = options.pop("device") if isinstance(options.get("device"), Model) else None
+        super().__init__(native.Inference, model, options, lengths, beside and beside._native)
+        self._outputs = self.outputs
+        if beside:
+            self._lock = beside._lock
+
+    @property
+    def plans_made(self) -> int:
+        return self._native.plans_made
+
+    @property
+    def planning_seconds(self) -> float:
+        """The time that making those plans took, tuning included."""
+        return self._native.planning_seconds
 
     def run(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
         """The outputs by name: PyTorch tensors if an input is one, and else NumPy arrays."""
-        arrays = self._bind(inputs, named)
+        return self._step(self._bind(inputs, named), self._outputs, [])
+
+    def step(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: str | Iterable[str] = (),
+        keep: str | Iterable[str] = (),
+    ) -> dict[str, Any]:
+        """Like `run`, but gives only `outputs`, and those in `keep` as DeviceTensors."""
+        return self._step(self._bind((inputs,), {}), listed(outputs), listed(keep))
+
+    def _step(self, arrays: dict[str, Any], outputs: list[str], keep: list[str]) -> dict[str, Any]:
         with self._lock:
-            return self._native.run(arrays, empty_like(arrays.values()))
+            results = self._native.step(arrays, outputs, keep, empty_like(arrays.values()))
+        return results | {name: DeviceTensor(results[name], self._lock) for name in keep}
+
+    def hold(self, name: str, value: Any) -> None:
+        """Keeps an input on the device, for every later call that does not give it."""
+        if isinstance(value, DeviceTensor):
+            if value._lock is self._lock:
+                with self._lock:
+                    return self._native.hold_kept(name, value._native)
+            value = value.numpy()
+        with self._lock:
+            self._native.hold(name, self._bind((), {name: value})[name])
+
+    def carry(self, output: str, name: str) -> None:
+        """After each later call, the input `name` holds what `output` came to."""
+        with self._lock:
+            self._native.carry(output, name)
+
+    def held(self, name: str) -> DeviceTensor:
+        """A copy of what an input holds now."""
+        with self._lock:
+            return DeviceTensor(self._native.held(name), self._lock)
+
+    def release(self, name: str | None = None) -> None:
+        """Ends the holding and carrying of one input, or of all."""
+        with self._lock:
+            if name is None:
+                self._native.release_all()
+            else:
+                self._native.release(name)
 
     def profile(
         self, /, *inputs: Any, warmup: float = 0.5, duration: float = 1.0, **named: Any

@@ -72,7 +72,8 @@ Value repacked(Padder& p, const Padded& x, const Sizes& shape) {
   const Shape middle = part(to, front, std::ssize(to) - back);
   Value flat = b.full({DType::I64, middle}, 0);
   for (int64_t i = 0; i < std::ssize(middle); ++i) {
-    flat = b.add(b.mul(flat, p.scalar(shape[front + i])), positions(b, middle, i));
+    flat = b.add(b.mul(flat, p.scalar(shape[front + i])),
+                 along(b, p.counts(middle[i]), i, std::ssize(middle)));
   }
   Value source = b.full({DType::I64, middle}, 0);
   int64_t stride = 1;
@@ -228,7 +229,7 @@ Items range(Padder& p, const Site& op) {
   if (step == 0 || step == INT64_MIN) Padder::refuse(op.items());
   const Size span = (bounds[1] - bounds[0]) * (step > 0 ? 1 : -1);
   const Size count = p.max((span + (std::abs(step) - 1)) / std::abs(step), 0);
-  const Value steps = positions(b, {p.capacity(count)}, 0);
+  const Value steps = p.counts(p.capacity(count));
   const Value values = b.add(b.mul(steps, p.scalar(step)), p.scalar(bounds[0]));
   return p.padded(b.cast(values, b.dtype(op[0])), {count});
 }

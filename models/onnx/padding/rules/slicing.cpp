@@ -38,7 +38,7 @@ Item cut(Padder& p, Padded x, std::vector<Cut> cuts) {
       room = std::min(room, ceil_div(span, std::abs(step)));
       x.value = b.slice(x.value, axis, *first, room, step);
     } else {
-      const Value steps = b.mul(positions(b, {room}, 0), static_cast<double>(step));
+      const Value steps = b.mul(p.counts(room), static_cast<double>(step));
       x.value = picked(b, x.value, axis, b.add(steps, p.scalar(start)));
     }
     x.shape[axis] = count;
@@ -147,7 +147,7 @@ Items concat(Padder& p, const Site& op) {
   Size offset = 0;
   for (const Padded& x : parts) {
     if (x.shape[axis] == 0) continue;
-    const Value sources = b.sub(positions(b, {room}, 0), p.scalar(offset));
+    const Value sources = b.sub(p.counts(room), p.scalar(offset));
     whole = whole ? b.where(p.inside(whole, axis, offset), whole, picked(b, x.value, axis, sources))
                   : p.resized(x.value, axis, room);
     offset = offset + x.shape[axis];
@@ -165,7 +165,7 @@ Value padded_axis(Padder& p, const Padded& x, int64_t axis, const Size& before, 
   Builder& b = p.builder();
   const Size& size = x.shape[axis];
   const int64_t room = p.capacity(total);
-  const Value sources = b.sub(positions(b, {room}, 0), p.scalar(before));
+  const Value sources = b.sub(p.counts(room), p.scalar(before));
   const Value last = p.scalar(size - 1);
   if (mode == "edge") return picked(b, x.value, axis, b.min(sources, last));
   if (mode == "reflect") {

@@ -1,4 +1,4 @@
-#include "models/plans/step_plan.h"
+#include "models/plans/inference_plan.h"
 
 #include <cstring>
 #include <utility>
@@ -15,8 +15,8 @@ Memory memory_at(const Executable& executable, const Operand& operand) {
 
 }  // namespace
 
-StepPlan::StepPlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
-                   Compiler& compiler, HeldInputs& state, Program& program)
+InferencePlan::InferencePlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
+                             Compiler& compiler, HeldInputs& state, Program& program)
     : interface_(std::move(interface)),
       extents_(std::move(traced.extents)),
       assumed_(std::move(traced.trace.assumed)),
@@ -36,7 +36,7 @@ StepPlan::StepPlan(onnx::PaddedTrace traced, const Network& network, Interface i
   draws_ = std::ranges::count(program.buffers, kRandomState, &Buffer::name) > 0;
 }
 
-void StepPlan::select_outputs(Graph& graph, const Network& network) {
+void InferencePlan::select_outputs(Graph& graph, const Network& network) {
   const std::vector<Output> all = std::exchange(graph.outputs, {});
   const auto select = [&](const std::string& name) {
     const size_t index =
@@ -52,7 +52,7 @@ void StepPlan::select_outputs(Graph& graph, const Network& network) {
   remove_dead_code(graph);
 }
 
-std::optional<Shape> StepPlan::match(const Request& request, ModelMemory& memory) const {
+std::optional<Shape> InferencePlan::match(const Request& request, ModelMemory& memory) const {
   std::optional<Shape> symbols = extents_.match(request.inputs);
   const auto has_value = [&](const auto& entry) {
     const auto& [name, value] = entry;
@@ -64,8 +64,8 @@ std::optional<Shape> StepPlan::match(const Request& request, ModelMemory& memory
   return symbols;
 }
 
-void StepPlan::upload(const Port& port, const Request& request, const Shape& symbols,
-                      ModelMemory& memory) const {
+void InferencePlan::upload(const Port& port, const Request& request, const Shape& symbols,
+                           ModelMemory& memory) const {
   Device& device = executable->device();
   const Memory address = memory_at(*executable, port.operand);
   const auto given = request.inputs.find(port.name);
@@ -82,7 +82,7 @@ void StepPlan::upload(const Port& port, const Request& request, const Shape& sym
   memory.copier.copy(Stored::dense(given->second), to);
 }
 
-void StepPlan::run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
+void InferencePlan::run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
   for (const auto& [input, slot] : state_.read) memory.held.place(input, *slot);
   for (const Port& port : executable->program().inputs) upload(port, request, symbols, memory);
   // Set from the host, so that plans which are tried in turn all see the same draws.
@@ -91,7 +91,8 @@ void StepPlan::run(const Request& request, const Shape& symbols, ModelMemory& me
   executable->finish();
 }
 
-bool StepPlan::try_run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
+bool InferencePlan::try_run(const Request& request, const Shape& symbols,
+                            ModelMemory& memory) const {
   try {
     run(request, symbols, memory);
   } catch (const InputError&) {
@@ -102,7 +103,7 @@ bool StepPlan::try_run(const Request& request, const Shape& symbols, ModelMemory
   return !guarded_ || executable->output(last).values<bool>()[0];
 }
 
-void StepPlan::advance(const Shape& symbols, ModelMemory& memory) const {
+void InferencePlan::advance(const Shape& symbols, ModelMemory& memory) const {
   for (const auto& [input, name] : interface_.carried) {
     const Stored value = output(name, symbols);
     if (const auto slot = state_.written.find(input); slot != state_.written.end()) {
@@ -113,7 +114,7 @@ void StepPlan::advance(const Shape& symbols, ModelMemory& memory) const {
   }
 }
 
-Stored StepPlan::output(const std::string& name, const Shape& symbols) const {
+Stored InferencePlan::output(const std::string& name, const Shape& symbols) const {
   const auto found = results_.find(name);
   if (found == results_.end()) fail("the step was not asked for an output \"{}\"", name);
   const Result& result = found->second;

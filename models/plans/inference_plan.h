@@ -8,11 +8,11 @@
 namespace netlap {
 
 /// A compiled plan, for exact shapes or for capacities, with what it takes to run it.
-class StepPlan {
+class InferencePlan {
  public:
   /// Compiles the trace. The caller loads `program` as the executable.
-  StepPlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
-           Compiler& compiler, HeldInputs& state, Program& program);
+  InferencePlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
+                Compiler& compiler, HeldInputs& state, Program& program);
 
   const onnx::Extents& extents() const { return extents_; }
   bool assumes_values() const { return !assumed_.empty(); }
