@@ -34,6 +34,7 @@ ProfileRecord measure(const Arguments& arguments) {
   save_choices(arguments, step.executable->program());
   time_step(step, timing);
   time_ops(step);
+  step.executable.reset();  // a plan for a new shape may need its memory
   if (step.model) step.record.new_shapes = time_new_shapes(*step.model, step.inputs, new_shapes);
   step.record.findings = find_problems(step.record);
   return std::move(step.record);

@@ -57,6 +57,9 @@ std::vector<NewShape> time_new_shapes(Model& model, const NamedTensors& inputs, 
       model.run(shorter);
     } catch (const InputError&) {
       break;
+    } catch (const DeviceError& error) {  // must not cost the user the profile
+      notice(std::string("a new shape could not be timed: ") + error.what());
+      break;
     }
     const std::string& name = axes[0].input->name;
     shapes.push_back({{name, shorter.at(name).type()},
