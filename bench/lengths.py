@@ -100,6 +100,20 @@ def minilm(args: Any, folder: Path) -> None:
     )
 
 
+def piper(args: Any, folder: Path) -> None:
+    """Sentences of 20 to 100 phonemes, beside ONNX Runtime on the CPU. No noise sets durations."""
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hf_hub_download("rhasspy/piper-voices", name)
+    session = open_session(path)
+    calls = []
+    for length in RANDOM.integers(20, 100, args.count or 40):
+        ids = RANDOM.integers(10, 60, (1, length)) * (np.arange(length) % 2)
+        scales = np.array([0, 1, 0], np.float32)
+        calls.append({"input": ids, "input_lengths": np.array([length]), "scales": scales})
+    job = f"Piper, {len(calls)} sentences"
+    compare_calls(job, path, calls, lambda x: session.run(None, x)[0], False)
+
+
 def ctc_model() -> Any:
     return transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h").eval()
 
@@ -306,7 +320,7 @@ def memory(args: Any, folder: Path) -> None:
 
 JOBS = {
     job.__name__.replace("_", "-"): job
-    for job in (minilm, wav2vec2, command, gpt2, whisper_tiny, whisper_small, memory)
+    for job in (minilm, piper, wav2vec2, command, gpt2, whisper_tiny, whisper_small, memory)
 }
 
 

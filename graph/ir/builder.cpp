@@ -20,7 +20,8 @@ std::string identity_of(const Op& op, const Values& inputs) {
     return type + '=' + std::string(reinterpret_cast<const char*>(value.data()), value.bytes());
   }
   std::string key = to_string(op);
-  for (const Value input : inputs) key += fmt::format(" {}.{}", input.node, input.output);
+  key += '\0';
+  key.append(reinterpret_cast<const char*>(inputs.data()), inputs.size() * sizeof(Value));
   return key;
 }
 

@@ -251,14 +251,18 @@ void Importer::refuse_dynamic_captures(const Operation& operation, Scope& scope)
   }
 }
 
+Items Importer::apply_as_usual(const Operation& operation, Items inputs, Scope& scope) {
+  const Operator& known = *find_operator(operation.qualified_name(), scope.opset);
+  return known.import(b_, Site(*this, scope, operation, std::move(inputs)));
+}
+
 Items Importer::apply(const Operation& operation, Items inputs, Scope& scope) {
   const std::string name = operation.qualified_name();
   if (const Operator* known = find_operator(name, scope.opset)) {
     const Site site(*this, scope, operation, std::move(inputs));
     if (!padder_) return known->import(b_, site);
     if (name != "If") refuse_dynamic_captures(operation, scope);
-    const auto is_dynamic = [](const Item& item) { return item.dynamic != nullptr; };
-    if (std::ranges::none_of(site.items(), is_dynamic)) return known->import(b_, site);
+    if (!padder_->concerns(site)) return known->import(b_, site);
     padder_->count_work({}, {});
     Items results = padder_->apply(site);
     padder_->count_work(site.items(), results);

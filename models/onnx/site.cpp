@@ -158,7 +158,7 @@ Items Site::run(const Body& body, const Items& inputs) const {
 Items Site::expand() const { return importer_.expand(operation_, inputs_, scope_); }
 
 Items Site::import_with(Items inputs) const {
-  return importer_.apply(operation_, std::move(inputs), scope_);
+  return importer_.apply_as_usual(operation_, std::move(inputs), scope_);
 }
 
 Value Site::uniform(const Shape& shape) const { return importer_.uniform(shape); }

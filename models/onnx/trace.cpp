@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "graph/ir/constants.h"
+#include "graph/ir/leaves.h"
 #include "models/onnx/importer.h"
 #include "models/onnx/padding/padder.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap::onnx {
 namespace {
@@ -69,6 +72,37 @@ void add_input(Importer& importer, const Extents::Input& input, const Tensor& va
   }
 }
 
+/// Computes the example's measured sizes, on inputs that are padded with zeros.
+class Example {
+ public:
+  Example(Builder& b, const TraceRequest& request) : b_(b), request_(request), tracer_(b) {}
+
+  int64_t size(const std::string& name, Value value, const Padder& padder) {
+    if (const auto found = request_.known.find(name); found != request_.known.end()) {
+      return found->second;
+    }
+    for (; provided_ < b_.graph().inputs.size(); ++provided_) {
+      const Value input = b_.graph().inputs[provided_];
+      const auto& [given, type] = *b_.producer(input).as<Input>();
+      tracer_.provide(input, given == kSizesInput ? padder.example_sizes()
+                                                  : padded(request_.inputs.at(given), type));
+    }
+    return tracer_.peek(value).values<int64_t>()[0];
+  }
+
+ private:
+  static Tensor padded(const Tensor& value, const TensorType& type) {
+    if (value.type() == type) return value;
+    const Pad pad{Shape(type.rank(), 0), Shape(type.rank(), 1), type.shape};
+    return evaluated(pad, {{{value, View::row_major(value.type())}}}).at(0);
+  }
+
+  Builder& b_;
+  const TraceRequest& request_;
+  Tracer tracer_;
+  size_t provided_ = 0;
+};
+
 }  // namespace
 
 std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
@@ -76,18 +110,31 @@ std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
   const Symbols symbols(network, request);
   Importer importer(network.document(), {});
   importer.set_random_state(request.random_state);
-  Padder padder(importer.builder(), symbols.sizes, symbols.capacities);
-  if (!request.free_axes.empty()) importer.pad_with(padder);
+  Example example(importer.builder(), request);
+  std::optional<Padder> padder;
+  std::optional<Measuring> measuring;
+  if (request.measured_capacity) {
+    measuring = {
+        [&](const std::string& name, Value value) { return example.size(name, value, *padder); },
+        request.measured_capacity};
+  }
+  padder.emplace(importer.builder(), symbols.sizes, symbols.capacities, measuring);
+  if (!request.free_axes.empty() || measuring) importer.pad_with(*padder);
   for (const Extents::Input& input : symbols.inputs) {
     add_input(importer, input, request.inputs.at(input.name));
   }
   try {
     importer.run();
-  } catch (const Unpaddable& refusal) {
-    return Refusal{refusal.symbols.empty() ? request.free_axes : symbols.axes_of(refusal.symbols),
-                   importer.builder().origin().label() + " cannot work on padded tensors"};
+  } catch (const Unpaddable& blamed) {
+    const std::string reason =
+        importer.builder().origin().label() + " cannot work on padded tensors";
+    if (blamed.symbols.empty()) return Refusal{request.free_axes, reason, true};
+    return Refusal{symbols.axes_of(blamed.symbols), reason,
+                   *blamed.symbols.rbegin() >= std::ssize(symbols.sizes)};
   }
-  PaddedTrace result{std::move(importer).finish(), std::move(padder).finish(), symbols.sizes};
+  padder->output_measured();
+  const Shape values = padder->example();
+  PaddedTrace result{std::move(importer).finish(), std::move(*padder).finish(), values};
   result.extents.inputs = symbols.inputs;
   const Graph& graph = result.trace.graph;
   for (size_t i = result.extents.outputs.size(); i < network.outputs().size(); ++i) {

@@ -14,14 +14,17 @@ using InputAxis = std::pair<std::string, int64_t>;
 using InputAxes = std::set<InputAxis>;
 
 struct TraceRequest {
-  /// The elements are read only of inputs that have no free axis.
-  const NamedTensors& inputs;
+  const NamedTensors& inputs;  ///< in host memory
   /// The axes to pad. Each is of size 2 or more.
   InputAxes free_axes;
   /// The capacity for a free axis of that size.
   std::function<int64_t(int64_t)> capacity;
   /// The value of `kRandomState` in the run that the graph is for.
   int64_t random_state = 0;
+  /// The capacity for a size that depends on data. If there is none, such sizes stay exact.
+  std::function<int64_t(int64_t)> measured_capacity;
+  /// Such sizes as the device has found them. The CPU computes the others.
+  Measurements known;
 };
 
 /// A Trace whose inputs and outputs are padded as `extents` says.
@@ -35,9 +38,10 @@ struct PaddedTrace {
 struct Refusal {
   InputAxes axes;
   std::string reason;
+  bool of_measuring = false;  ///< the sizes that depend on data must be exact too
 };
 
-/// Without free axes, the graph is that of `Network::trace`. The inputs must fit the network.
+/// With nothing to pad, the graph is that of `Network::trace`. The inputs must fit the network.
 std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
                                                 const TraceRequest& request);
 

@@ -104,8 +104,7 @@ void Tracer::forget(Value value) {
   computed_.erase(found);
 }
 
-Tensor Tracer::known(Value value) {
-  if (std::optional<Tensor> constant = b_.constant_value(value)) return *constant;
+Tensor Tracer::peek(Value value) {
   const std::vector<int> nodes = missing_nodes(value);
   std::map<Value, int> last_reader;
   for (const int node : nodes) {
@@ -117,9 +116,13 @@ Tensor Tracer::known(Value value) {
       if (held_bytes_ > kMostHeldBytes && last_reader[input] == node) forget(input);
     }
   }
-  const Computed result = *recall(value);
-  Tensor tensor = cpu::materialize(result.elements);
-  if (!result.varies || tensor.count() == 0) return tensor;
+  return cpu::materialize(recall(value)->elements);
+}
+
+Tensor Tracer::known(Value value) {
+  if (std::optional<Tensor> constant = b_.constant_value(value)) return *constant;
+  Tensor tensor = peek(value);
+  if (!recall(value)->varies || tensor.count() == 0) return tensor;
   // A copy, since the caller may go on to change its input.
   if (const auto* input = b_.producer(value).as<Input>()) {
     return assumed_[input->name] = tensor.clone();

@@ -18,6 +18,8 @@ class Tracer {
 
   /// Throws if the value depends on an input that was not provided.
   Tensor known(Value value);
+  /// The same, but the graph does not come to depend on the answer.
+  Tensor peek(Value value);
 
   /// The inputs whose own elements were asked for.
   const NamedTensors& assumed() const { return assumed_; }

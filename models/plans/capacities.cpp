@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 
 namespace netlap {
 namespace {
@@ -21,6 +22,7 @@ struct Series {
 /// The coarsest first.
 constexpr std::array<Series, 8> kSeries = {
     {{256, 1}, {128, 1}, {64, 1}, {32, 1}, {16, 1}, {1, 1}, {1, 2}, {1, 4}}};
+constexpr size_t kFinest = kSeries.size() - 1;
 
 /// A cache is about to grow, and the mask beside it is one longer already.
 int64_t needed(const onnx::Extents& extents, int64_t size) {
@@ -30,14 +32,16 @@ int64_t needed(const onnx::Extents& extents, int64_t size) {
 // A CPU's rates only weigh arithmetic against reading weights, so rough ones will do.
 constexpr double kCpuFlops = 100e9;
 constexpr double kCpuBytesPerSecond = 10e9;
+/// What a product with the launches around it, and a whole step, cost at any size.
+constexpr double kProductSeconds = 4e-6;
 constexpr double kStepSeconds = 20e-6;
 
 }  // namespace
 
 Capacities::Capacities(const Target& target, Precision precision)
-    : flops_(kCpuFlops),
+    : last_{kFinest, kFinest},
+      flops_(kCpuFlops),
       bytes_per_second_(kCpuBytesPerSecond),
-      product_seconds_(4e-6),
       // A plan costs a CPU a few steps' time, and a GPU hundreds.
       most_slowdown_(target.is_gpu ? 3 : 1.4) {
   const bool is_narrow = precision == Precision::Fp16 || precision == Precision::Bf16;
@@ -49,7 +53,7 @@ Capacities::Capacities(const Target& target, Precision precision)
 
 double Capacities::seconds(const onnx::Work& work, double share) const {
   return share * (work.flops / flops_ + work.bytes / bytes_per_second_) +
-         static_cast<double>(work.products) * product_seconds_;
+         static_cast<double>(work.products) * kProductSeconds;
 }
 
 double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols) const {
@@ -68,39 +72,65 @@ double Capacities::least_seconds(const onnx::Extents& extents, const Shape& symb
 }
 
 bool Capacities::is_tightest(const onnx::Extents& extents, const Shape& symbols) {
-  return std::ranges::all_of(extents.inputs, [&](const onnx::Extents::Input& input) {
-    return std::ranges::all_of(input.axes, [&](const onnx::Extents::Axis& axis) {
-      return axis.symbol < 0 ||
-             axis.size <= kSeries.back().capacity(needed(extents, symbols[axis.symbol]));
-    });
+  for (const onnx::Extents::Input& input : extents.inputs) {
+    for (const auto& [capacity, symbol] : input.axes) {
+      if (symbol >= 0 && capacity > kSeries.back().capacity(needed(extents, symbols[symbol]))) {
+        return false;
+      }
+    }
+  }
+  size_t symbol = extents.input_symbols;
+  return std::ranges::all_of(extents.measured, [&](const onnx::Extents::Measured& size) {
+    const int64_t value = std::max<int64_t>(symbols[symbol++], 2);
+    return size.is_bounded || size.capacity <= kSeries.back().capacity(value);
   });
 }
 
-std::variant<onnx::PaddedTrace, onnx::Refusal> Capacities::trace(const Network& network,
-                                                                 onnx::TraceRequest request) const {
-  request.capacity = [](int64_t size) { return kSeries.back().capacity(size); };
-  auto tightest = onnx::trace_padded(network, request);
-  const auto* traced = std::get_if<onnx::PaddedTrace>(&tightest);
-  if (traced == nullptr) return tightest;
-  const onnx::Extents& extents = traced->extents;
-  const Shape& symbols = traced->symbols;
-  const auto capacities_in = [&](const Series& series) {
-    Shape capacities;
-    for (const int64_t size : symbols) capacities.push_back(series.capacity(needed(extents, size)));
-    return capacities;
+Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape& symbols) const {
+  const double unpadded = seconds(extents, symbols);
+  Shape capacities = symbols;
+  const auto coarsest = [&](size_t begin, size_t end, double slowdown) {
+    for (size_t series = 0;; ++series) {
+      for (size_t i = begin; i < end; ++i) {
+        if (i < extents.input_symbols) {
+          capacities[i] = kSeries[series].capacity(needed(extents, symbols[i]));
+        } else if (symbols[i] > 1 && !extents.measured[i - extents.input_symbols].is_bounded) {
+          capacities[i] = kSeries[series].capacity(symbols[i]);
+        }
+      }
+      if (series == kFinest || seconds(extents, capacities) <= slowdown * unpadded) return series;
+    }
   };
-  const double limit = most_slowdown_ * seconds(extents, symbols);
-  const Series series = *std::find_if(kSeries.begin(), kSeries.end() - 1, [&](const Series& next) {
-    return seconds(extents, capacities_in(next)) <= limit;
-  });
-  const auto is_traced = [&](int64_t size) {
-    return series.capacity(needed(extents, size)) == request.capacity(size);
+  if (!extents.may_overflow()) {
+    return {coarsest(0, extents.input_symbols, most_slowdown_), kFinest, extents.appends};
+  }
+  const size_t inputs = coarsest(0, extents.input_symbols, std::sqrt(most_slowdown_));
+  return {inputs, coarsest(extents.input_symbols, symbols.size(), most_slowdown_), extents.appends};
+}
+
+Capacities::Traced Capacities::trace(const Network& network, onnx::TraceRequest request,
+                                     bool measures) {
+  const auto trace_with = [&](Choice choice) {
+    request.capacity = [=](int64_t size) {
+      return kSeries[choice.inputs].capacity(choice.has_headroom ? size + 1 : size);
+    };
+    if (measures) {
+      request.measured_capacity = [=](int64_t size) {
+        return kSeries[choice.measured].capacity(size);
+      };
+    }
+    return onnx::trace_padded(network, request);
   };
-  if (std::ranges::all_of(symbols, is_traced)) return tightest;
-  request.capacity = [&](int64_t size) { return series.capacity(needed(extents, size)); };
-  auto chosen = onnx::trace_padded(network, request);
-  return std::holds_alternative<onnx::PaddedTrace>(chosen) ? std::move(chosen)
-                                                           : std::move(tightest);
+  // Any trace gives the estimate, and the last choice is likely to be made again.
+  const Choice guess = last_;
+  Traced first = trace_with(guess);
+  const auto* traced = std::get_if<onnx::PaddedTrace>(&first);
+  if (traced == nullptr) return first;
+  last_ = choose(traced->extents, traced->symbols);
+  if (last_ == guess) return first;
+  traced->extents.verify(traced->symbols, request.known);
+  Traced second = trace_with(last_);
+  return std::holds_alternative<onnx::PaddedTrace>(second) ? std::move(second) : std::move(first);
 }
 
 }  // namespace netlap

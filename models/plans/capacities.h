@@ -11,11 +11,12 @@ namespace netlap {
 /// depends on nothing but the model, the sizes and the card, so that it meets the disk cache again.
 class Capacities {
  public:
+  using Traced = std::variant<onnx::PaddedTrace, onnx::Refusal>;
+
   Capacities(const Target& target, Precision precision);
 
-  /// Traces for the request's free axes. Its `capacity` is ignored.
-  std::variant<onnx::PaddedTrace, onnx::Refusal> trace(const Network& network,
-                                                       onnx::TraceRequest request) const;
+  /// Traces for the request's free axes and, if it `measures`, for sizes that depend on data.
+  Traced trace(const Network& network, onnx::TraceRequest request, bool measures);
 
   /// The estimated time of a step for these lengths, were there no padding.
   double seconds(const onnx::Extents& extents, const Shape& symbols) const;
@@ -25,11 +26,21 @@ class Capacities {
   static bool is_tightest(const onnx::Extents& extents, const Shape& symbols);
 
  private:
+  /// The series for the inputs' axes and for the measured sizes.
+  struct Choice {
+    size_t inputs = 0;
+    size_t measured = 0;
+    bool has_headroom = false;
+
+    bool operator==(const Choice&) const = default;
+  };
+
+  Choice choose(const onnx::Extents& extents, const Shape& symbols) const;
   double seconds(const onnx::Work& work, double share) const;
 
+  Choice last_;
   double flops_;
   double bytes_per_second_;
-  double product_seconds_;  ///< what a product and the launches around it cost at any size
   double most_slowdown_;
 };
 

@@ -1,6 +1,7 @@
 #include "models/plans/inference_plan.h"
 
 #include <cstring>
+#include <exception>
 #include <utility>
 
 #include "graph/prepare.h"
@@ -15,20 +16,25 @@ Memory memory_at(const Executable& executable, const Operand& operand) {
 
 }  // namespace
 
-InferencePlan::InferencePlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
-                             Compiler& compiler, HeldInputs& state, Program& program)
+InferencePlan::InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Network& network,
+                             Interface interface, Compiler& compiler, HeldInputs& state,
+                             Program& program)
     : interface_(std::move(interface)),
       extents_(std::move(traced.extents)),
+      example_(std::move(traced.symbols)),
       assumed_(std::move(traced.trace.assumed)),
       guarded_(traced.trace.guarded) {
-  select_outputs(traced.trace.graph, network);
+  const bool measures = !extents_.measured.empty();
+  if (kind == PlanKind::Probe) extents_.guards.resize(extents_.measured.back().guards);
+  select_outputs(traced.trace.graph, kind, network);
   Graph graph = prepare(std::move(traced.trace.graph), compiler.options());
   // A run whose guard fails must leave the state as it was.
-  const auto written = guarded_ ? std::map<std::string, std::string>() : interface_.carried;
+  const auto written = guarded_ || measures ? decltype(interface_.carried)() : interface_.carried;
   state_ =
       bind_state(graph, interface_.held, written, storage_of(compiler.options().precision), state);
   for (const auto& [input, slot] : state_.written) results_.at(written.at(input)).slot = slot;
-  for (size_t port = 0; port < graph.outputs.size() - (guarded_ ? 1 : 0); ++port) {
+  measured_port_ = graph.outputs.size() - (guarded_ ? 1 : 0) - (measures ? 1 : 0);
+  for (size_t port = 0; port < measured_port_; ++port) {
     results_.at(graph.outputs[port].name).port = port;
   }
   program = compiler.compile(std::move(graph));
@@ -36,9 +42,10 @@ InferencePlan::InferencePlan(onnx::PaddedTrace traced, const Network& network, I
   draws_ = std::ranges::count(program.buffers, kRandomState, &Buffer::name) > 0;
 }
 
-void InferencePlan::select_outputs(Graph& graph, const Network& network) {
+void InferencePlan::select_outputs(Graph& graph, PlanKind kind, const Network& network) {
   const std::vector<Output> all = std::exchange(graph.outputs, {});
   const auto select = [&](const std::string& name) {
+    if (kind == PlanKind::Probe) return;
     const size_t index =
         std::ranges::find(network.outputs(), name, &Signature::name) - network.outputs().begin();
     results_[name] = {index, graph.type(all[index].value).dtype};
@@ -48,12 +55,13 @@ void InferencePlan::select_outputs(Graph& graph, const Network& network) {
   for (const auto& [input, output] : interface_.carried) {
     if (!results_.contains(output)) select(output);
   }
-  if (guarded_) graph.outputs.push_back(all.back());
+  graph.outputs.insert(graph.outputs.end(), all.begin() + std::ssize(network.outputs()), all.end());
   remove_dead_code(graph);
 }
 
-std::optional<Shape> InferencePlan::match(const Request& request, ModelMemory& memory) const {
-  std::optional<Shape> symbols = extents_.match(request.inputs);
+std::optional<Shape> InferencePlan::match(const Request& request, const onnx::Measurements& known,
+                                          ModelMemory& memory) const {
+  std::optional<Shape> symbols = extents_.match(request.inputs, known);
   const auto has_value = [&](const auto& entry) {
     const auto& [name, value] = entry;
     return std::memcmp(memory.on_host(request, name).data(), value.data(), value.bytes()) == 0;
@@ -61,6 +69,7 @@ std::optional<Shape> InferencePlan::match(const Request& request, ModelMemory& m
   if (!symbols || request.interface != interface_ || !std::ranges::all_of(assumed_, has_value)) {
     return std::nullopt;
   }
+  symbols->insert(symbols->end(), example_.begin() + std::ssize(*symbols), example_.end());
   return symbols;
 }
 
@@ -82,25 +91,30 @@ void InferencePlan::upload(const Port& port, const Request& request, const Shape
   memory.copier.copy(Stored::dense(given->second), to);
 }
 
-void InferencePlan::run(const Request& request, const Shape& symbols, ModelMemory& memory) const {
+bool InferencePlan::run(const Request& request, Shape& symbols, onnx::Measurements& known,
+                        ModelMemory& memory, bool has_traced) const {
   for (const auto& [input, slot] : state_.read) memory.held.place(input, *slot);
   for (const Port& port : executable->program().inputs) upload(port, request, symbols, memory);
   // Set from the host, so that plans which are tried in turn all see the same draws.
   if (draws_) memory.residents.write(kRandomState, Tensor::of<int64_t>({}, {request.random_state}));
-  executable->start();
-  executable->finish();
-}
-
-bool InferencePlan::try_run(const Request& request, const Shape& symbols,
-                            ModelMemory& memory) const {
+  // A bad index on the wrong branch is not the user's fault.
+  std::exception_ptr fault;
   try {
-    run(request, symbols, memory);
+    executable->start();
+    executable->finish();
   } catch (const InputError&) {
-    if (guarded_) return false;  // a bad index on the wrong branch is not the user's fault
-    throw;
+    fault = std::current_exception();
   }
   const size_t last = executable->program().outputs.size() - 1;
-  return !guarded_ || executable->output(last).values<bool>()[0];
+  if (guarded_ && !has_traced && (fault || !executable->output(last).values<bool>()[0]))
+    return false;
+  if (!extents_.measured.empty()) {
+    const Tensor measured = executable->output(measured_port_);
+    std::ranges::copy(measured.values<int64_t>(), &symbols[extents_.input_symbols]);
+    if (!extents_.verify(symbols, known)) return false;
+  }
+  if (fault) std::rethrow_exception(fault);
+  return true;
 }
 
 void InferencePlan::advance(const Shape& symbols, ModelMemory& memory) const {

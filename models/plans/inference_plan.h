@@ -7,23 +7,31 @@
 
 namespace netlap {
 
+enum class PlanKind : uint8_t {
+  Whole,
+  Probe,  ///< computes only the measured sizes, so that a whole plan can be chosen for them
+};
+
 /// A compiled plan, for exact shapes or for capacities, with what it takes to run it.
 class InferencePlan {
  public:
   /// Compiles the trace. The caller loads `program` as the executable.
-  InferencePlan(onnx::PaddedTrace traced, const Network& network, Interface interface,
-                Compiler& compiler, HeldInputs& state, Program& program);
+  InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Network& network,
+                Interface interface, Compiler& compiler, HeldInputs& state, Program& program);
 
   const onnx::Extents& extents() const { return extents_; }
   bool assumes_values() const { return !assumed_.empty(); }
   /// The values of its symbols, if it suits the request as far as can be told without running it.
-  std::optional<Shape> match(const Request& request, ModelMemory& memory) const;
+  /// Measured sizes that are not known yet have the values that they were traced with.
+  std::optional<Shape> match(const Request& request, const onnx::Measurements& known,
+                             ModelMemory& memory) const;
 
-  /// Runs one step and waits for it. The state is not advanced.
-  void run(const Request& request, const Shape& symbols, ModelMemory& memory) const;
-  /// The same, but false if the guard fails: these inputs take another branch, or give another
-  /// size, than the plan was made for.
-  bool try_run(const Request& request, const Shape& symbols, ModelMemory& memory) const;
+  /// Runs one step, waits for it, and sets the measured sizes in `symbols` and `known`. The state
+  /// is not advanced. False if a guard fails: these inputs take another branch, or give another
+  /// size, than the plan was made for. The Tracer's guard is not checked for the inputs that it
+  /// `has_traced`, since only rounding could fail it.
+  bool run(const Request& request, Shape& symbols, onnx::Measurements& known, ModelMemory& memory,
+           bool has_traced) const;
 
   // After a run.
   /// Makes the carried outputs the values of their inputs.
@@ -42,15 +50,17 @@ class InferencePlan {
     std::shared_ptr<Slot> slot;  ///< where it lies, if not at the port
   };
 
-  void select_outputs(Graph& graph, const Network& network);
+  void select_outputs(Graph& graph, PlanKind kind, const Network& network);
   void upload(const Port& port, const Request& request, const Shape& symbols,
               ModelMemory& memory) const;
 
   Interface interface_;
   onnx::Extents extents_;
+  Shape example_;         ///< of the symbols
   NamedTensors assumed_;  ///< inputs whose values were compiled into the plan
   bool guarded_;          ///< its last output says whether the traced control flow still holds
   bool draws_ = false;    ///< it reads the random state
+  size_t measured_port_ = 0;
   BoundState state_;
   std::map<std::string, Result> results_;
 };

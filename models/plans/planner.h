@@ -33,13 +33,23 @@ class Planner {
  private:
   using Plans = PlanCache<InferencePlan>;
 
-  Ran run_cached(Plans& plans, const Request& request, bool reads_inputs = true);
-  /// Nothing if all axes are refused.
-  Ran add_padded(const Request& request, onnx::InputAxes axes,
-                 std::vector<onnx::Refusal>& refusals);
-  Ran add_exact(const Request& request);
-  Ran add(Plans& plans, onnx::PaddedTrace traced, const Request& request);
-  NamedTensors inputs_to_trace(const Request& request, const onnx::InputAxes& axes);
+  /// One request, and what has been learnt about it so far.
+  struct Attempt {
+    const Request& request;
+    onnx::Measurements known;
+    std::vector<onnx::Refusal> refusals;
+    bool has_probed = false;
+    bool guard_failed = false;
+  };
+
+  Ran run_padded(Attempt& attempt, Lengths lengths);
+  Ran run_cached(Plans& plans, Attempt& attempt, bool reads_inputs = true);
+  Ran run_new_exact(Attempt& attempt);
+  /// It has no plan if a guard fails.
+  Ran run_new(Plans& plans, onnx::PaddedTrace traced, PlanKind kind, Attempt& attempt);
+  /// Nothing if all that could be padded is refused.
+  std::optional<onnx::PaddedTrace> trace_padded(Attempt& attempt, onnx::InputAxes axes);
+  NamedTensors on_host(const Request& request);
 
   const Network& network_;
   Compiler& compiler_;
@@ -49,6 +59,9 @@ class Planner {
   ConstantMemo memo_;
   Plans exact_;
   Plans padded_;
+  Plans probes_;
+  bool may_measure_ = true;
+  bool has_measured_ = false;  ///< equal shapes then do not mean equal sizes, so none is promoted
   double seconds_ = 0;
   int64_t plans_made_ = 0;
 };

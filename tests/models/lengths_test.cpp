@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <random>
+#include <set>
 
 #include "graph/prepare.h"
 #include "models/model.h"
@@ -166,7 +167,60 @@ TEST_P(AnyLength, SharesAPlanAmongLengths) {
   }
 }
 
+/// Runs both kinds of plan on the same draws. Returns how many calls had a plan for capacities.
+int compare_models(Model& model, const Names& layers, const Shape& times) {
+  Model exact(model.network(), "cpu");
+  exact.set_lengths(Lengths::Exact);
+  model.set_lengths(Lengths::Varying);
+  int padded = 0;
+  for (const int64_t time : times) {
+    SCOPED_TRACE(fmt::format("{} at {}", join(layers, " "), time));
+    const NamedTensors inputs = sequence_inputs(1, time, 3);
+    const Results results = model.step(inputs, {"y"});
+    expect_same(results.download("y"), exact.run(inputs)[0]);
+    padded += results.is_padded() ? 1 : 0;
+  }
+  return padded;
+}
+
+TEST_P(AnyLength, MeasuresSizesThatDependOnData) {
+  const Names layers = {"noise", "positive_steps", "durations", "reverse"};
+  Model model(sequence_model(layers), backend(), {.tune = false});
+  EXPECT_EQ(compare_models(model, layers, {20, 31, 31, 12}), 4);
+  EXPECT_EQ(model.plans_made(), 2) << "a probe, and a whole plan";
+}
+
 NETLAP_ON_EVERY_DEVICE(AnyLength);
+
+TEST(MeasuredSizes, ReachNoLayerAfterThem) {
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): failures must repeat
+  for (const std::string& first : test::data_dependent_layers()) {
+    for (const std::string& second : test::data_dependent_layers()) {
+      const Names layers = {first, second, random_layers(random, 1)[0]};
+      Model model(sequence_model(layers), "cpu");
+      EXPECT_GE(compare_models(model, layers, {9, 2, 30, 3, 17, 150, 5, 120}), 7)
+          << join(layers, " ");
+    }
+  }
+}
+
+TEST(MeasuredSizes, FollowTheSeedAndNeedFewPlans) {
+  const Network network = sequence_model({"noise", "positive_steps"});
+  const auto lengths_with = [&](uint64_t seed) {
+    Model model(network, "cpu");
+    model.set_seed(seed);
+    Shape lengths;
+    for (int call = 0; call < 40; ++call) {
+      lengths.push_back(model.run(sequence_inputs(1, 100, 3))[0].shape()[1]);
+    }
+    EXPECT_EQ(model.plans_made(), 2) << "an exact one, and one for any number of steps";
+    return lengths;
+  };
+  const Shape first = lengths_with(1);
+  EXPECT_GT(std::set(first.begin(), first.end()).size(), 5);
+  EXPECT_EQ(lengths_with(1), first);
+  EXPECT_NE(lengths_with(2), first);
+}
 
 bool pads(Model& model, int64_t time) {
   return model.step(sequence_inputs(1, time, 3), {"y"}).is_padded();
@@ -195,7 +249,7 @@ TEST(Lengths, NeedFewPlans) {
 }
 
 TEST(Lengths, StayExactWhereNoRuleCoversAnOperator) {
-  for (const char* layer : {"top_k", "loop", "nonzero"}) {
+  for (const char* layer : {"top_k", "loop", "unique"}) {
     const Network network = sequence_model({"conv", layer});
     Model model(network, "cpu");
     for (const int64_t time : {9, 10, 11}) {

@@ -163,12 +163,17 @@ TEST(HeldInput, SurvivesAPlanWhoseGuardFails) {
   const std::string zero = w.initializer("zero", floats({0}));
   const std::string kept = w.node("Compress", "keep", {x, w.node("Greater", "test", {x, zero})});
   w.output(w.node("Add", "add", {total, w.node("ReduceSum", "sum", {kept})}), {"next", DType::F32});
-  Model model(std::move(w).finish(), "cpu");
-  model.hold("total", floats({0}));
-  model.carry("next", "total");
-  model.run({{"x", floats({1, -1, -1})}});
-  model.run({{"x", floats({10, 10, -1})}});
-  EXPECT_THAT(numbers(model.run({{"x", floats({-1, 100, -1})}})[0]), ElementsAre(121));
+  const Network network = std::move(w).finish();
+  for (const Lengths lengths : {Lengths::Exact, Lengths::Varying}) {
+    Model model(network, "cpu");
+    model.set_lengths(lengths);
+    model.hold("total", floats({0}));
+    model.carry("next", "total");
+    model.run({{"x", floats({1, -1, -1})}});
+    model.run({{"x", floats({-1, -1, -1})}});
+    model.run({{"x", floats({10, 10, -1})}});
+    EXPECT_THAT(numbers(model.run({{"x", floats({-1, 100, -1})}})[0]), ElementsAre(121));
+  }
 }
 
 TEST(HeldInput, NamesWhatIsWrong) {

@@ -92,7 +92,7 @@ def test_the_wheel_takes_pytorch_tensors(site, device):
     assert "ok" in run(sys.executable, ROOT / "tests/python/wheel/with_torch.py", device, **site)
 
 
-@pytest.mark.parametrize("case", ["minilm", "wav2vec2", "language_models", "whisper"])
+@pytest.mark.parametrize("case", ["minilm", "wav2vec2", "language_models", "whisper", "piper"])
 def test_any_length_agrees_with_onnx_runtime(site, device, case):
     script = ROOT / "tests/python/wheel/with_lengths.py"
     assert "ok" in run(sys.executable, script, device, case, **site)

@@ -234,6 +234,34 @@ Table uses_of_sizes() {
   return table;
 }
 
+Table sizes_from_data() {
+  Table table;
+  table["positive_steps"] = [](Layers& l, const Name& x) {
+    const Name peaks = l.op("ReduceMax", {x}, {{"axes", Shape{0, 2}}, {"keepdims", 0}});
+    const Name kept = l.op("Compress", {x, l.op("Greater", {peaks, l.number(0.6)})}, {{"axis", 1}});
+    return l.join({kept, l.slice(x, l.list({0}), l.list({1}))}, 1);
+  };
+  table["masked_assignment"] = [](Layers& l, const Name& x) {
+    const Name where = l.op("Transpose", {l.op("NonZero", {l.op("Greater", {x, l.number(0.9)})})});
+    const Name running = l.op("CumSum", {l.op("GatherND", {x, where}), l.integer(0)});
+    return l.op("ScatterND", {x, where, l.op("Sin", {running})});
+  };
+  table["durations"] = [](Layers& l, const Name& x) {
+    const Name total = l.op("ReduceL1", {l.op("Sin", {x})}, {{"keepdims", 0}});
+    const Name frames = l.op("Cast", {l.op("Add", {total, l.number(1)})}, {{"to", kInt64}});
+    const Name steps = l.op("Range", {l.integer(0), frames, l.integer(2)});
+    return l.op("Gather", {x, l.op("Mod", {steps, l.size(x)})}, {{"axis", 1}});
+  };
+  table["up_to_the_peak"] = [](Layers& l, const Name& x) {
+    const Name peaks = l.op("ReduceMax", {x}, {{"axes", Shape{0, 2}}, {"keepdims", 0}});
+    return l.slice(x, l.list({0}), l.op("Add", {l.op("ArgMax", {peaks}), l.list({1})}));
+  };
+  table["noise"] = [](Layers& l, const Name& x) {
+    return l.op("Add", {x, l.over_time("RandomNormalLike", {x})});
+  };
+  return table;
+}
+
 const Table& padded_layers() {
   static const Table table = [] {
     Table all;
@@ -245,8 +273,7 @@ const Table& padded_layers() {
 
 Name exact_layer(const std::string& name, Layers& l, const Name& x) {
   if (name == "top_k") return l.op("TopK", {x, l.list({2})}, {{"axis", 1}}, 2)[0];
-  if (name == "nonzero")
-    return l.op("Mul", {x, l.real(l.size(l.op("NonZero", {l.op("Relu", {x})})))});
+  if (name == "unique") return l.op("Mul", {x, l.real(l.size(l.op("Unique", {x}), 0))});
   onnx::Body body = *body_of("Sin", x);
   body.inputs = {"trip", "going"};
   body.outputs = {"going", "result"};
@@ -263,16 +290,24 @@ std::vector<std::string> sequence_layers() {
   return names;
 }
 
+std::vector<std::string> data_dependent_layers() {
+  std::vector<std::string> names;
+  for (const auto& [name, layer] : sizes_from_data()) names.push_back(name);
+  return names;
+}
+
 Network sequence_model(const std::vector<std::string>& layers) {
   Layers l;
   const auto input = [&](const std::string& name, const std::string& time) {
     return l.w.input({name, DType::F32, {{{{}, "batch"}, {{}, time}, {kChannels, ""}}}});
   };
+  Table table = padded_layers();
+  table.merge(sizes_from_data());
   Name x = input("x", "time");
   input("other", "other_time");
   for (const std::string& name : layers) {
-    const auto found = padded_layers().find(name);
-    x = found != padded_layers().end() ? found->second(l, x) : exact_layer(name, l, x);
+    const auto found = table.find(name);
+    x = found != table.end() ? found->second(l, x) : exact_layer(name, l, x);
   }
   l.w.output(x, {"y", DType::F32});
   return std::move(l.w).finish();

@@ -14,11 +14,18 @@ namespace netlap::onnx {
 constexpr const char* kSizesInput = "netlap.sizes";
 constexpr int64_t kMostDeviceSizes = 256;
 
+/// The output of a graph with measured sizes: an i64 vector of them.
+constexpr const char* kMeasuredOutput = "netlap.measured";
+
+/// What some sizes that depend on data come to in one call, by their names.
+using Measurements = std::map<std::string, int64_t>;
+
 /// A condition on the symbols that a graph was made under.
 struct Guard {
   enum class Kind : uint8_t { Zero, NonZero, NotNegative };
   Kind kind;
   Size size;
+  size_t needs = 0;  ///< the values of this many symbols, from the first on
 
   bool holds(const Shape& symbols) const;
 };
@@ -45,16 +52,32 @@ struct Extents {
     std::vector<Axis> axes;
   };
 
+  /// A size that depends on data. The device computes it and goes on with it, and the host reads it
+  /// after the run.
+  struct Measured {
+    std::string name;   ///< of the node, and so the same in every graph of the model
+    size_t guards = 0;  ///< its value is right if this many guards hold, from the first on
+    int64_t capacity = 0;
+    bool is_bounded = false;  ///< it cannot exceed its capacity
+  };
+
   std::vector<Input> inputs;
-  int symbols = 0;
+  size_t input_symbols = 0;
+  std::vector<Measured> measured;  ///< the symbols after those of the inputs
   std::vector<Guard> guards;
   Sizes device_sizes;  ///< the leading elements of `kSizesInput`
   std::vector<Sizes> outputs;
   std::vector<Work> work;
   bool appends = false;  ///< a cache grows inside its input's capacity
 
-  /// The values of the symbols, if the graph holds for inputs of these types.
-  std::optional<Shape> match(const NamedTensors& given) const;
+  /// The values of the inputs' symbols, followed by as many measured ones as are `known`. Nothing
+  /// if those or the inputs' types rule the graph out.
+  std::optional<Shape> match(const NamedTensors& given, const Measurements& known = {}) const;
+  /// Takes the values of all symbols after a run, and adds those that are right to `known`. True if
+  /// every guard holds.
+  bool verify(const Shape& symbols, Measurements& known) const;
+  /// Whether a run may find that a capacity is too small.
+  bool may_overflow() const;
 };
 
 }  // namespace netlap::onnx

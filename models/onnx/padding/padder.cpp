@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ir/leaves.h"
 #include "models/onnx/padding/rules.h"
 #include "models/onnx/shapes.h"
 
@@ -26,11 +27,45 @@ std::optional<int64_t> exact_range(DType dtype) {
 
 bool all_constant(const Sizes& sizes) { return std::ranges::all_of(sizes, &Size::is_constant); }
 
+/// How many symbols, from the first on, include all that the size depends on.
+size_t symbols_needed(const Size& size) {
+  std::set<int> symbols;
+  size.collect_symbols(symbols);
+  return symbols.empty() ? 0 : *symbols.rbegin() + 1;
+}
+
+/// The arithmetic of Size on i64 scalars.
+struct DeviceArithmetic {
+  Padder& p;
+  Builder& b;
+
+  Value constant(int64_t value) const { return p.scalar(value); }
+  Value symbol(int index) const { return p.scalar(Size::symbol(index)); }
+  Value add(Value x, Value y) const { return b.add(x, y); }
+  Value multiply(Value x, Value y) const { return b.mul(x, y); }
+  Value divide(Value x, Value y) const {
+    const Value signs = b.mul(b.apply(Fn::Rem, {x, y}), b.apply(Fn::Sign, {y}));
+    return b.sub(b.div(x, y), b.cast(b.less(signs, 0.0), DType::I64));
+  }
+};
+
 }  // namespace
 
-Padder::Padder(Builder& b, Shape example, Shape capacities)
-    : b_(b), example_(std::move(example)), capacities_(std::move(capacities)) {
-  extents_.symbols = static_cast<int>(example_.size());
+Padder::Padder(Builder& b, Shape example, Shape capacities, std::optional<Measuring> measuring)
+    : b_(b),
+      example_(std::move(example)),
+      capacities_(std::move(capacities)),
+      measuring_(std::move(measuring)) {
+  extents_.input_symbols = example_.size();
+}
+
+bool Padder::concerns(const Site& op) const {
+  const auto is_dynamic = [](const Item& item) { return item.dynamic != nullptr; };
+  if (std::ranges::any_of(op.items(), is_dynamic)) return true;
+  if (op.name() == "NonZero") return measures() && !b_.is_constant(op[0]);
+  if (op.name() == "Compress") return measures() && !b_.is_constant(op[1]);
+  if (op.name() == "Slice") return is_measurable(op, 1) || is_measurable(op, 2);
+  return op.name() == "Range" && is_measurable(op, 1);
 }
 
 Items Padder::apply(const Site& op) {
@@ -83,6 +118,10 @@ Value Padder::output(const Item& item) {
   return on_device(item).tensor;
 }
 
+void Padder::output_measured() {
+  if (!measured_.empty()) b_.output(kMeasuredOutput, stack(b_, measured_, 0));
+}
+
 Extents Padder::finish() && { return std::move(extents_); }
 
 int64_t Padder::capacity(const Size& size) const {
@@ -94,7 +133,7 @@ int64_t Padder::capacity(const Size& size) const {
 
 void Padder::guard(Guard::Kind kind, const Size& size) {
   if (size.is_constant() || !guarded_.insert({kind, size.text()}).second) return;
-  extents_.guards.push_back({kind, size});
+  extents_.guards.push_back({kind, size, symbols_needed(size)});
 }
 
 bool Padder::less_equal(const Size& a, const Size& b) {
@@ -176,6 +215,39 @@ Sizes Padder::known(const Site& op, size_t input) const {
   return to_sizes(op.known_integers(input));
 }
 
+/// An input of the model is cheaper to compare on the host.
+bool Padder::is_measurable(const Site& op, size_t input) const {
+  if (!measures() || !op.has(input) || op.items()[input].dynamic) return false;
+  const Value value = op[input];
+  return !b_.is_constant(value) && !b_.producer(value).as<Input>() &&
+         accepts(Domain::Integer, b_.dtype(value)) && b_.type(value).count() == 1;
+}
+
+Sizes Padder::known_or_measured(const Site& op, size_t input) {
+  return is_measurable(op, input) ? Sizes{measure(op[input])} : known(op, input);
+}
+
+Size Padder::measure(Value value, int64_t bound) {
+  // Padding a list to this length costs next to nothing, and then no plan is ever outgrown.
+  constexpr int64_t kShortList = 4096;
+  if (!measuring_) refuse(Sizes());
+  value = b_.cast(as_scalar(b_, value), DType::I64);
+  const std::string node = b_.origin().label();
+  const std::string name = fmt::format("{} {}", node, ++measures_by_node_[node]);
+  const size_t index = std::ranges::find(measured_, value) - measured_.begin();
+  if (index == measured_.size()) {
+    const int64_t size = measuring_->example(name, value);
+    const int64_t room = bound <= kShortList
+                             ? bound
+                             : std::min(measuring_->capacity(std::max<int64_t>(size, 2)), bound);
+    measured_.push_back(value);
+    example_.push_back(size);
+    capacities_.push_back(room);
+    extents_.measured.push_back({name, extents_.guards.size(), room, room == bound});
+  }
+  return Size::symbol(static_cast<int>(extents_.input_symbols + index));
+}
+
 Item Padder::padded(Value value, Sizes shape) {
   if (b_.rank(value) != std::ssize(shape)) refuse(shape);
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
@@ -217,10 +289,17 @@ Item Padder::on_device(const Item& item) {
 
 Value Padder::scalar(const Size& size) {
   if (size.is_constant()) return b_.constant(Tensor::of<int64_t>({}, {size.at({})}));
+  if (const size_t needed = symbols_needed(size); needed > extents_.input_symbols) {
+    if (size != Size::symbol(static_cast<int>(needed - 1))) {
+      return size.compute(DeviceArithmetic{*this, b_});
+    }
+    return measured_[needed - 1 - extents_.input_symbols];
+  }
   Sizes& listed = extents_.device_sizes;
   const int64_t index = std::ranges::find(listed, size) - listed.begin();
   if (index == kMostDeviceSizes) refuse(listed);
   if (index == std::ssize(listed)) listed.push_back(size);
+  example_sizes_.values<int64_t>()[index] = example(size);
   return select(b_, b_.input(kSizesInput, {DType::I64, {kMostDeviceSizes}}), 0, index);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -23,21 +24,36 @@ struct Unpaddable {
   std::set<int> symbols;
 };
 
+/// How sizes that depend on data become symbols.
+struct Measuring {
+  /// The value of an i64 scalar in the example, given its name.
+  std::function<int64_t(const std::string&, Value)> example;
+  std::function<int64_t(int64_t)> capacity;
+};
+
 /// Imports for capacities. It follows the true size of each axis through the operators, and decides
 /// each question about sizes for the example's lengths, with a guard that the answer stays the
 /// same. A dynamic axis always has a true size of at least 1 and a capacity of at least 2.
 class Padder {
  public:
-  /// Both shapes have a value for each symbol.
-  Padder(Builder& b, Shape example, Shape capacities);
+  /// Both shapes have a value for each of the inputs' symbols. Without `measuring`, sizes that
+  /// depend on data are left to the Tracer.
+  Padder(Builder& b, Shape example, Shape capacities, std::optional<Measuring> measuring);
 
   Builder& builder() const { return b_; }
-  /// Imports an operator of which some input is dynamic.
+  /// Whether some input of the operator is dynamic, or it has a size to measure.
+  bool concerns(const Site& op) const;
+  /// Imports such an operator.
   Items apply(const Site& op);
   /// Adds the nodes since the last call to the estimate of work. They read and made these items.
   void count_work(const Items& inputs, const Items& results);
   /// Notes the next output, and returns its Value.
   Value output(const Item& item);
+  /// Adds `kMeasuredOutput` to the graph, if there is anything to measure.
+  void output_measured();
+  const Shape& example() const { return example_; }
+  /// The value of `kSizesInput` in the example. It is filled in as the import goes on.
+  const Tensor& example_sizes() const { return example_sizes_; }
   Extents finish() &&;
 
   // Questions about sizes.
@@ -61,6 +77,11 @@ class Padder {
   std::optional<Sizes> elements(const Item& item) const;
   /// The same for any input of integers: the Tracer computes those that depend on data.
   Sizes known(const Site& op, size_t input) const;
+  /// The same, but those that depend on data are measured where that is allowed.
+  Sizes known_or_measured(const Site& op, size_t input);
+  /// A new symbol for an integer scalar that is at most `bound`.
+  Size measure(Value value, int64_t bound = INT64_MAX);
+  bool measures() const { return measuring_.has_value(); }
   /// `value` with this true shape. It is cut to size on the axes that are constant.
   Item padded(Value value, Sizes shape);
   Item numbers(const TensorType& type, const Sizes& elements);
@@ -82,11 +103,16 @@ class Padder {
   void note_append() { extents_.appends = true; }
 
  private:
+  bool is_measurable(const Site& op, size_t input) const;
   void guard(Guard::Kind kind, const Size& size);
 
   Builder& b_;
   Shape example_;
   Shape capacities_;
+  std::optional<Measuring> measuring_;
+  Values measured_;
+  std::map<std::string, int> measures_by_node_;
+  Tensor example_sizes_ = Tensor::full({DType::I64, {kMostDeviceSizes}}, 0);
   Extents extents_;
   std::set<std::pair<Guard::Kind, std::string>> guarded_;
   std::map<std::pair<Value, int64_t>, Sizes> zeros_;

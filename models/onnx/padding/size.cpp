@@ -26,6 +26,16 @@ int64_t floor_quotient(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
+struct Checked {
+  const Shape& symbols;
+
+  static int64_t constant(int64_t value) { return value; }
+  int64_t symbol(int index) const { return symbols[index]; }
+  static int64_t add(int64_t a, int64_t b) { return plus(a, b); }
+  static int64_t multiply(int64_t a, int64_t b) { return times(a, b); }
+  static int64_t divide(int64_t a, int64_t b) { return floor_quotient(a, b); }
+};
+
 }  // namespace
 
 Size::Size(int64_t constant) { add({}, constant); }
@@ -48,19 +58,7 @@ std::optional<int64_t> Size::constant() const {
   return factors.empty() ? std::optional(coefficient) : std::nullopt;
 }
 
-int64_t Size::at(const Shape& symbols) const {
-  int64_t sum = 0;
-  for (const auto& [factors, coefficient] : terms_) {
-    int64_t term = coefficient;
-    for (const Factor& factor : factors) {
-      const auto* parts = factor.quotient.get();
-      term = times(term, parts ? floor_quotient(parts->first.at(symbols), parts->second.at(symbols))
-                               : symbols[factor.symbol]);
-    }
-    sum = plus(sum, term);
-  }
-  return sum;
-}
+int64_t Size::at(const Shape& symbols) const { return compute(Checked{symbols}); }
 
 void Size::collect_symbols(std::set<int>& symbols) const {
   for (const auto& term : terms_) {

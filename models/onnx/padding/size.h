@@ -11,7 +11,7 @@
 
 namespace netlap::onnx {
 
-/// An integer that depends on symbols, which stand for the lengths of inputs. It is a polynomial
+/// An integer that depends on symbols, which stand for lengths. It is a polynomial
 /// whose variables are symbols and rounded-down quotients, so equal sums and products compare
 /// equal. Overflow and division by zero throw an InputError.
 class Size {
@@ -23,6 +23,23 @@ class Size {
   bool is_constant() const { return constant().has_value(); }
   /// Its value, for a value of each symbol.
   int64_t at(const Shape& symbols) const;
+  /// The same in another arithmetic, which has the functions `constant`, `symbol`, `add`,
+  /// `multiply` and `divide`.
+  template <class Arithmetic>
+  auto compute(const Arithmetic& in) const -> decltype(in.constant(0)) {
+    auto sum = in.constant(0);
+    for (const auto& [factors, coefficient] : terms_) {
+      auto term = in.constant(coefficient);
+      for (const Factor& factor : factors) {
+        const auto* parts = factor.quotient.get();
+        term =
+            in.multiply(term, parts ? in.divide(parts->first.compute(in), parts->second.compute(in))
+                                    : in.symbol(factor.symbol));
+      }
+      sum = in.add(sum, term);
+    }
+    return sum;
+  }
   void collect_symbols(std::set<int>& symbols) const;
   /// Equal texts mean equal sizes.
   std::string text() const;

@@ -147,5 +147,27 @@ def whisper():
         netlap.Model(path, lengths="any")
 
 
+def piper():
+    """Its output's length depends on data, and on random numbers."""
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hf_hub_download("rhasspy/piper-voices", name)
+
+    def sentence(length, *scales):
+        ids = np.arange(length) % 2 * (np.arange(length) + 14)
+        return {"input": [ids], "input_lengths": [length], "scales": np.float32(scales)}
+
+    model, peer = open_both(path, lengths="varying", seed=1)
+    exact, _ = open_both(path, lengths="exact", seed=1)
+    sizes = set()
+    for _ in range(4):
+        found, expected = (m.run(sentence(9, 0.667, 1, 2))["output"] for m in (model, exact))
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+        sizes.add(found.size)
+    assert len(sizes) > 1
+    for length in (11, 13):
+        inputs = sentence(length, 0, 1, 0)
+        np.testing.assert_allclose(model.run(inputs)["output"], peer(inputs)["output"], atol=1e-3)
+
+
 globals()[case]()
 print("ok")

@@ -2,6 +2,7 @@
 // a true index into the padding must be one.
 #include "models/onnx/padding/masks.h"
 #include "models/onnx/shapes.h"
+#include "ops/primitives/movement.h"
 
 namespace netlap::onnx {
 namespace {
@@ -121,14 +122,52 @@ Items scatter_nd(Padder& p, const Site& op) {
   return p.padded(p.resized(import_as_usual(op, inputs)[0].tensor, 0, rows), data.shape);
 }
 
+/// The row-major positions, counting the padding, of the true elements that are not zero. The other
+/// positions fill the rest of the vector.
+Padded nonzero_positions(Padder& p, const Site& op, const Padded& x) {
+  Builder& b = p.builder();
+  if (!p.measures() || x.rank() == 0) Padder::refuse(op.items());
+  const int64_t room = b.type(x.value).count();
+  const Value is_set =
+      masked(p, {b.logical_not(b.equal(x.value, 0.0)), x.shape}, all_axes(x.rank()), 0);
+  const Value flags = b.reshape(b.cast(is_set, DType::I32), {room});
+  const Size count = p.measure(b.sum(b.cast(flags, DType::I64), {0}), room);
+  const Value order = b.emit(ArgSort{0, true}, {flags});
+  return {p.resized(order, 0, std::min(p.capacity(count), room)), {count}};
+}
+
+Items non_zero(Padder& p, const Site& op) {
+  Builder& b = p.builder();
+  const Padded x = operand(p, op, 0);
+  const Padded found = nonzero_positions(p, op, x);
+  const Shape& room = b.shape(x.value);
+  Values rows;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Value outer =
+        b.div(found.value, static_cast<double>(element_count(part(room, axis + 1))));
+    rows.push_back(b.apply(Fn::Rem, {outer, static_cast<double>(room[axis])}));
+  }
+  return p.padded(stack(b, rows, 0), {x.rank(), found.shape[0]});
+}
+
+Items compress(Padder& p, const Site& op) {
+  Padded x = operand(p, op, 0);
+  const Padded condition = operand(p, op, 1);
+  if (condition.rank() != 1) Padder::refuse(op.items());
+  if (!op.find("axis")) x = reshaped(p, x, {product(x.shape)});
+  const int64_t axis = op.axis(x.value, 0);
+  const Padded found = nonzero_positions(p, op, condition);
+  const Value sources = resolved(p, without_padding(p, found), x, axis);
+  x.shape[axis] = found.shape[0];
+  return p.padded(p.builder().take(x.value, sources, axis), x.shape);
+}
+
 }  // namespace
 
 Rules indexing_rules() {
   return {
-      {"Gather", gather},
-      {"GatherElements", gather_elements},
-      {"GatherND", gather_nd},
-      {"ScatterND", scatter_nd},
+      {"Compress", compress},  {"Gather", gather},    {"GatherElements", gather_elements},
+      {"GatherND", gather_nd}, {"NonZero", non_zero}, {"ScatterND", scatter_nd},
   };
 }
 

@@ -47,6 +47,13 @@ Items dropout(Padder& p, const Site& op) {
   return unary(p, op);
 }
 
+/// A draw depends on the position and on the sizes of the axes between the first and the last.
+Items random(Padder& p, const Site& op) {
+  const Sizes shape = p.shape(input_of(op, 0));
+  for (size_t axis = 1; axis + 1 < shape.size(); ++axis) Padder::fixed(shape[axis]);
+  return unary(p, op);
+}
+
 Items quantization(Padder& p, const Site& op) {
   const Padded x = operand(p, op, 0);
   if (op.integer("block_size", 0) != 0) Padder::refuse(op.items());
@@ -74,11 +81,14 @@ Items trilu(Padder& p, const Site& op) {
 
 Rules pointwise_rules() {
   Rules rules = {{"BatchNormalization", batch_normalization},
+                 {"Bernoulli", random},
                  {"CastLike", cast_like},
                  {"DequantizeLinear", quantization},
                  {"Dropout", dropout},
                  {"Identity", identity},
                  {"QuantizeLinear", quantization},
+                 {"RandomNormalLike", random},
+                 {"RandomUniformLike", random},
                  {"Trilu", trilu}};
   for (const char* name : {"Abs",       "Acos",  "Acosh",      "Asin",      "Asinh",
                            "Atan",      "Atanh", "BitwiseNot", "Cast",      "Ceil",

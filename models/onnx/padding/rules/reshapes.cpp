@@ -221,7 +221,9 @@ Items range(Padder& p, const Site& op) {
   Builder& b = p.builder();
   Sizes bounds;
   for (size_t i = 0; i < 3; ++i) {
-    const std::optional<Sizes> one = p.elements(input_of(op, i));
+    const std::optional<Sizes> one = is_float(b.dtype(op[i])) ? p.elements(input_of(op, i))
+                                     : i == 1                 ? p.known_or_measured(op, i)
+                                                              : p.known(op, i);
     if (!one || one->size() != 1) Padder::refuse(op.items());
     bounds.push_back(one->front());
   }

@@ -62,8 +62,8 @@ Items slice(Padder& p, const Site& op) {
     return size.is_constant() ? Size(std::clamp(size.at({}), -kFar, kFar)) : size;
   };
   const Padded x = operand(p, op, 0);
-  const Sizes starts = listed(p, op, 1, "starts");
-  const Sizes ends = listed(p, op, 2, "ends");
+  const Sizes starts = op.has(1) ? p.known_or_measured(op, 1) : listed(p, op, 1, "starts");
+  const Sizes ends = op.has(2) ? p.known_or_measured(op, 2) : listed(p, op, 2, "ends");
   const Sizes steps = op.has(4) ? p.known(op, 4) : Sizes(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size()) Padder::refuse(op.items());
   const Axes axes = listed_axes(p, op, 3, std::ssize(starts), x.rank());
