@@ -10,6 +10,8 @@ from onnx import helper
 from onnx_cases import parse
 from torch import nn
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
 HEADS, SIZE, VOCABULARY, COUNT = 2, 8, 50, 20
 WIDTH = HEADS * SIZE
 GIVEN = torch.tensor([[7, 3, 41, 9, 12]])
@@ -187,7 +189,7 @@ def test_a_profile_says_what_a_new_length_costs(netlap, tmp_path):
     both = "g (float[b,n,3] x, float[b,n,3] y) => (float[b,n,3] z) { z = Add(x, y) }"
     shapes = new_shapes(both, "--dim", "n=100")
     assert [shape["input"]["shape"] for shape in shapes] == [[1, 99, 3], [1, 98, 3]]
-    assert shapes[0]["compile_seconds"] > 0
+    assert [shape["compile_seconds"] > 0 for shape in shapes] == [True, False]
     assert new_shapes(both, "--dim", "n=100", "--new-shapes", 0) == []
     assert new_shapes("g (float[b,3] x) => (float[b,3] z) { z = Relu(x) }") == []
     even = "g (float[1,n] x) => (float[m,2] z) <int64[2] s = {-1,2}> { z = Reshape(x, s) }"

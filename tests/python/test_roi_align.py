@@ -26,3 +26,18 @@ def test_regions_of_any_size_inside_and_outside_the_image(tmp_path, device):
         case = [(inputs, runtime_outputs(model, inputs))]
         folders.append(write_case(tmp_path / f"{mode}-{ratio}-{transform}", model, case))
     assert unpassed(verify_on(device, folders)) == []
+
+
+def test_no_regions_and_enough_for_several_parts(tmp_path, device):
+    random = np.random.default_rng(0)
+    image = random.standard_normal((1, 256, 12, 12), dtype=np.float32)
+    folders = []
+    for count in (0, 37):
+        regions = np.sort(random.uniform(0, 12, (count, 2, 2)), 1).astype(np.float32)
+        model, inputs = one_node(
+            *("RoiAlign", [image, regions.reshape(count, 4), np.zeros(count, np.int64)]),
+            **{"output_height": 7, "output_width": 7, "sampling_ratio": 2},
+        )
+        case = [(inputs, runtime_outputs(model, inputs))]
+        folders.append(write_case(tmp_path / str(count), model, case))
+    assert unpassed(verify_on(device, folders)) == []

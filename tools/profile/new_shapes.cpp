@@ -44,6 +44,7 @@ std::vector<NewShape> time_new_shapes(Model& model, const NamedTensors& inputs, 
   const std::vector<Axis> axes = length_axes(model.network());
   std::vector<NewShape> shapes;
   NamedTensors shorter = inputs;
+  model.set_lengths(Lengths::Varying);  // as if it had already run `inputs`
   while (!axes.empty() && std::ssize(shapes) < count) {
     for (const Axis& axis : axes) {
       Tensor& value = shorter.at(axis.input->name);

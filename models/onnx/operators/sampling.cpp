@@ -116,6 +116,30 @@ Value pixel_table(Builder& b, Value image) {
   return b.reshape(b.pad(flat, {0}, {shape[1]}), {shape[0] * shape[2] * shape[3] + 1, shape[1]});
 }
 
+/// The weighted sum of rows of `table` over the taps, which are axis 3 of the other arguments. If
+/// `used` is given, the largest weighted row instead, as the standard has it.
+Value pool_pixels(Builder& b, Value table, Value pixel, Value weight, Value used) {
+  // The gathered rows are many times the result's size. In parts of a few MiB they stay in a cache.
+  constexpr int64_t kPartElements = 1 << 21;
+  constexpr int64_t kMostParts = 32;
+  const int64_t regions = b.shape(pixel)[0];
+  const int64_t elements = element_count({b.type(pixel).count(), b.shape(table)[1]});
+  const int64_t size =
+      ceil_div(regions, std::clamp<int64_t>(elements / kPartElements, 1, kMostParts));
+  Values parts;
+  for (int64_t first = 0; first < regions || parts.empty(); first += size) {
+    const auto part_of = [&](Value x) {
+      return b.slice(x, 0, first, std::min(size, regions - first));
+    };
+    const Value taken = b.widen(b.take(table, b.squeeze(part_of(pixel), {4}), 0));
+    const Value weighted = b.mul(taken, part_of(weight));
+    parts.push_back(
+        used ? b.reduce(Fn::Max, b.where(part_of(used), weighted, b.slice(weighted, 3, 0, 1)), {3})
+             : b.sum(weighted, {3}));
+  }
+  return b.concat(parts, 0);
+}
+
 Items roi_align(Builder& b, const Site& op) {
   const Shape& image = b.shape(op.ranked(0, 4, 4));
   const int64_t regions = b.shape(op.ranked(2, 1, 1))[0];
@@ -139,19 +163,12 @@ Items roi_align(Builder& b, const Site& op) {
   const Value pixel =
       b.where(combined(Fn::And, rows.inside, columns.inside),
               combined(Fn::Add, b.mul(row, static_cast<double>(image[3])), columns.index), -1.0);
-  const Value taken = b.take(pixel_table(b, op[0]), b.squeeze(by_tap(pixel), {4}), 0);
-  Value y;
-  if (op.choice("mode", {"avg", "max"}) == "avg") {
-    const Value weight =
-        combined(Fn::Mul, b.div(rows.weight, down.count), b.div(columns.weight, across.count));
-    y = b.sum(b.mul(b.widen(taken), by_tap(weight)), {3});
-  } else {
-    // The standard takes the largest of the weighted corners, not of their sums.
-    const Value weighted =
-        b.mul(b.widen(taken), by_tap(combined(Fn::Mul, rows.weight, columns.weight)));
-    const Value used = by_tap(combined(Fn::And, rows.used, columns.used));
-    y = b.reduce(Fn::Max, b.where(used, weighted, b.slice(weighted, 3, 0, 1)), {3});
-  }
+  const bool averages = op.choice("mode", {"avg", "max"}) == "avg";
+  const Value weight = averages ? combined(Fn::Mul, b.div(rows.weight, down.count),
+                                           b.div(columns.weight, across.count))
+                                : combined(Fn::Mul, rows.weight, columns.weight);
+  const Value used = averages ? Value{} : by_tap(combined(Fn::And, rows.used, columns.used));
+  const Value y = pool_pixels(b, pixel_table(b, op[0]), by_tap(pixel), by_tap(weight), used);
   return b.cast(b.transpose(b.squeeze(y, {3}), {0, 3, 1, 2}), b.dtype(op[0]));
 }
 
