@@ -4,7 +4,7 @@
 
 #include "models/builtin/open_network.h"  // open_network
 #include "models/files/inputs.h"          // bind_inputs: from files, or made up
-#include "models/model.h"                 // Model: run, profile
+#include "models/model.h"                 // Model: run, step, profile
 #include "models/train/trainer.h"         // Trainer: step
 #include "runtime/base/error.h"           // InputError, DeviceError
 #include "runtime/base/notice.h"          // set_listener

@@ -5,6 +5,7 @@
 #include "graph/compiler.h"
 #include "graph/ir/leaves.h"
 #include "models/network.h"
+#include "models/onnx/padding/extents.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/text.h"
 #include "runtime/execute/executable.h"
@@ -57,6 +58,7 @@ std::optional<Tracer::Computed> Tracer::recall(Value value) const {
   const auto* input = node.as<Input>();
   if (!input) return std::nullopt;
   if (!inputs_.contains(value)) {
+    if (input->name == kSizesInput) fail("it needs a number that follows from a length");
     fail("it needs the values of the input \"{}\" to be planned, and only its shape is known",
          input->name);
   }

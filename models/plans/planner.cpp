@@ -82,7 +82,10 @@ Ran Planner::run_padded(Attempt& attempt, Lengths lengths) {
       ran = run_new(padded_, std::move(*traced), PlanKind::Whole, attempt);
     }
   } catch (const InputError& error) {
-    attempt.refusals.push_back({axes, error.what(), true});
+    // After a refusal to measure, the error is only its consequence.
+    const bool follows = !attempt.refusals.empty() && attempt.refusals.back().of_measuring;
+    attempt.refusals.push_back(
+        {axes, follows ? attempt.refusals.back().reason : error.what(), true});
   } catch (const OutOfMemory&) {
     return {};  // the exact shapes may still fit
   }

@@ -60,7 +60,10 @@ Tensor run_exact(const Network& network, const NamedTensors& inputs) {
 void expect_same(const Tensor& found, const Tensor& expected) {
   ASSERT_EQ(found.shape(), expected.shape());
   const std::vector<float> values = expected.to_vector<float>();
-  EXPECT_THAT(found.to_vector<float>(), testing::Pointwise(testing::FloatNear(2e-4F), values));
+  float largest = 1;
+  for (const float value : values) largest = std::max(largest, std::fabs(value));
+  EXPECT_THAT(found.to_vector<float>(),
+              testing::Pointwise(testing::FloatNear(5e-5F * largest), values));
 }
 
 onnx::PaddedTrace trace_for(const Network& network, const NamedTensors& inputs, bool pads_batch) {

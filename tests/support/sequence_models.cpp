@@ -140,14 +140,38 @@ Table products() {
   window("transposed_conv", "ConvTranspose", {{"pads", Shape{1, 1}}, {"strides", Shape{2}}});
   window("max_pool", "MaxPool", {{"pads", Shape{1, 1}}, {"strides", Shape{2}}});
   window("average_pool", "AveragePool", {{"pads", Shape{1, 1}}, {"count_include_pad", 1}});
+  window("true_average", "AveragePool", {{"pads", Shape{1, 1}}, {"strides", Shape{2}}});
+  for (const std::string name : {"MaxPool", "AveragePool"}) {
+    window("ceil_" + name, name, {{"pads", Shape{1, 1}}, {"strides", Shape{2}}, {"ceil_mode", 1}});
+  }
+  table["cubic"] = [](Layers& l, const Name& x) {
+    const Name scales = l.constant(Tensor::of<float>({3}, {1, 2, 1}));
+    return l.op("Resize", {x, "", scales}, {{"mode", std::string("cubic")}});
+  };
+  table["linear"] = [](Layers& l, const Name& x) {
+    const Name sizes = l.op("Mul", {l.op("Shape", {x}), l.list({1, 3, 1})});
+    return l.op("Resize", {x, "", "", sizes}, {{"mode", std::string("linear")}});
+  };
+  table["stft"] = [](Layers& l, const Name& x) {
+    const Name signal = l.op("Reshape", {x, l.list({0, -1, 1})});
+    const Name spectrum = l.op("STFT", {signal, l.integer(3), l.weight({3})});
+    return l.op("Reshape", {spectrum, l.list({0, 0, kChannels})});
+  };
+  table["gru"] = [](Layers& l, const Name& x) {
+    const Name first = l.op("ReduceMax", {x}, {{"axes", Shape{1}}});
+    const Names y =
+        l.op("GRU", {x, l.weight({1, 12, kChannels}), l.weight({1, 12, kChannels}), "", "", first},
+             {{"layout", 1}, {"linear_before_reset", 1}}, 2);
+    return l.op("Add", {l.op("Squeeze", {y[0], l.list({2})}), y[1]});
+  };
   table["lstm"] = [](Layers& l, const Name& x) {
-    // One sequence of all the steps, as the batch of a recurrence is never padded.
-    const Names y = l.op("LSTM",
-                         {l.op("Reshape", {x, l.list({-1, 1, kChannels})}),
-                          l.weight({2, 8, kChannels}), l.weight({2, 8, 2})},
-                         {{"hidden_size", 2}, {"direction", std::string("bidirectional")}}, 2);
-    return l.op("Add", {l.op("Reshape", {y[0], l.op("Shape", {x})}),
-                        l.op("Reshape", {y[1], l.list({kChannels})})});
+    const Attributes swapped = {{"perm", Shape{1, 0, 2}}};
+    const Names y = l.op(
+        "LSTM", {l.op("Transpose", {x}, swapped), l.weight({2, 8, kChannels}), l.weight({2, 8, 2})},
+        {{"hidden_size", 2}, {"direction", std::string("bidirectional")}}, 2);
+    const Name steps = l.op("Transpose", {y[0]}, {{"perm", Shape{2, 0, 1, 3}}});
+    const Name last = l.op("Reshape", {l.op("Transpose", {y[1]}, swapped), l.list({0, 1, -1})});
+    return l.op("Add", {l.op("Reshape", {steps, l.op("Shape", {x})}), last});
   };
   return table;
 }

@@ -51,7 +51,7 @@ std::optional<Items> move(Padder& p, const Site& op) {
     if (leading.empty() || op.name() == "Concat") {
       leading.push_back(numbering.add(item));
       if (!leading.back()) return std::nullopt;
-    } else if (item.dynamic) {
+    } else if (item.dynamic || (item.tensor && !b.is_constant(item.tensor))) {
       return std::nullopt;
     }
   }

@@ -65,7 +65,8 @@ bool Padder::concerns(const Site& op) const {
   if (op.name() == "NonZero") return measures() && !b_.is_constant(op[0]);
   if (op.name() == "Compress") return measures() && !b_.is_constant(op[1]);
   if (op.name() == "Slice") return is_measurable(op, 1) || is_measurable(op, 2);
-  return op.name() == "Range" && is_measurable(op, 1);
+  if (op.name() == "ConstantOfShape") return is_measurable(op, 0);
+  return (op.name() == "Range" || op.name() == "Expand") && is_measurable(op, 1);
 }
 
 Items Padder::apply(const Site& op) {

@@ -19,6 +19,7 @@ Rules product_rules();
 Rules reduction_rules();
 Rules reshape_rules();
 Rules slicing_rules();
+Rules window_rules();
 
 /// Null if there is none.
 Rule find_rule(std::string_view name);

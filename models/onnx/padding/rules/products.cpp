@@ -1,10 +1,7 @@
-// Matrix products, sliding windows and recurrences.
+// Matrix products and recurrences.
 #include <algorithm>
 
 #include "models/onnx/padding/masks.h"
-#include "models/onnx/shapes.h"
-#include "models/onnx/windows.h"
-#include "ops/primitives/reduce.h"
 
 namespace netlap::onnx {
 namespace {
@@ -88,95 +85,43 @@ Items einsum(Padder& p, const Site& op) {
   return p.padded(import_as_usual(op, inputs)[0].tensor, shape);
 }
 
-/// An input of [N, C, spatial...] with a fixed number of channels.
-Padded image(Padder& p, const Site& op) {
-  Padded x = operand(p, op, 0);
-  if (x.rank() < 3) Padder::refuse(op.items());
-  Padder::fixed(x.shape[1]);
-  return x;
-}
-
-/// Imports a sliding window over `x`, whose padding is set to what the operator pads with. That is
-/// done even if no window reaches it, since Winograd and FFT kernels mix neighbouring positions.
-Items slide(Padder& p, const Site& op, const Padded& x, const Shape& kernel, const Tensor& fill) {
-  Builder& b = p.builder();
-  const Window window = sliding_window(op, b.shape(x.value), kernel);
-  const bool pads_to_fit = op.text("auto_pad", "").starts_with("SAME");
-  const Value y = import_as_usual(op, {masked(p, x, axis_range(2, x.rank()), fill)})[0].tensor;
-  Sizes shape = to_sizes(b.shape(y));
-  shape[0] = x.shape[0];
-  for (int64_t i = 0; i < window.rank(); ++i) {
-    if (!x.is_dynamic(i + 2)) continue;
-    const int64_t pads = window.pad_before[i] + window.pad_after[i];
-    const Size spare = x.shape[i + 2] + pads - reach(window, kernel, i);
-    const bool counts_taps = op.name() == "AveragePool" && !op.flag("count_include_pad");
-    const bool borders_differ = (pads_to_fit && window.strides[i] > 1) || (counts_taps && pads > 0);
-    if (borders_differ || (op.flag("ceil_mode") && window.strides[i] > 1) ||
-        !p.less_equal(0, spare)) {
-      Padder::refuse(Sizes{spare});
-    }
-    shape[i + 2] = spare / window.strides[i] + 1;
-  }
-  return p.padded(y, shape);
-}
-
-Items conv(Padder& p, const Site& op) {
-  const Padded x = image(p, op);
-  const Builder& b = p.builder();
-  return slide(p, op, x, spatial(b.shape(op.ranked(1, x.rank(), x.rank()))),
-               identity_of(Fn::Add, b.dtype(x.value)));
-}
-
-template <Fn kCombine>
-Items pool(Padder& p, const Site& op) {
-  if (op.wants(1)) Padder::refuse(op.items());
-  const Padded x = image(p, op);
-  Items results = slide(p, op, x, op.integers("kernel_shape"),
-                        identity_of(kCombine, p.builder().dtype(x.value)));
-  results.resize(op.output_count());
-  return results;
-}
-
-Items conv_transpose(Padder& p, const Site& op) {
-  Builder& b = p.builder();
-  const Padded x = image(p, op);
-  if (op.find("output_shape") || op.text("auto_pad", "").starts_with("SAME")) {
-    Padder::refuse(op.items());
-  }
-  const Value y = import_as_usual(op, {masked(p, x, axis_range(2, x.rank()), 0)})[0].tensor;
-  const Window window = stated_window(op, spatial(b.shape(op[1])));
-  Sizes shape = to_sizes(b.shape(y));
-  shape[0] = x.shape[0];
-  for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    const Size missing = Size(b.shape(x.value)[axis]) - x.shape[axis];
-    shape[axis] = shape[axis] - missing * window.strides[axis - 2];
-    if (!p.less_equal(1, shape[axis])) Padder::refuse(shape);
-  }
-  return p.padded(y, shape);
-}
-
 /// The true number of steps becomes each sequence's length.
 Items recurrent(Padder& p, const Site& op) {
   constexpr size_t kLengths = 4;
   Builder& b = p.builder();
-  const Padded x = operand(p, op, 0);
-  if (x.rank() != 3) Padder::refuse(op.items());
   const int64_t time = op.flag("layout") ? 1 : 0;
-  const int64_t batch = Padder::fixed(x.shape[1 - time]);
-  Padder::fixed(x.shape[2]);
+  std::map<size_t, Padded> inputs;
+  std::vector<std::pair<Padded*, int64_t>> batches;
+  for (const size_t input : {size_t{0}, kLengths, kLengths + 1, kLengths + 2}) {
+    if (input > 0 && !op.has(input)) continue;
+    Padded& x = inputs[input] = operand(p, op, input);
+    if (x.rank() != (input == kLengths ? 1 : 3)) Padder::refuse(op.items());
+    if (input != kLengths) Padder::fixed(x.shape[2]);
+    if (input > kLengths) Padder::fixed(x.shape[time]);
+    batches.emplace_back(&x, input == kLengths ? 0 : 1 - time);
+  }
+  const Size batch = unify(p, batches);
+  const Padded& x = inputs[0];
   const Value steps = p.scalar(x.shape[time]);
-  Value lengths = b.broadcast(steps, {batch});
+  Value lengths = b.broadcast(steps, {b.shape(x.value)[1 - time]});
   if (op.has(kLengths)) {
-    Padder::fixed(product(p.shape(op.items()[kLengths])));
     // A length beyond the true steps is a fault, as it is without padding.
-    const Value given = b.cast(operand(p, op, kLengths).value, DType::I64);
+    const Value given = b.cast(masked(p, inputs[kLengths], {0}, 0), DType::I64);
     lengths = b.where(b.less_equal(given, steps), given, -1.0);
   }
-  Items results =
-      import_as_usual(op, {masked(p, x, {time}, 0), {}, {}, {}, b.cast(lengths, DType::I32)});
-  Sizes shape = to_sizes(b.shape(results[0].tensor));
-  shape[time] = x.shape[time];
-  results[0] = p.padded(results[0].tensor, shape);
+  Items results = import_as_usual(op, {masked(p, x, {0, 1}, 0),
+                                       {},
+                                       {},
+                                       {},
+                                       b.cast(lengths, DType::I32),
+                                       inputs[kLengths + 1].value,
+                                       inputs[kLengths + 2].value});
+  for (size_t i = 0; i < results.size(); ++i) {
+    Sizes shape = to_sizes(b.shape(results[i].tensor));
+    if (i == 0) shape[time] = x.shape[time];
+    shape[time == 1 ? 0 : shape.size() - 2] = batch;
+    results[i] = p.padded(results[i].tensor, shape);
+  }
   return results;
 }
 
@@ -184,17 +129,8 @@ Items recurrent(Padder& p, const Site& op) {
 
 Rules product_rules() {
   return {
-      {"AveragePool", pool<Fn::Add>},
-      {"Conv", conv},
-      {"ConvTranspose", conv_transpose},
-      {"Einsum", einsum},
-      {"GRU", recurrent},
-      {"Gemm", gemm},
-      {"LSTM", recurrent},
-      {"MatMul", matmul},
-      {"MatMulInteger", matmul},
-      {"MaxPool", pool<Fn::Max>},
-      {"RNN", recurrent},
+      {"Einsum", einsum}, {"GRU", recurrent},        {"Gemm", gemm},     {"LSTM", recurrent},
+      {"MatMul", matmul}, {"MatMulInteger", matmul}, {"RNN", recurrent},
   };
 }
 

@@ -109,6 +109,15 @@ Items size(Padder& p, const Site& op) {
   return p.numbers({DType::I64, {}}, {product(p.shape(input_of(op, 0)))});
 }
 
+/// What -1 stands for among the `others`.
+Size open_size(Padder& p, const Sizes& shape, const Sizes& others) {
+  const Size quotient = product(shape) / product(others);
+  // The others may spell all the dynamic sizes in another way, and the quotient is then fixed.
+  const bool seems_fixed = quotient * product(others) != product(shape) &&
+                           Runs(others).runs.size() >= Runs(shape).runs.size();
+  return seems_fixed && p.equal(quotient, p.example(quotient)) ? p.example(quotient) : quotient;
+}
+
 Items reshape(Padder& p, const Site& op) {
   const Padded x = operand(p, op, 0);
   Sizes shape = op.opset() < 5 ? to_sizes(op.integers("shape")) : p.known(op, 1);
@@ -124,7 +133,7 @@ Items reshape(Padder& p, const Site& op) {
     }
   }
   if (open && product(shape) == 0) Padder::refuse(op.items());
-  if (open) shape[*open] = product(x.shape) / product(shape);
+  if (open) shape[*open] = open_size(p, x.shape, shape);
   return item_of(p, reshaped(p, x, shape));
 }
 
@@ -192,13 +201,13 @@ Padded expanded(Padder& p, Padded x, const Sizes& shape) {
 }
 
 Items expand(Padder& p, const Site& op) {
-  return item_of(p, expanded(p, operand(p, op, 0), p.known(op, 1)));
+  return item_of(p, expanded(p, operand(p, op, 0), p.known_or_measured(op, 1)));
 }
 
 Items constant_of_shape(Padder& p, const Site& op) {
   const Value fill =
       import_as_usual(op, {p.builder().constant(Tensor({DType::I64, {0}}))})[0].tensor;
-  return item_of(p, expanded(p, {fill, {}}, p.known(op, 0)));
+  return item_of(p, expanded(p, {fill, {}}, p.known_or_measured(op, 0)));
 }
 
 Items tile(Padder& p, const Site& op) {
@@ -221,9 +230,8 @@ Items range(Padder& p, const Site& op) {
   Builder& b = p.builder();
   Sizes bounds;
   for (size_t i = 0; i < 3; ++i) {
-    const std::optional<Sizes> one = is_float(b.dtype(op[i])) ? p.elements(input_of(op, i))
-                                     : i == 1                 ? p.known_or_measured(op, i)
-                                                              : p.known(op, i);
+    std::optional<Sizes> one = p.elements(input_of(op, i));
+    if (!one && !is_float(b.dtype(op[i]))) one = p.known_or_measured(op, i);
     if (!one || one->size() != 1) Padder::refuse(op.items());
     bounds.push_back(one->front());
   }
