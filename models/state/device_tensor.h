@@ -13,8 +13,7 @@ class DeviceTensor {
  public:
   DeviceTensor() = default;
   /// `memory` is on the backend's device, and nothing may write to it any more.
-  DeviceTensor(std::shared_ptr<Backend> backend, TensorType type, Memory memory)
-      : backend_(std::move(backend)), memory_(std::move(memory)), type_(std::move(type)) {}
+  DeviceTensor(std::shared_ptr<Backend> backend, TensorType type, Memory memory);
 
   /// False for a default-constructed tensor.
   explicit operator bool() const { return backend_ != nullptr; }
@@ -27,8 +26,8 @@ class DeviceTensor {
   Tensor download() const;
 
  private:
-  std::shared_ptr<Backend> backend_;  ///< first, so that the device outlasts the memory
-  Memory memory_;
+  std::shared_ptr<Backend> backend_;
+  Memory memory_;  ///< keeps the backend alive too, since that must free it
   TensorType type_;
 };
 
