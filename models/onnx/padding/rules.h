@@ -54,6 +54,6 @@ Size unify(Padder& p, const std::vector<std::pair<Padded*, int64_t>>& axes,
 Sizes broadcast_together(Padder& p, const std::vector<Padded*>& operands, int64_t skipped = 0);
 
 /// The same true elements in row-major order, in another shape.
-Padded reshaped(Padder& p, Padded x, const Sizes& shape);
+Padded reshaped(Padder& p, const Padded& x, const Sizes& shape);
 
 }  // namespace netlap::onnx

@@ -246,7 +246,7 @@ Items range(Padder& p, const Site& op) {
 
 }  // namespace
 
-Padded reshaped(Padder& p, Padded x, const Sizes& shape) {
+Padded reshaped(Padder& p, const Padded& x, const Sizes& shape) {
   const Size count = product(x.shape);
   if (count == 0 || product(shape) == 0) {
     if (count != product(shape)) Padder::refuse(Sizes{count, product(shape)});
