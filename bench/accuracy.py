@@ -7,9 +7,7 @@ fails if netlap's error is more than 1.5 times that of PyTorch's own FP16.
 
 import argparse
 import copy
-import fcntl
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,6 +20,7 @@ from export import export_model, seeded_model
 from gpu_peer import PROGRAM
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from turns import lock_the_gpu
 from workloads import NETWORKS
 
 ALLOWED_RATIO = 1.5
@@ -136,8 +135,7 @@ def main() -> int:
     check = Check(arguments.workload, arguments.device)
     with tempfile.TemporaryDirectory() as folder:
         ours = check.in_netlap(Path(folder))
-        with open(os.environ.get("NETLAP_LOCK") or __file__) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # others may be timing
+        with lock_the_gpu():  # others may be timing
             expected, theirs = check.in_pytorch(fp16=False), check.in_pytorch(fp16=True)
             torch.cuda.empty_cache()
         errors = {

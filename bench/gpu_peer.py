@@ -1,8 +1,9 @@
 """Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
-netlap runs PyTorch's own ONNX export of each network, with an empty cache. The processes of both
-sides compile side by side, and take turns on the GPU for all that they time. Every profile, and
-PyTorch's figures, are saved in the folder as they come. The tables show all that the folder holds.
+First the networks are exported and the peers compile, all side by side. Each peer is then timed
+while the others wait. Once they have ended, netlap tunes and times PyTorch's own ONNX export of each
+network, one after the other and from an empty cache. Every profile, and the peers' figures, are
+saved in the folder as they come. The tables show all that the folder holds.
 """
 
 import argparse
@@ -14,8 +15,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
+from turns import Row, time_in_turn
 from workloads import NETWORKS
 
 HERE = Path(__file__).resolve().parent
@@ -43,19 +44,19 @@ WIDER_WORKLOADS = [
     "vocoder:infer:1",
 ]
 
-Row = dict[str, Any]
+
+JAX_WORKLOADS = ["resnet50:infer:256", "resnet50:train:256"]
+
+
+def script(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, str(HERE / name), *arguments]
 
 
 def output_of(command: list[str], **environment: str) -> str | None:
-    """Tries again if memory was short, since another process may have taken it for a moment."""
-    for _ in range(4):
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
-        if done.returncode == 0:
-            return done.stdout
-        print(f"{' '.join(command)}: {done.stderr[-1500:]}", file=sys.stderr, flush=True)
-        if "out of memory" not in done.stderr:
-            break
-        time.sleep(10)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode == 0:
+        return done.stdout
+    print(f"{' '.join(command)}: {done.stderr[-1500:]}", file=sys.stderr, flush=True)
     return None
 
 
@@ -74,10 +75,12 @@ def profile_command(workload: str, precision: str, scratch: Path) -> list[str]:
     return command
 
 
+def export(workload: str, scratch: Path) -> bool:
+    path = scratch / f"{workload}.onnx"
+    return path.exists() or output_of(script("export.py", workload, str(path))) is not None
+
+
 def time_netlap(workload: str, arguments: argparse.Namespace, scratch: Path) -> bool:
-    export = [sys.executable, str(HERE / "export.py"), workload, str(scratch / f"{workload}.onnx")]
-    if not Path(export[-1]).exists() and output_of(export) is None:
-        return False
     succeeded = True
     for precision in arguments.precisions:
         command = profile_command(workload, precision, scratch)
@@ -105,7 +108,7 @@ def time_cached_start(workload: str, folder: Path, scratch: Path) -> None:
 
 def check_accuracy(workload: str, folder: Path, scratch: Path) -> bool:
     """Uses the engines that were timed, from the same cache."""
-    command = [sys.executable, str(HERE / "accuracy.py"), workload]
+    command = script("accuracy.py", workload)
     environment = os.environ | {"NETLAP_CACHE_DIR": str(scratch / workload)}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     if done.returncode != 0:
@@ -115,17 +118,20 @@ def check_accuracy(workload: str, folder: Path, scratch: Path) -> bool:
     return done.returncode == 0
 
 
-def time_pytorch(workload: str, arguments: argparse.Namespace) -> bool:
+def time_peers(arguments: argparse.Namespace) -> bool:
     """One process takes all variants, since cudnn.benchmark takes up to a minute in each."""
-    command = [sys.executable, str(HERE / "pytorch_peer.py"), workload, *arguments.variants]
-    command += ["--mode", arguments.mode]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or []:
-            if line.startswith('{"workload"'):
-                row = json.loads(line)
-                name = f"{workload}-pytorch-{row['variant']}-{row['mode']}"
-                save(arguments.out, name, row, row["ms"])
-    return process.returncode == 0
+    commands = [
+        script("pytorch_peer.py", workload, *arguments.variants, "--mode", arguments.mode)
+        for workload in (arguments.workloads if arguments.variants else [])
+    ]
+    if arguments.jax:
+        commands += [script("jax_peer.py", w) for w in arguments.workloads if w in JAX_WORKLOADS]
+
+    def take(row: Row) -> None:
+        name = f"{row['workload']}-peer-{row['variant']}-{row['mode']}"
+        save(arguments.out, name, row, row["ms"])
+
+    return time_in_turn(commands, take)
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
@@ -151,11 +157,17 @@ def print_tables(folder: Path) -> None:
         fastest = min((row["ms"] for row in rivals.values()), default=None)
         roofline = sum((op.get("roofline") or {}).get("ms", 0) for op in record["ops"])
         names = {"Workload": record["workload"], "Precision": record["precision"]}
+        jax = [row for row in found if row.get("variant") == "jax-bf16"]
         times.append(
             names
             | {"netlap ms": f"{step:.3f}", "Roofline": f"{roofline:.3f}"}
             | {name: f"{row['ms']:.3f}" for name, row in rivals.items()}
             | ({"Ratio to the fastest": f"{fastest / step:.2f}"} if fastest else {})
+            | {
+                "JAX bf16": f"{row['ms']:.3f}"
+                for row in jax
+                if row["workload"] == record["workload"]
+            }
         )
         costs.append(
             names
@@ -190,6 +202,7 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", default=WORKLOADS, help="NETWORK:infer|train:BATCH")
     parser.add_argument("--check", action="store_true", help="then runs accuracy.py on each")
     parser.add_argument("--wider", action="store_true", help="adds the workloads of wider.py")
+    parser.add_argument("--jax", action="store_true", help="adds JAX for ResNet-50 at batch 256")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
     parser.add_argument("--tune-budget", type=float, default=100, help="netlap's, in seconds")
@@ -208,17 +221,18 @@ def main() -> int:
         os.environ["OMP_NUM_THREADS"] = "2"
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
         ours = arguments.workloads if arguments.precisions else []
-        theirs = arguments.workloads if arguments.variants else []
-        with ThreadPoolExecutor(2 * len(arguments.workloads)) as pool:
-            jobs = [pool.submit(time_netlap, workload, arguments, scratch) for workload in ours]
-            jobs += [pool.submit(time_pytorch, workload, arguments) for workload in theirs]
-        for workload in ours if "fp16" in arguments.precisions else []:
-            time_cached_start(workload, arguments.out, scratch)
+        with ThreadPoolExecutor(len(arguments.workloads)) as pool:
+            exports = pool.map(lambda workload: export(workload, scratch), ours)
+            results = [time_peers(arguments)]
+        for workload, is_exported in zip(ours, exports):
+            results.append(is_exported and time_netlap(workload, arguments, scratch))
+            if "fp16" in arguments.precisions:
+                time_cached_start(workload, arguments.out, scratch)
         with ThreadPoolExecutor(len(arguments.workloads)) as pool:
             checked = arguments.workloads if arguments.check else []
-            jobs += [pool.submit(check_accuracy, name, arguments.out, scratch) for name in checked]
+            results += pool.map(lambda name: check_accuracy(name, arguments.out, scratch), checked)
     print_tables(arguments.out)
-    return 0 if all(job.result() for job in jobs) else 1
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
