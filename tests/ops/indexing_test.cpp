@@ -64,6 +64,15 @@ TEST_P(Indexing, ScattersRepeatedIndicesInOrder) {
   expect_exact(c);
 }
 
+TEST_P(Indexing, AddsManyUpdatesOfFewIndices) {
+  Case c;
+  const Value data = c.input(drawn({DType::F32, {2, 5, 8}}, -9, 9));
+  const Value updates = c.input(drawn({DType::F32, {2, 333, 8}}, -9, 9));
+  const Value rows = c.b.broadcast(c.input(drawn({DType::I64, {2, 333, 1}}, 1, 4)), {2, 333, 8});
+  c.output(c.b.emit(Scatter{1, Fn::Add}, {data, rows, updates}));
+  expect_exact(c);
+}
+
 TEST_P(Indexing, SortsStablyWithNanLargest) {
   Case c;
   const Tensor floats = drawn({DType::F32, {4200}}, -50, 50);

@@ -117,6 +117,49 @@ OwnKernel arg_sort(const Call& call, const ArgSort& op) {
   return kernel;
 }
 
+Stage copy_of_data(const Call& call) {
+  const View& data = call.inputs[0];
+  const View& result = call.outputs[0];
+  const int64_t last = result.rank() - 1;
+  const int64_t width =
+      vector_alignment(result, last, std::gcd(16 / size_of(data.dtype), result.shape[last]));
+  Code code;
+  code.declare_index_types(call);
+  const int64_t blocks = spread_over_threads(code, result, last, width, kThreads);
+  code.line("Vector<{}, {}> values;", name_of(data.dtype), width);
+  code.line("{} values[j] = in0[{}];", unrolled("j", width),
+            offset_at(data, last, fmt::format("(c{} + j)", last)));
+  code.line("store(out0 + ({}), values);", offset_of(result));
+  return stage_of("netlap_scatter_copy", code, blocks);
+}
+
+/// One index may get most of the updates, as a padding token does in an embedding's gradient. So
+/// that no thread has to add them all, each whole chunk of equal indices is summed beforehand.
+constexpr int64_t kChunk = 32;
+
+/// Adds the stage for that. Gives the sum of the chunk that starts at `i`, in kernel code.
+std::string sum_chunks(OwnKernel& kernel, const Call& call, int64_t axis, const std::string& line,
+                       const std::string& update) {
+  Shape shape = call.inputs[1].shape;
+  shape[axis] /= kChunk;
+  const View sums = View::row_major({widened(call.inputs[0].dtype), shape});
+  const auto sum_at = [&, start = kernel.workspace_bytes](const std::string& chunk) {
+    return fmt::format("(({}*)(workspace + {}))[{}]", name_of(sums.dtype), start,
+                       offset_at(sums, axis, chunk));
+  };
+  Code code;
+  const int64_t blocks = start(code, call, shape);
+  code.line("const Entry* line = {};", line);
+  code.line("const Index first = c{} * {};", axis, kChunk);
+  code.line("if (line[first].key != line[first + {}].key) return;", kChunk - 1);
+  code.line("{} total = 0;", name_of(sums.dtype));
+  code.line("UNROLL for (Index i = first; i < first + {}; ++i) total += {};", kChunk, update);
+  code.line("{} = total;", sum_at(fmt::format("c{}", axis)));
+  kernel.stages.push_back(stage_of("netlap_scatter_chunks", code, blocks));
+  kernel.workspace_bytes += sums.type().bytes();
+  return sum_at(fmt::format("(i / {})", kChunk));
+}
+
 /// Sorts the indices, so that one thread can apply all updates of an element, in their order.
 OwnKernel scatter(const Call& call, const Scatter& op) {
   const View& data = call.inputs[0];
@@ -130,15 +173,16 @@ OwnKernel scatter(const Call& call, const Scatter& op) {
   OwnKernel kernel = sorter.sort(fmt::format("u64(checked_index(in1[{}], {}, fault))",
                                              offset_of(indices), data.shape[op.axis]));
 
-  Code copy;
-  const int64_t copy_blocks = start(copy, call, result.shape);
-  copy.line("out0[{}] = in0[{}];", offset_of(result), offset_of(data));
-  kernel.stages.push_back(stage_of("netlap_scatter_copy", copy, copy_blocks));
+  kernel.stages.push_back(copy_of_data(call));
+  const std::string update =
+      fmt::format("in2[{}]", offset_at(call.inputs[2], op.axis, "line[i].position"));
+  const bool has_chunks =
+      op.combine == Fn::Add && is_float(data.dtype) && indices.shape[op.axis] > 8 * kChunk;
+  const std::string chunk_sum =
+      has_chunks ? sum_chunks(kernel, call, op.axis, sorter.line(), update) : "";
 
   Code code;
   const int64_t blocks = start(code, call, indices.shape);
-  const std::string update =
-      fmt::format("in2[{}]", offset_at(call.inputs[2], op.axis, "line[i].position"));
   code.line("const Entry* line = {};", sorter.line());
   code.line("const u64 at = line[c{}].key;", op.axis);
   code.line("if (c{0} > 0 && line[c{0} - 1].key == at) return;", op.axis);
@@ -148,8 +192,13 @@ OwnKernel scatter(const Call& call, const Scatter& op) {
   if (op.combine) {
     const std::string_view wide = name_of(widened(data.dtype));
     code.line("{} total = target;", wide);
-    code.line("for (Index i = c{}; i < end; ++i) total = scalar::{}<{}>(total, {});", op.axis,
-              info_of(*op.combine).name, wide, update);
+    code.line("Index i = c{};", op.axis);
+    if (has_chunks) {
+      code.line("for (; i < end && i % {} != 0; ++i) total += {};", kChunk, update);
+      code.line("for (; i + {0} <= end; i += {0}) total += {1};", kChunk, chunk_sum);
+    }
+    code.line("for (; i < end; ++i) total = scalar::{}<{}>(total, {});", info_of(*op.combine).name,
+              wide, update);
     code.line("target = {}(total);", name_of(data.dtype));
   } else {
     code.line("const Index i = end - 1;");
