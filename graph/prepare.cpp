@@ -7,6 +7,7 @@
 #include "graph/passes/recognize_attention.h"
 #include "graph/passes/recognize_gelu.h"
 #include "graph/passes/recognize_norms.h"
+#include "graph/passes/simplify_views.h"
 
 namespace netlap {
 
@@ -22,6 +23,8 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   recognize_group_norms(graph);
   recognize_attention(graph);
   attach_epilogues(graph);
+  // A product that is no longer transposed may take a residual.
+  if (simplify_views(graph)) attach_epilogues(graph);
   merge_products(graph);
   if (options.precision != Precision::Own) {
     apply_precision(graph, storage_of(options.precision), options.keep_fp32);

@@ -101,9 +101,12 @@ Values transposed_conv_gradients(const ConvGradInput& op, const Backward& at) {
 
 Value transposed(Builder& b, Value x) { return b.swap_axes(x, b.rank(x) - 2, b.rank(x) - 1); }
 
-/// `left right` as the gradient of `operand`. If that is a transposed matrix, the product is formed
-/// transposed too, so that it lies in memory as the matrix itself does and needs no copy.
+/// `left right` as the gradient of `operand`. If that is a transposed matrix, or a cast of one, the
+/// product is formed transposed too, so that it lies in memory as the matrix itself does.
 Value product_like(Builder& b, Value operand, Value left, Value right) {
+  if (const auto* op = b.producer(operand).as<Pointwise>(); op && op->fn == Fn::Cast) {
+    operand = b.producer(operand).input(0);
+  }
   const auto* view = b.producer(operand).as<Transpose>();
   if (view == nullptr || view->order[b.rank(operand) - 2] != b.rank(operand) - 1) {
     return b.emit(MatMul{}, {left, right});
