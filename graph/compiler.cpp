@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "graph/lower/join_column_sums.h"
 #include "graph/lower/lower.h"
 #include "graph/lower/pack_signs.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
+#include "graph/passes/join_pads.h"
 #include "graph/passes/swap_product_operands.h"
 #include "graph/tune/chain_launches.h"
 #include "graph/tune/choose_candidates.h"
@@ -21,6 +23,7 @@ void simplify_for_kernels(Graph& graph, const Selection& selection) {
   expand_attention(graph, [&](const Call& call) {
     return !std::ranges::all_of(selection.engines(call), &Engine::plain);
   });
+  join_pads(graph);
   decompose(graph);
   swap_product_operands(graph);
   verify(graph);
@@ -28,7 +31,10 @@ void simplify_for_kernels(Graph& graph, const Selection& selection) {
 
 Plan plan_for(const Graph& graph, const Selection& selection) {
   Plan plan = lower(graph, selection.options());
-  if (selection.backend().target().is_gpu) pack_signs(plan);
+  if (selection.backend().target().is_gpu) {
+    join_column_sums(plan);
+    pack_signs(plan);
+  }
   return plan;
 }
 

@@ -124,6 +124,21 @@ Value at_zero_norm(const Backward& at, Fn fn, Value dx) {
   return b.where(b.equal(at.x(), 0.0), 0.0, dx);
 }
 
+/// After a 16-bit product, the forward pass stores GELU's slope in place of its operand. The two
+/// functions share most of their arithmetic, which limits the product's epilogue in either pass.
+Value stored_gelu_slope(const Backward& at, Fn fn) {
+  Builder& b = at.b;
+  if ((fn != Fn::Gelu && fn != Fn::GeluTanh) || !is_16_bit_float(b.dtype(at.x())) ||
+      !b.producer(at.x()).op.traits().chainable) {
+    return {};
+  }
+  const Origin backward = b.origin();
+  b.set_origin(at.node.origin);
+  const Value slope = b.apply(fn == Fn::Gelu ? Fn::GeluSlope : Fn::GeluTanhSlope, {at.x()});
+  b.set_origin(backward);
+  return slope;
+}
+
 }  // namespace
 
 std::optional<Values> pointwise_gradients(const Backward& at) {
@@ -140,6 +155,9 @@ std::optional<Values> pointwise_gradients(const Backward& at) {
   }
   if (op->fn == Fn::Where) {
     return Values{{}, b.where(at.x(), at.dy(), 0.0), b.where(at.x(), 0.0, at.dy())};
+  }
+  if (const Value slope = stored_gelu_slope(at, op->fn)) {
+    return Values{b.mul(b.widen(at.dy()), b.widen(slope))};
   }
   const Value x = b.widen(at.x());
   const Value y = b.widen(at.y());

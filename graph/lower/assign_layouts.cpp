@@ -1,5 +1,6 @@
 #include "graph/lower/assign_layouts.h"
 
+#include <algorithm>
 #include <set>
 
 #include "graph/ir/leaves.h"
@@ -8,6 +9,7 @@
 #include "ops/primitives/fused.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/movement.h"
+#include "ops/primitives/views.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -79,7 +81,8 @@ class LayoutAssignment {
     for (size_t i = 0; i < node.types.size(); ++i) {
       places.push_back(new_buffer(node.types[i], layouts.outputs[i]));
     }
-    if (const auto* concat = node.as<Concat>()) gather_parts(node, concat->axis, places[0]);
+    if (const auto* concat = node.as<Concat>())
+      gather_parts(node, original, concat->axis, places[0]);
     if (const std::optional<size_t> i = node.op.traits().aliased_input) {
       node.inputs[*i] = overwritable(node, *i, is_read_once(original.input(*i)), places[0]);
       layouts.copies[*i].reset();
@@ -215,18 +218,43 @@ class LayoutAssignment {
     return copy_to(value, target, reason_for(value, target.view, reader), origin);
   }
 
+  /// Moves the result that `part` is a view of, so that `part` comes to lie in `slice` of `whole`.
+  /// False unless its op writes strided rows, and strides can express that.
+  bool move_into(Value part, View slice, int whole) {
+    const Value root = out_.roots.at(part);
+    if (!out_.graph.producer(root).op.traits().writes_strided_rows) return false;
+    const int64_t offset = std::exchange(slice.offset, 0);
+    for (Value at = part; at != root; at = out_.graph.producer(at).input(0)) {
+      const Node& node = out_.graph.producer(at);
+      std::optional<View> before;
+      if (node.as<Reshape>()) before = slice.reshaped(view(node.input(0)).shape);
+      if (const auto* op = node.as<Transpose>()) before = slice.transposed(inverse(op->order));
+      if (!before) return false;
+      slice = *before;
+    }
+    const auto is_aligned = [&](int64_t count) { return count * size_of(slice.dtype) % 16 == 0; };
+    if (slice.strides.back() != 1 || !is_aligned(offset) ||
+        !std::all_of(slice.strides.begin(), slice.strides.end() - 1, is_aligned) || !claim(root)) {
+      return false;
+    }
+    out_.places[root].view = slice;
+    out_.nestings[place(root).buffer] = {whole, offset};
+    return true;
+  }
+
   /// Has each part written into its slice of `whole`: directly if a library call can do so, and
   /// else by a Copy, which fusion joins to whatever pointwise work makes the part.
-  void gather_parts(Node& concat, int64_t axis, const Operand& whole) {
+  void gather_parts(Node& concat, const Node& original, int64_t axis, const Operand& whole) {
     Shape starts(whole.view.rank());
-    for (Value& part : concat.inputs) {
+    for (size_t i = 0; i < concat.inputs.size(); ++i) {
+      Value& part = concat.inputs[i];
       const View slice = whole.view.sliced(starts, Shape(starts.size(), 1), view(part).shape);
       starts[axis] += slice.shape[axis];
       const Node& maker = out_.graph.producer(out_.roots.at(part));
       if (!is_fusible(maker.op) && slice.strides == view(part).strides &&
           slice.alignment() >= 128 && claim(part)) {
         out_.nestings[place(part).buffer] = {whole.buffer, slice.offset};
-      } else {
+      } else if (!is_read_once(original.input(i)) || !move_into(part, slice, whole.buffer)) {
         const Origin origin = is_fusible(maker.op) ? maker.origin : concat.origin;
         part = copy_to(part, {whole.buffer, slice}, "Concat needs its parts side by side", origin);
       }

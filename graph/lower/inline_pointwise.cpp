@@ -58,7 +58,13 @@ class Inliner {
         out_{std::vector<std::optional<Formula>>(graph_.nodes.size()), find_escapes(laid)},
         uses_(count_uses(graph_)),
         kernels_(count_kernels(graph_, out_.escapes)),
-        pending_(graph_.nodes.size()) {}
+        pending_(graph_.nodes.size()),
+        readers_(graph_.nodes.size()),
+        is_stored_for_operand_(graph_.nodes.size()) {
+    for (int i = 0; i < graph_.size(); ++i) {
+      for (const Value input : graph_.nodes[i].inputs) readers_[input.node].push_back(i);
+    }
+  }
 
   Inlined run() && {
     for (int i = 0; i < graph_.size(); ++i) {
@@ -66,7 +72,14 @@ class Inliner {
       if (node.op.is_view()) visit_view(i);
       if (!is_fusible(node.op)) continue;
       pending_[i] = formula_for(node);
-      if (out_.escapes[i] || node.as<Reduce>() || is_cheaper_stored(i)) store({i});
+      if (is_cheaper_stored_narrow(i)) {
+        store(node.input(0));
+        pending_[i] = formula_for(node);
+      }
+      if (out_.escapes[i] || node.as<Reduce>() || is_stored_for_operand_[i] ||
+          (is_cheaper_stored(i) && !stores_roundings_instead(i))) {
+        store({i});
+      }
     }
     return std::move(out_);
   }
@@ -143,11 +156,61 @@ class Inliner {
   bool is_cheaper_stored(int index) const {
     const Expression& expression = pending_[index]->expression;
     if (expression.steps.size() > kMostSteps || expression.loads.size() > kMostLoads) return true;
+    // These exist to be stored by the forward pass.
+    const auto* op = graph_.nodes[index].as<Pointwise>();
+    if (op && (op->fn == Fn::GeluSlope || op->fn == Fn::GeluTanhSlope)) return true;
+    return is_random_mask_of_many(index) || is_worth_storing(index, graph_.type({index}).bytes());
+  }
+
+  /// A random number takes far longer to draw again than a byte takes to load.
+  bool is_random_mask_of_many(int index) const {
+    const auto draws = [](const Step& step) { return step.fn == Fn::Uniform; };
+    return graph_.type({index}).dtype == DType::Bool && uses_.at(Value{index}) > 1 &&
+           std::ranges::any_of(pending_[index]->expression.steps, draws);
+  }
+
+  /// Whether the node is a widening cast whose readers had better load its operand.
+  bool is_cheaper_stored_narrow(int index) const {
+    const Node& node = graph_.nodes[index];
+    const auto* op = node.as<Pointwise>();
+    if (!op || op->fn != Fn::Cast || out_.escapes[index]) return false;
+    const int64_t narrow = graph_.type(node.input(0)).bytes();
+    return narrow < node.types[0].bytes() && is_worth_storing(index, narrow);
+  }
+
+  /// If each reader of an FP32 value soon rounds its result to 16 bits, and those results together
+  /// are no larger than the value, has them stored in its place. One kernel then writes them all.
+  bool stores_roundings_instead(int index) {
+    constexpr int kMostStepsBetween = 3;
+    const Expression& expression = pending_[index]->expression;
+    const TensorType& wide = graph_.type({index});
+    if (wide.dtype != DType::F32 || readers_[index].size() > 2 ||
+        expression.steps.size() > kMostSteps || expression.loads.size() > kMostLoads) {
+      return false;
+    }
+    std::vector<int> roundings;
+    for (int at : readers_[index]) {
+      for (int step = 0; graph_.nodes[at].types[0] == wide; ++step) {
+        const bool goes_on = graph_.nodes[at].as<Pointwise>() && !out_.escapes[at] &&
+                             readers_[at].size() == 1 && step < kMostStepsBetween;
+        if (!goes_on) return false;
+        at = readers_[at].front();
+      }
+      if (!graph_.nodes[at].as<Pointwise>() || !is_16_bit_float(graph_.type({at}).dtype)) {
+        return false;
+      }
+      roundings.push_back(at);
+    }
+    for (const int rounding : roundings) is_stored_for_operand_[rounding] = true;
+    return true;
+  }
+
+  bool is_worth_storing(int index, int64_t bytes) const {
     if (uses_.at(Value{index}) < 2) return false;
     // Stored, it is computed once, written, and read back by all kernels but the first.
     // The margin keeps a few parameters for each channel from tipping the balance.
-    const double loaded = static_cast<double>(expression.loaded_bytes());
-    const auto own = static_cast<double>(graph_.type({index}).bytes());
+    const double loaded = static_cast<double>(pending_[index]->expression.loaded_bytes());
+    const auto own = static_cast<double>(bytes);
     const auto kernels = static_cast<double>(kernels_[index]);
     return 1.1 * (loaded + own * kernels) < loaded * kernels;
   }
@@ -158,6 +221,8 @@ class Inliner {
   ValueMap<int> uses_;
   std::vector<int64_t> kernels_;
   std::vector<std::optional<Formula>> pending_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<bool> is_stored_for_operand_;
 };
 
 }  // namespace

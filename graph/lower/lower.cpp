@@ -153,6 +153,17 @@ class Lowering {
 
 }  // namespace
 
+void Plan::erase(const std::vector<bool>& marked) {
+  size_t kept = 0;
+  for (size_t i = 0; i < marked.size(); ++i) {
+    if (marked[i]) continue;
+    std::swap(program.launches[kept], program.launches[i]);
+    std::swap(calls[kept++], calls[i]);
+  }
+  program.launches.resize(kept);
+  calls.erase(calls.begin() + static_cast<int64_t>(kept), calls.end());
+}
+
 Plan lower(const Graph& graph, const CompileOptions& options) {
   return Lowering(graph, options).run();
 }

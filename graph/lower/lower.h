@@ -13,6 +13,9 @@ namespace netlap {
 struct Plan {
   Program program;
   std::vector<Call> calls;  ///< one for each launch
+
+  /// Removes the launches that are marked, with their calls.
+  void erase(const std::vector<bool>& marked);
 };
 
 /// Assigns layouts and fuses. The graph must hold only ops that have kernels. Touches no device.

@@ -16,6 +16,10 @@ Value unless_masked(Builder& b, const Attention& op, const Values& in, Value x) 
   return op.masked ? b.where(in[Attention::kMaskInput], 0.0, x) : x;
 }
 
+Value dropped_out(Builder& b, const Attention& op, const Values& in, Value x) {
+  return op.dropout ? b.where(in[op.keep_input()], b.mul(x, op.kept_scale), 0.0) : x;
+}
+
 /// In the widened type. A 16-bit q is scaled first, since the bare product could overflow.
 Value scores(Builder& b, const Attention& op, const Values& in) {
   const Value product = b.widen(b.matmul(b.mul(in[0], op.scale), transposed(b, in[1])));
@@ -42,7 +46,7 @@ SoftmaxParts softmax(Builder& b, const Attention& op, const Values& in) {
 
 Values spelled_forward(Builder& b, const Attention& op, const Values& in) {
   const auto [peak, total, weights] = softmax(b, op, in);
-  Values results = {b.matmul(b.cast(weights, b.dtype(in[2])), in[2])};
+  Values results = {b.matmul(b.cast(dropped_out(b, op, in, weights), b.dtype(in[2])), in[2])};
   if (op.with_statistics) results.push_back(b.add(peak, b.log(total)));
   return results;
 }
@@ -54,13 +58,15 @@ Values spelled_backward(Builder& b, const AttentionGrad& op, const Values& in) {
   const Value dy = in[count + 2];
   // Not from the statistics: beside a peak of -1e9, the logarithm of the total is rounded away.
   const Value weights = softmax(b, op.attention, in).weights;
-  const Value dweights = b.widen(b.matmul(dy, transposed(b, in[2])));
+  const Value dweights =
+      dropped_out(b, op.attention, in, b.widen(b.matmul(dy, transposed(b, in[2]))));
+  const Value kept = b.cast(dropped_out(b, op.attention, in, weights), dtype);
   const Value average = b.sum(b.mul(b.widen(dy), b.widen(y)), {3});
   const Value dscores = b.mul(weights, b.sub(dweights, average));
   const Value dproduct =
       b.cast(b.mul(unless_masked(b, op.attention, in, dscores), op.attention.scale), dtype);
   Values results = {b.matmul(dproduct, in[1]), b.matmul(transposed(b, dproduct), in[0]),
-                    b.matmul(transposed(b, b.cast(weights, dtype)), dy)};
+                    b.matmul(transposed(b, kept), dy)};
   if (op.with_bias_gradient) results.push_back(b.cast(dscores, b.dtype(in[Attention::kBiasInput])));
   return results;
 }

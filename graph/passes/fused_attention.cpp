@@ -13,6 +13,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kAbsorbing = 0x1p25;
 /// No mask fills in a number of smaller magnitude than FP16's largest.
 constexpr double kLeastFiller = 65504;
+constexpr int64_t kWordBits = 32;
 
 /// A bound on the magnitude of the finite elements of `x`, as far as its last few nodes show one.
 double finite_bound(const Builder& b, Value x, int depth = 10) {
@@ -60,15 +61,32 @@ TensorType fused_bias_type(Types inputs) {
   return {inputs[0].dtype, {bias[0], bias[1], inputs[0].shape[2], inputs[1].shape[2]}};
 }
 
-std::vector<TensorType> fused_types(const Attention& op, Types inputs) {
-  std::vector<TensorType> types(inputs.begin(), inputs.begin() + 3);
-  if (op.biased) types.push_back(fused_bias_type(inputs));
-  return types;
+/// With dropout, the rows of the bias are padded to 16 bytes, which our own kernels need.
+int64_t bias_pitch(const Attention& op, int64_t keys) {
+  return op.dropout ? round_up(keys, 8) : keys;
 }
 
-Call dense_call(const Op& op, Types inputs) {
-  Call call{op};
-  for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));
+std::vector<View> fused_views(const Attention& op, Types inputs) {
+  std::vector<View> views;
+  for (const TensorType& type : inputs.first(3)) views.push_back(View::row_major(type));
+  const int64_t keys = inputs[1].shape[2];
+  if (op.biased) {
+    TensorType padded = fused_bias_type(inputs);
+    padded.shape[3] = bias_pitch(op, keys);
+    views.push_back(
+        View::row_major(padded).sliced(Shape(4), Shape(4, 1), fused_bias_type(inputs).shape));
+  }
+  if (op.dropout) {
+    const Shape& q = inputs[0].shape;
+    views.push_back(View::row_major({DType::I32, {q[0], q[1], q[2], ceil_div(keys, kWordBits)}}));
+  }
+  return views;
+}
+
+Call laid_out_call(const Op& op, std::vector<View> views) {
+  Call call{op, std::move(views)};
+  std::vector<TensorType> inputs;
+  for (const View& view : call.inputs) inputs.push_back(view.type());
   const std::vector<TensorType> outputs = op.infer(inputs);
   const Layouts layouts = op.layouts(call.inputs, outputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -92,12 +110,11 @@ Value find_hidden_rows(Builder& b, Value bias, Value peak, Value mask) {
 
 /// The booleans of each row as the bits of a 32nd as many integers.
 Value packed(Builder& b, Value flags) {
-  constexpr int64_t kBits = 32;
   const Shape& shape = b.shape(flags);
-  const int64_t words = ceil_div(shape[3], kBits);
-  const Value padded = b.pad(flags, {0, 0, 0, 0}, {0, 0, 0, words * kBits - shape[3]});
-  const Value bits = b.reshape(padded, {shape[0], shape[1], shape[2], words, kBits});
-  const Value powers = b.apply(Fn::ShiftLeft, {1.0, b.cast(b.iota({kBits}, 0), DType::I32)});
+  const int64_t words = ceil_div(shape[3], kWordBits);
+  const Value padded = b.pad(flags, {0, 0, 0, 0}, {0, 0, 0, words * kWordBits - shape[3]});
+  const Value bits = b.reshape(padded, {shape[0], shape[1], shape[2], words, kWordBits});
+  const Value powers = b.apply(Fn::ShiftLeft, {1.0, b.cast(b.iota({kWordBits}, 0), DType::I32)});
   return b.squeeze(b.sum(b.where(bits, powers, 0.0), {4}), {4});
 }
 
@@ -120,7 +137,7 @@ struct FusedOperands {
   Value hidden_rows;  ///< null if there can be none
 };
 
-FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in) {
+FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in) {
   if (!op.biased) return {{in[0], in[1], in[2]}};
   const TensorType bias_type = fused_bias_type(b.graph().types(in));
   const Value mask = op.masked ? in[Attention::kMaskInput] : Value{};
@@ -138,19 +155,27 @@ FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in) 
   // A row of -inf stays as it is if the softmax is safe. Otherwise the shift makes it NaN.
   if (op.safe) peak = b.where(b.equal(peak, -kInfinity), 0.0, peak);
   bias = b.broadcast(b.cast(b.sub(bias, peak), bias_type.dtype), bias_type.shape);
+  const int64_t keys = bias_type.shape[3];
+  bias = b.slice(b.pad(bias, Shape(4), {0, 0, 0, bias_pitch(op, keys) - keys}), 3, 0, keys);
   return {{q, k, in[2], bias}, hidden_rows};
+}
+
+FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in) {
+  FusedOperands operands = before_dropout(b, op, in);
+  if (op.dropout) operands.inputs.push_back(packed(b, in[op.keep_input()]));
+  return operands;
 }
 
 }  // namespace
 
 Call fused_call(const Attention& op, Types inputs) {
-  return dense_call(plain_form(op), fused_types(op, inputs));
+  return laid_out_call(plain_form(op), fused_views(op, inputs));
 }
 
 Call fused_call(const AttentionGrad& op, Types inputs) {
-  std::vector<TensorType> types = fused_types(op.attention, inputs);
-  types.insert(types.end(), inputs.end() - 3, inputs.end());
-  return dense_call(AttentionGrad{plain_form(op.attention)}, types);
+  std::vector<View> views = fused_views(op.attention, inputs);
+  for (const TensorType& type : inputs.last(3)) views.push_back(View::row_major(type));
+  return laid_out_call(AttentionGrad{plain_form(op.attention)}, views);
 }
 
 Values fused_forward(Builder& b, const Attention& op, const Values& inputs) {
@@ -172,8 +197,10 @@ Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs)
   operands.insert(operands.end(), {hidden_rows, Value{}});
   if (forward.masked) operands.push_back(inputs[Attention::kMaskInput]);
   const auto complete = [&](Value& gradient, bool of_keys) {
-    operands[HiddenRowsGrad::kGradientInput] = gradient;
-    gradient = b.emit(HiddenRowsGrad{forward.scale, of_keys, forward.masked}, operands);
+    HiddenRowsGrad completion{plain_form(forward), of_keys, forward.masked};
+    completion.attention.causal = false;  // the bias has that mask in it
+    operands[completion.gradient_input()] = gradient;
+    gradient = b.emit(completion, operands);
   };
   // dq does not depend on the query, so only a mask can make it wrong.
   if (forward.masked) complete(gradients[0], false);

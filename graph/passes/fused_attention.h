@@ -13,6 +13,8 @@ namespace netlap {
 // - A hidden row, whose bias absorbs or replaces all scores that count, gets a query of zeros.
 //   HiddenRowsGrad then completes its gradients.
 // - Under a mask, a key that is not finite becomes zeros, and the queries that see it become NaN.
+// - Dropout's choices are packed into bits, so the weights that it keeps are the same on every
+// device.
 //
 // Layers share the work on their bias. The rest is left out where the graph shows that it cannot
 // matter, as with a bias that is either 0 or -inf.

@@ -2,8 +2,10 @@
 
 #include <map>
 
+#include "graph/ir/leaves.h"
 #include "graph/ir/rewrite.h"
 #include "ops/primitives/matmul.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {
@@ -13,20 +15,34 @@ constexpr size_t kMostSiblings = 4;
 /// Slices must start on 16 bytes, or their readers would copy them.
 constexpr int64_t kWidthMultiple = 8;
 
-bool can_merge(const Builder& b, const Node& node) {
+bool is_weight(const Builder& b, Value value, MergedWeights kind) {
+  if (kind == MergedWeights::Constants) return b.is_constant(value);
+  const Node& node = b.producer(value);
+  return node.op.is_view() ? is_weight(b, node.input(0), kind) : node.as<Variable>() != nullptr;
+}
+
+bool can_merge(const Builder& b, const Node& node, MergedWeights kind) {
   const auto* op = node.as<MatMul>();
   return op && !op->epilogue.residual && !op->epilogue.activation &&
          is_float(node.types[0].dtype) && b.rank(node.input(1)) == 2 &&
-         node.types[0].shape.back() % kWidthMultiple == 0 && b.is_constant(node.input(1)) &&
-         b.is_constant(node.inputs.back());
+         node.types[0].shape.back() % kWidthMultiple == 0 && is_weight(b, node.input(1), kind) &&
+         is_weight(b, node.inputs.back(), kind);
+}
+
+/// Variables that are stored transposed stay so, which makes each one a run of the joined matrix,
+/// and of its gradient.
+Value side_by_side(Builder& b, Values weights) {
+  if (!b.producer(weights[0]).as<Transpose>()) return b.concat(weights, 1);
+  for (Value& weight : weights) weight = b.swap_axes(weight, 0, 1);
+  return b.swap_axes(b.concat(weights, 0), 0, 1);
 }
 
 class Merger {
  public:
-  explicit Merger(const Graph& graph) : old_(graph) {
+  Merger(const Graph& graph, MergedWeights kind) : old_(graph) {
     std::map<Value, int> open;  // the group that a further reader of the value would join
     for (int i = 0; i < graph.size(); ++i) {
-      if (!can_merge(old_, graph.nodes[i])) continue;
+      if (!can_merge(old_, graph.nodes[i], kind)) continue;
       const auto [entry, added] = open.emplace(graph.nodes[i].input(0), i);
       if (!added && groups_[entry->second].size() == kMostSiblings) entry->second = i;
       groups_[entry->second].push_back(i);
@@ -47,6 +63,13 @@ class Merger {
   }
 
  private:
+  /// A later sibling's weight is not in the new graph yet.
+  Value copy_of(Builder& b, Value weight) const {
+    if (old_.is_constant(weight)) return b.constant(*old_.constant_value(weight));
+    const Node& node = old_.producer(weight);
+    return b.emit(node.op, node.inputs.empty() ? Values() : Values{copy_of(b, node.input(0))});
+  }
+
   void merge(Rewriter& b, Value x, const std::vector<int>& group) {
     Values weights;
     Values biases;
@@ -55,12 +78,12 @@ class Merger {
       const Node& node = old_.graph().nodes[index];
       const bool has_bias = node.as<MatMul>()->epilogue.bias;
       b.set_origin(b.origin().merged(node.origin));
-      weights.push_back(b.constant(*old_.constant_value(node.input(1))));
-      biases.push_back(has_bias ? b.constant(*old_.constant_value(node.inputs.back()))
+      weights.push_back(copy_of(b, node.input(1)));
+      biases.push_back(has_bias ? copy_of(b, node.inputs.back())
                                 : b.full({b.dtype(x), {node.types[0].shape.back()}}, 0));
       biased |= has_bias;
     }
-    Values inputs = {x, b.concat(weights, 1)};
+    Values inputs = {x, side_by_side(b, weights)};
     if (biased) inputs.push_back(b.concat(biases, 0));
     const Value all = b.emit(MatMul{{.bias = biased}}, inputs);
     int64_t start = 0;
@@ -79,8 +102,8 @@ class Merger {
 
 }  // namespace
 
-bool merge_products(Graph& graph) {
-  Merger merger(graph);
+bool merge_products(Graph& graph, MergedWeights kind) {
+  Merger merger(graph, kind);
   return merger.has_work() &&
          rewrite(graph, [&](Rewriter& b, const Node& node) { return merger.visit(b, node); });
 }

@@ -106,6 +106,21 @@ Weights without_guard(const Builder& b, Value value) {
   return {value};
 }
 
+/// The weights before dropout.
+struct Undropped {
+  Value value;
+  Value keep;  ///< null if there is no dropout
+  double kept_scale = 1;
+};
+
+Undropped without_dropout(const Builder& b, Value value) {
+  const Node* choice = applying(b, Fn::Where, value);
+  if (!choice || b.scalar_value(choice->input(2)) != 0) return {value};
+  const Scaled kept = without_factors(b, choice->input(1));
+  if (kept.factor <= 1) return {value};
+  return {without_casts(b, kept.value), choice->input(0), kept.factor};
+}
+
 /// The last two axes swapped. PyTorch's exporter flattens the heads around its own swap, which
 /// would force a copy.
 Value swapped(Builder& b, Value x) {
@@ -169,7 +184,8 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
       b.uses(node.input(0)) > 1) {
     return std::nullopt;
   }
-  const Weights weights = without_guard(b, without_casts(b, node.input(0)));
+  const Undropped undropped = without_dropout(b, without_casts(b, node.input(0)));
+  const Weights weights = without_guard(b, undropped.value);
   const Node& softmax = b.producer(without_casts(b, weights.value));
   const auto* kind = softmax.as<Softmax>();
   if (!kind || kind->log || kind->axis != result.rank() - 1) return std::nullopt;
@@ -183,7 +199,9 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
   const Scaled q = without_factors(b, scores->product->input(0));
   const Scaled k = without_factors(b, scores->product->input(1));
   const Value v = node.input(1);
-  Attention op{.scale = scores->scale * q.factor * k.factor};
+  Attention op{.scale = scores->scale * q.factor * k.factor,
+               .dropout = bool(undropped.keep),
+               .kept_scale = undropped.kept_scale};
   // A matrix that all heads share is a layer's weight, not keys or values.
   const bool one_head = element_count({result.shape.begin(), result.shape.end() - 2}) == 1;
   if (((b.rank(k.value) == 2 || b.rank(v) == 2) && !one_head) || !std::isfinite(op.scale) ||
@@ -193,11 +211,13 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
 
   Values operands = {q.value, k.value, v};
   for (const Step& step : scores->steps) operands.push_back(step.value);
+  if (op.dropout) operands.push_back(undropped.keep);
   absorb_between(b, node.input(0), operands);
   b.absorb(softmax);
   operands = {q.value, swapped(b, k.value), v};
   for (Value& x : operands) x = b.cast(by_head(b, x, result.shape), result.dtype);
   attach(b, masking_of(b, scores->steps, result), weights.guarded, op, operands);
+  if (op.dropout) operands.push_back(by_head(b, undropped.keep, result.shape));
   return Values{b.reshape(b.emit(op, operands), result.shape)};
 }
 

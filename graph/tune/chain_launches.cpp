@@ -204,15 +204,8 @@ bool chain_pairs(Plan& plan, Selection& selection) {
     plan.calls[chain.tail] = std::move(chain.call);
     launches[chain.tail] = std::move(chain.launch);
   }
-  size_t kept = 0;
-  for (size_t i = 0; i < launches.size(); ++i) {
-    if (is_absorbed[i]) continue;
-    std::swap(launches[kept], launches[i]);
-    std::swap(plan.calls[kept++], plan.calls[i]);
-  }
-  launches.resize(kept);
-  plan.calls.erase(plan.calls.begin() + static_cast<int64_t>(kept), plan.calls.end());
-  return kept < is_absorbed.size();
+  plan.erase(is_absorbed);
+  return launches.size() < is_absorbed.size();
 }
 
 }  // namespace

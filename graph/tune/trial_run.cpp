@@ -66,13 +66,14 @@ std::vector<Tensor> TrialRun::spot_check() {
   constexpr uint8_t kNanByte = 0xff;
   const std::vector<Port>& outputs = executable_.program().outputs;
   for (const Port& port : outputs) {
-    device_.fill(executable_.address(port.operand), kNanByte, port.operand.view.type().bytes());
+    device_.fill(executable_.address(port.operand), kNanByte,
+                 SpotCheck::span_of(port.operand.view) * size_of(port.operand.view.dtype));
   }
   first_run_seconds_ = executable_.recording().time(1);
   std::vector<Tensor> samples;
   for (const Port& port : outputs) {
     const View& view = port.operand.view;
-    const SpotCheck spots(view.count());
+    const SpotCheck spots(SpotCheck::span_of(view));
     const int64_t size = size_of(view.dtype);
     const Tensor& runs =
         samples.emplace_back(TensorType{view.dtype, {SpotCheck::kRuns, spots.run}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/train/padded_classes.h"
 #include "ops/primitives/ctc.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/views.h"
@@ -50,8 +51,12 @@ Value scores_behind(Builder& b, Value y, int64_t axis) {
 
 class LossWriter {
  public:
-  LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch)
-      : b_(b), loss_(loss), batch_(batch), output_(scored_output(b.graph(), loss)) {
+  LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch, bool pads_classes)
+      : b_(b),
+        loss_(loss),
+        batch_(batch),
+        pads_classes_(pads_classes),
+        output_(scored_output(b.graph(), loss)) {
     if (!is_float(b.dtype(output_.value))) reject_output("floats");
     y_ = b.widen(output_.value);
     result_.labels = result_.correct = b.scalar(0, b.dtype(y_));
@@ -129,23 +134,33 @@ class LossWriter {
   Value smoothed(Value picked, Value logs, int64_t axis) {
     const double share = loss_.label_smoothing;
     if (share == 0) return picked;
-    return b_.add(b_.mul(picked, 1 - share), b_.mul(b_.mean(logs, {axis}), share));
+    const auto classes = static_cast<double>(b_.shape(y_)[axis]);
+    if (b_.shape(logs) != b_.shape(y_)) {
+      logs = b_.where(b_.less(b_.iota(b_.shape(logs), axis), classes), logs, 0.0);
+    }
+    const Value mean = b_.div(b_.sum(logs, {axis}), classes);
+    return b_.add(b_.mul(picked, 1 - share), b_.mul(mean, share));
   }
 
   /// Picks by comparison, not with a Gather, so that it and its gradient fuse with the softmax.
   Value class_entropy(Value labels, int64_t axis) {
     const DType real = b_.dtype(y_);
-    const Value classes = b_.iota(b_.shape(y_), axis);
-    const Value logs = b_.emit(Softmax{axis, true}, {scores_behind(b_, y_, axis)});
-    const Value picked = b_.sum(b_.where(b_.equal(classes, labels), logs, 0.0), {axis});
+    result_.classes = b_.shape(y_)[axis];
+    const Value y = pads_classes_ && axis == b_.rank(y_) - 1 ? with_padded_classes(b_, y_) : y_;
+    // A kernel loads the number of the class with each score, so it should be no wider than that.
+    // The ignored class then wraps around, to a number that no class has.
+    const DType index = b_.shape(y)[axis] < UINT16_MAX + kIgnoredClass ? DType::U16 : DType::I32;
+    const Value classes = b_.cast(b_.iota(b_.shape(y), axis), index);
+    const Value wanted = b_.cast(labels, index);
+    const Value logs = b_.emit(Softmax{axis, true}, {scores_behind(b_, y, axis)});
+    const Value picked = b_.sum(b_.where(b_.equal(classes, wanted), logs, 0.0), {axis});
     const Value counts = weighted(b_.cast(b_.less_equal(0.0, labels), real));
 
-    result_.classes = b_.shape(y_)[axis];
-    const Value below_best = b_.less(y_, b_.reduce(Fn::Max, y_, {axis}));
+    const Value below_best = b_.less(y, b_.reduce(Fn::Max, y, {axis}));
     const Value best = b_.reduce(
         Fn::Min, b_.where(below_best, static_cast<double>(result_.classes), classes), {axis});
     result_.labels = total(counts);
-    result_.correct = total(b_.where(b_.equal(best, labels), counts, 0.0));
+    result_.correct = total(b_.where(b_.equal(best, wanted), counts, 0.0));
     return b_.div(b_.neg(total(b_.mul(smoothed(picked, logs, axis), counts))),
                   b_.max(result_.labels, 1e-30));
   }
@@ -174,6 +189,7 @@ class LossWriter {
   Builder& b_;
   const Loss& loss_;
   const BatchTypes& batch_;
+  bool pads_classes_;
   Output output_;
   Value y_;
   LossValues result_;
@@ -190,9 +206,9 @@ const Output& scored_output(const Graph& graph, const Loss& loss) {
        join(graph.outputs, ", ", [](const Output& output) { return '"' + output.name + '"'; }));
 }
 
-LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch) {
+LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch, bool pads_classes) {
   b.set_origin(Origin({name_of(loss), "Loss", "loss"}));
-  return LossWriter(b, loss, batch).write();
+  return LossWriter(b, loss, batch, pads_classes).write();
 }
 
 void expect_classes(const Tensor& target, int64_t classes) {

@@ -19,7 +19,10 @@ struct LossValues {
 const Output& scored_output(const Graph& graph, const Loss& loss);
 
 /// Adds the loss of a forward graph, and an Input for each tensor of the batch that it reads.
-LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch);
+/// `pads_classes` lets it compute the logits in another way (see padded_classes.h), which is for
+/// steps on a GPU that do not keep the model's outputs.
+LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch,
+                    bool pads_classes = false);
 
 /// Throws an InputError unless each value is one of the classes, or kIgnoredClass.
 void expect_classes(const Tensor& target, int64_t classes);

@@ -4,6 +4,7 @@
 
 #include "graph/autodiff/gradients.h"
 #include "graph/passes/join_conv_norms.h"
+#include "graph/passes/merge_products.h"
 #include "graph/prepare.h"
 #include "models/train/losses.h"
 #include "models/train/lossy_export.h"
@@ -83,6 +84,7 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
   pack_->make_leaves(graph);
   if (purpose == Purpose::Training) {
     if (options_.tensor_ops) join_conv_norms(graph, target_);
+    if (target_.is_gpu) merge_products(graph, MergedWeights::Variables);
     keep_for_gradients(graph);
   }
   return graph;
@@ -91,7 +93,8 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
 StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose) {
   Builder b(forward(batch, purpose));
   const std::vector<Output> outputs = b.graph().outputs;
-  const LossValues loss = add_loss(b, training_.loss, batch);
+  const bool keeps_outputs = purpose == Purpose::Evaluation || training_.keep_outputs;
+  const LossValues loss = add_loss(b, training_.loss, batch, target_.is_gpu && !keeps_outputs);
   b.clear_outputs();
   if (purpose == Purpose::Training) {
     add_backward_and_update(b, *pack_, training_, loss.loss);
@@ -100,7 +103,7 @@ StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose) {
     for (Value& entry : report) entry = b.reshape(entry, {1});
     b.output("netlap.report", b.concat(report, 0));
   }
-  if (purpose == Purpose::Evaluation || training_.keep_outputs) {
+  if (keeps_outputs) {
     for (const auto& [name, value] : outputs) b.output(name, value);
   }
   Graph graph = std::move(b).finish();

@@ -141,7 +141,9 @@ class AttentionKernel final : public Kernel {
 
 void offer_attention(const Call& call, std::vector<Engine>& engines) {
   const auto* op = call.op.as<Attention>();
-  if (!op || !op->is_plain() || op->with_statistics || call.inputs[0].dtype != DType::F32) return;
+  if (!op || !plain_attention_of(call) || op->dropout || op->with_statistics ||
+      call.inputs[0].dtype != DType::F32)
+    return;
   // A fused kernel gets its bias shifted to peak at zero. In FP32 it shows that the scores are then
   // not rounded as the model rounds them beside a bias of -10000.
   if (op->biased) return;

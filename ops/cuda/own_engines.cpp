@@ -52,12 +52,23 @@ CUtensorMap encode(const TensorMap& map, void* address) {
   for (cuuint64_t& pitch : pitches)
     pitch = std::max<cuuint64_t>(2 * pitch, 16);  // 0 if the size is 1
   const std::vector<cuuint32_t> box(map.box.rbegin(), map.box.rend());
-  const std::vector<cuuint32_t> steps(box.size(), 1);
+  const CUtensorMapSwizzle swizzle =
+      box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
+  std::vector<cuuint32_t> steps(sizes.size(), 1);
   CUtensorMap encoded;
-  NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, box.size(), address,
+  if (const std::optional<TensorMap::Im2col>& im2col = map.im2col) {
+    const std::vector<int> lower(im2col->lower_corner.rbegin(), im2col->lower_corner.rend());
+    const std::vector<int> upper(im2col->upper_corner.rbegin(), im2col->upper_corner.rend());
+    std::ranges::reverse_copy(im2col->strides, steps.begin() + 1);
+    NETLAP_CU(cuTensorMapEncodeIm2col, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+              address, sizes.data(), pitches.data(), lower.data(), upper.data(), box[0], box[1],
+              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encoded;
+  }
+  NETLAP_CU(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(), address,
             sizes.data(), pitches.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-            box[0] == 64 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return encoded;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/launch/call.h"
 #include "ops/primitives/views.h"
 #include "runtime/base/text.h"
 
@@ -12,15 +13,9 @@ namespace {
 /// Heads inside positions: how projections give their results and want their operands.
 Axes position_major() { return {0, 2, 1, 3}; }
 
-/// Any order of the outer axes will do, so long as each head's row can be read in 16-byte pieces.
-std::optional<Axes> unless_aligned_rows(const View& view) {
-  bool fits = view.strides[3] == 1 && view.alignment() >= 16;
-  for (int axis = 0; axis < 3; ++axis) {
-    const int64_t bytes = view.strides[axis] * size_of(view.dtype);
-    fits = fits && (view.shape[axis] == 1 || (bytes > 0 && bytes % 16 == 0));
-  }
-  if (fits) return std::nullopt;
-  return unless_dense(view, position_major());
+/// Any order of the outer axes will do.
+std::optional<Axes> unless_aligned_rows(const View& view, const Axes& order) {
+  return has_aligned_rows(view) ? std::nullopt : unless_dense(view, order);
 }
 
 Shape score_shape(Types inputs) {
@@ -43,11 +38,23 @@ void expect_broadcasts(std::string_view role, const TensorType& found, const Ten
   expect_type(role, Broadcast{whole.shape}.infer({&found, 1}), whole);
 }
 
-AttentionGrad fused_gradient(const HiddenRowsGrad& op) {
-  return {{.scale = op.scale, .biased = true, .with_statistics = true}};
+}  // namespace
+
+bool has_aligned_rows(const View& view) {
+  bool fits = view.strides[3] == 1 && view.alignment() >= 16;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t bytes = view.strides[axis] * size_of(view.dtype);
+    fits = fits && (view.shape[axis] == 1 || (bytes > 0 && bytes % 16 == 0));
+  }
+  return fits;
 }
 
-}  // namespace
+const Attention* plain_attention_of(const Call& call) {
+  const auto* gradient = call.op.as<AttentionGrad>();
+  const Attention* op = gradient ? &gradient->attention : call.op.as<Attention>();
+  if (!op || !op->safe || op->masked || (gradient && gradient->with_bias_gradient)) return nullptr;
+  return op->dropout && call.inputs[op->keep_input()].dtype == DType::Bool ? nullptr : op;
+}
 
 std::vector<TensorType> Attention::infer(Types inputs) const {
   expect_inputs(inputs, input_count());
@@ -70,14 +77,22 @@ std::vector<TensorType> Attention::infer(Types inputs) const {
   if (masked) {
     expect_broadcasts("the broadcast mask", inputs[kMaskInput], {DType::Bool, score_shape(inputs)});
   }
+  if (dropout) {
+    TensorType keep{DType::Bool, score_shape(inputs)};
+    if (inputs[keep_input()].dtype == DType::I32) {
+      keep = {DType::I32, {q.shape[0], q.shape[1], q.shape[2], ceil_div(k.shape[2], 32)}};
+    }
+    expect_type("the kept weights", inputs[keep_input()], keep);
+  }
   std::vector<TensorType> outputs = {{q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]}}};
   if (with_statistics) outputs.push_back({widened(q.dtype), reduced_shape(q.shape, {3})});
   return outputs;
 }
 
 std::string Attention::attributes() const {
-  return fmt::format("scale={}{}{}{}{}{}", scale, causal ? " causal" : "", safe ? "" : " unsafe",
+  return fmt::format("scale={}{}{}{}{}{}{}", scale, causal ? " causal" : "", safe ? "" : " unsafe",
                      biased ? " +bias" : "", masked ? " +mask" : "",
+                     dropout ? fmt::format(" +dropout*{}", kept_scale) : "",
                      with_statistics ? " +statistics" : "");
 }
 
@@ -87,9 +102,16 @@ double Attention::flops(Types inputs, Types /*outputs*/) const {
 
 Layouts Attention::layouts(std::span<const View> inputs, Types /*outputs*/) const {
   Layouts layouts{{}, {position_major()}};
-  for (const View& view : inputs.first(3)) layouts.copies.push_back(unless_aligned_rows(view));
-  if (biased) layouts.copies.push_back(unless_dense(inputs[kBiasInput], all_axes(4)));
-  if (masked) layouts.copies.emplace_back();
+  for (const View& view : inputs.first(3)) {
+    layouts.copies.push_back(unless_aligned_rows(view, position_major()));
+  }
+  if (biased) {
+    // Only our own kernels have dropout, and they can skip the padding after a row.
+    const View& bias = inputs[kBiasInput];
+    layouts.copies.push_back(dropout ? unless_aligned_rows(bias, all_axes(4))
+                                     : unless_dense(bias, all_axes(4)));
+  }
+  layouts.copies.resize(input_count());
   if (with_statistics) layouts.outputs.push_back(all_axes(4));
   return layouts;
 }
@@ -100,7 +122,10 @@ TrialInputs Attention::trial_inputs(Types inputs) const {
   const double radius = std::sqrt(3 / (scale * std::sqrt(inputs[0].shape[3])));
   const Interval range = Interval::around_zero(std::clamp(radius, 0.01, 100.0));
   // Fused kernels round the weights, and their gradients, to 16 bits between the products.
-  return {.ranges = {{0, range}, {1, range}}, .tolerance_factor = 4};
+  TrialInputs trial{.ranges = {{0, range}, {1, range}}, .tolerance_factor = 4};
+  // The noise has 24 random bits, so the ends are odd in order to vary the lowest ones too.
+  if (dropout) trial.ranges[keep_input()] = Interval::around_zero(1'999'999'999);
+  return trial;
 }
 
 std::vector<TensorType> AttentionGrad::infer(Types inputs) const {
@@ -151,25 +176,26 @@ TrialInputs AttentionGrad::trial_inputs(Types inputs) const {
 }
 
 TensorType HiddenRowsGrad::infer(Types inputs) const {
-  expect_inputs(inputs, masked ? kMaskInput + 1 : kMaskInput);
+  expect_inputs(inputs, masked ? mask_input() + 1 : mask_input());
   const TensorType gradient =
-      fused_gradient(*this).infer(inputs.first(kRowsInput))[of_keys ? 1 : 0];
+      AttentionGrad{attention}.infer(inputs.first(rows_input()))[of_keys ? 1 : 0];
   const Shape scores = score_shape(inputs);
-  expect_broadcasts("the hidden rows", inputs[kRowsInput],
+  expect_broadcasts("the hidden rows", inputs[rows_input()],
                     {DType::Bool, reduced_shape(scores, {3})});
-  expect_type("the gradient", inputs[kGradientInput], gradient);
-  if (masked) expect_broadcasts("the broadcast mask", inputs[kMaskInput], {DType::Bool, scores});
+  expect_type("the gradient", inputs[gradient_input()], gradient);
+  if (masked) expect_broadcasts("the broadcast mask", inputs[mask_input()], {DType::Bool, scores});
   return gradient;
 }
 
 std::string HiddenRowsGrad::attributes() const {
-  return fmt::format("{} scale={}{}", of_keys ? "dk" : "dq", scale, masked ? " +mask" : "");
+  return fmt::format("{} {}{}", of_keys ? "dk" : "dq", attention.attributes(),
+                     masked ? " +mask" : "");
 }
 
 Layouts HiddenRowsGrad::layouts(std::span<const View> inputs, Types outputs) const {
-  Layouts layouts{fused_gradient(*this).layouts(inputs, outputs).copies, {position_major()}};
+  Layouts layouts{AttentionGrad{attention}.layouts(inputs, outputs).copies, {position_major()}};
   layouts.copies.resize(inputs.size());
-  layouts.copies[kGradientInput] = unless_dense(inputs[kGradientInput], position_major());
+  layouts.copies[gradient_input()] = unless_dense(inputs[gradient_input()], position_major());
   return layouts;
 }
 

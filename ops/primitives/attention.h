@@ -5,12 +5,15 @@
 
 namespace netlap {
 
-// Only GPUs have fused kernels for attention, and those take a plain form of it: safe, without a
-// mask, and with a bias of q's type in which each row's largest entry is near zero.
-// `expand_attention` reduces each node to that form, or else spells it out.
+struct Call;
 
-/// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias, mask) to [B, H, Q, E]:
-/// `softmax(where(mask, 0, scale * q k') + bias) v`.
+// Fused kernels take a plain form of attention: safe, without a
+// mask, with a bias of q's type in which each row's largest entry is near zero, and with dropout's
+// choices packed into bits. `expand_attention` reduces each node to that form, or else spells it
+// out.
+
+/// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias, mask, keep) to [B, H, Q, E]:
+/// `dropout(softmax(where(mask, 0, scale * q k') + bias)) v`.
 ///
 /// The bias is added in `widened(q.dtype)`. One as large as -1e9 therefore absorbs the scores, and
 /// a row that has nothing else gives its keys equal weights, as it does in PyTorch.
@@ -31,9 +34,13 @@ struct Attention {
   bool masked = false;
   /// A row whose scores are all -inf gives zeros, as with PyTorch's safe softmax, instead of NaN.
   bool safe = true;
+  /// The last input says which weights are kept, and multiplied by `kept_scale`. It is a boolean
+  /// [B, H, Q, K], or i32 with the bits of 32 keys in each element, the first in the lowest.
+  bool dropout = false;
+  double kept_scale = 1;
 
-  size_t input_count() const { return 3 + (biased ? 1 : 0) + (masked ? 1 : 0); }
-  bool is_plain() const { return safe && !masked; }
+  size_t input_count() const { return keep_input() + (dropout ? 1 : 0); }
+  size_t keep_input() const { return 3 + (biased ? 1 : 0) + (masked ? 1 : 0); }
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
@@ -53,7 +60,9 @@ struct AttentionGrad {
 
   std::vector<TensorType> infer(Types inputs) const;
   std::string attributes() const;
-  Traits traits() const { return attention.traits(); }
+  Traits traits() const {
+    return {.uses_tensor_cores = true, .tuned = true, .writes_strided_rows = true};
+  }
   double flops(Types inputs, Types outputs) const;
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
   TrialInputs trial_inputs(Types inputs) const;
@@ -69,18 +78,26 @@ struct AttentionGrad {
 /// Without hidden rows the kernel does nothing.
 struct HiddenRowsGrad {
   static constexpr std::string_view kName = "HiddenRowsGrad";
-  static constexpr size_t kRowsInput = 7;
-  static constexpr size_t kGradientInput = 8;
-  static constexpr size_t kMaskInput = 9;
 
-  double scale = 1;
+  Attention attention;  ///< in the plain form
   bool of_keys = true;  ///< adds the hidden rows' share to dk; else replaces those rows of dq
   bool masked = false;
 
+  size_t rows_input() const { return attention.input_count() + 3; }
+  size_t gradient_input() const { return rows_input() + 1; }
+  size_t mask_input() const { return rows_input() + 2; }
+
   TensorType infer(Types inputs) const;
   std::string attributes() const;
-  Traits traits() const { return {.aliased_input = kGradientInput}; }
+  Traits traits() const { return {.aliased_input = gradient_input()}; }
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
+
+/// The attention that a call of Attention or AttentionGrad is about, if it is in the plain form and
+/// the bias needs no gradient. Otherwise null.
+const Attention* plain_attention_of(const Call& call);
+
+/// Whether each row of a tensor of rank 4 can be read in 16-byte pieces.
+bool has_aligned_rows(const View& view);
 
 }  // namespace netlap

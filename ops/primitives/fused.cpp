@@ -14,6 +14,7 @@ std::string describe(const Step& step) {
   const std::string_view dtype = name_of(step.dtype);
   if (step.kind == Step::Kind::Load) return fmt::format("{} load {}", dtype, step.operand);
   if (step.kind == Step::Kind::Literal) return fmt::format("{} {:#x}", dtype, step.bits);
+  if (step.kind == Step::Kind::RowSum) return fmt::format("{} row sum %{}", dtype, step.args[0]);
   std::string text = fmt::format("{} {}{}", dtype, step.kind == Step::Kind::Reduce ? "reduce " : "",
                                  info_of(step.fn).name);
   for (const int arg : step.args) text += arg < 0 ? "" : fmt::format(" %{}", arg);
@@ -95,7 +96,7 @@ std::string Fused::summary() const {
   for (const Step& step : steps) {
     if (step.args[0] < 0) continue;
     const std::string_view name =
-        step.kind == Step::Kind::Reduce ? reduction_name(step.fn) : info_of(step.fn).name;
+        step.kind == Step::Kind::Apply ? info_of(step.fn).name : reduction_name(step.fn);
     if (std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
   if (names.size() > 2) std::erase(names, "cast");
@@ -116,7 +117,7 @@ std::vector<bool> Fused::needed_for(const std::vector<int>& roots) const {
   std::vector<bool> needed(steps.size());
   for (const int root : roots) needed[root] = true;
   for (int64_t i = std::ssize(steps) - 1; i >= 0; --i) {
-    if (!needed[i] || steps[i].kind != Step::Kind::Apply) continue;
+    if (!needed[i] || steps[i].kind == Step::Kind::Reduce) continue;
     for (const int arg : steps[i].args) {
       if (arg >= 0) needed[arg] = true;
     }

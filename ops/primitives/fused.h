@@ -25,6 +25,9 @@ struct Step {
     Literal,  ///< `bits` are those of a value of type `widened(dtype)`
     Apply,    ///< `fn` of `args`
     Reduce,   ///< `args[0]`, folded over the kernel's reduced axes with `fn`
+    /// The sum of `args[0]` over the one axis that is not reduced, which is the innermost loop. It
+    /// is known at once, in the same pass. Only GPU kernels have any.
+    RowSum,
   };
 
   Kind kind = Kind::Load;
@@ -43,8 +46,9 @@ struct Step {
 /// Pointwise, Reduce, Pad and Copy reach a backend.
 ///
 /// Inputs have the domain's shape unless padded. Outputs have it too, or size 1 on the reduced
-/// axes. A step may use the result of a Reduce, which takes another pass over the reduced axes.
-/// An output may lie where an input with the same strides does.
+/// axes; that of a RowSum has stride 0 along its row. A step may use the result of a Reduce, which
+/// takes another pass over the reduced axes. An output may lie where an input with the same strides
+/// does.
 struct Fused {
   static constexpr std::string_view kName = "Fused";
   Shape shape;

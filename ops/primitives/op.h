@@ -36,6 +36,9 @@ struct Traits {
   /// write only what changes. The input is copied first if anything else reads it. The tuner cannot
   /// repeat such a launch, so the op must not be `tuned`.
   std::optional<size_t> aliased_input;
+  /// Its results need only rows of adjacent elements that start on 16 bytes, so it can write each
+  /// into a part of a Concat, whatever the other strides.
+  bool writes_strided_rows = false;
 };
 
 /// The traits of a convolution or matrix product.
@@ -45,7 +48,8 @@ inline constexpr Traits kProductTraits{.uses_tensor_cores = true, .tuned = true,
 struct Layouts {
   /// For each input, the axis order it must be copied to first, or nothing if it is fine as it is.
   std::vector<std::optional<Axes>> copies;
-  /// The axis order of each output, outermost first. Outputs are always dense.
+  /// The axis order of each output, outermost first. Outputs are dense, unless the op has the
+  /// trait `writes_strided_rows`.
   std::vector<Axes> outputs;
 };
 

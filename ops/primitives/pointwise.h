@@ -22,6 +22,7 @@ enum class Domain : uint8_t { Float, Number, Bits, Integer, Any };
   X(Asinh, asinh, 1, Float)   X(Acosh, acosh, 1, Float)    X(Atanh, atanh, 1, Float) \
   X(Erf, erf, 1, Float)       X(Sigmoid, sigmoid, 1, Float) \
   X(Gelu, gelu, 1, Float)     X(GeluTanh, gelu_tanh, 1, Float) \
+  X(GeluSlope, gelu_slope, 1, Float)                       X(GeluTanhSlope, gelu_tanh_slope, 1, Float) \
   X(Add, add, 2, Number)      X(Sub, sub, 2, Number)       X(Mul, mul, 2, Number) \
   X(Div, div, 2, Number)      X(Rem, rem, 2, Number)       X(Pow, pow, 2, Number) \
   X(Min, min, 2, Any)         X(Max, max, 2, Any) \

@@ -76,6 +76,11 @@ template <class T> inline T erf(T a) { return ::erf(a); }
 template <class T> inline T sigmoid(T a) { return T(1) / (T(1) + exp(-a)); }
 template <class T> inline T gelu(T a) { return T(0.5) * a * (T(1) + erf(a * T(0.70710678118654752))); }
 template <class T> inline T gelu_tanh(T a) { return T(0.5) * a * (T(1) + tanh(T(0.79788456080286536) * (a + T(0.044715) * a * a * a))); }
+template <class T> inline T gelu_slope(T a) { return T(0.5) * (T(1) + erf(a * T(0.70710678118654752))) + T(0.39894228040143268) * a * exp(T(-0.5) * a * a); }
+template <class T> inline T gelu_tanh_slope(T a) {
+  const T half = sigmoid(T(1.5957691216057307) * (a + T(0.044715) * a * a * a));  // (1 + tanh) / 2
+  return half + half * (T(1) - half) * a * T(1.5957691216057307) * (T(1) + T(0.134145) * a * a);
+}
 
 template <class T> inline T bit_and(T a, T b) { return T(a & b); }
 template <class T> inline T bit_or(T a, T b) { return T(a | b); }

@@ -3,14 +3,17 @@
 
 #include "graph/lower/lower.h"
 #include "graph/passes/decompose.h"
+#include "graph/passes/expand_attention.h"
 #include "graph/tune/chain_launches.h"
 #include "ops/cuda/codegen/own_kernel.h"
 #include "ops/cuda/driver/nvrtc.h"
 #include "ops/cuda/libraries/cudnn_conv.h"
 #include "ops/cuda/libraries/cudnn_engines.h"
 #include "ops/primitives/chained.h"
+#include "tests/support/attention_cases.h"
 #include "tests/support/cases.h"
 #include "tests/support/emulated_gpu.h"
+#include "tests/support/narrow_cases.h"
 
 namespace netlap::cuda {
 namespace {
@@ -67,6 +70,26 @@ TEST(Nvrtc, CompilesChainedKernels) {
         plan.calls, [](const Call& call) { return call.op.name() == "Chained"; });
     ASSERT_NE(chain, plan.calls.end());
     expect_compiles(*chain, 90);
+  }
+}
+
+TEST(Nvrtc, CompilesFlashAttention) {
+  for (test::Case& one : test::attention_cases()) {
+    if (one.name.starts_with("many")) continue;  // they differ only in their sizes
+    SCOPED_TRACE(one.name);
+    expand_attention(one.graph, [](const Call&) { return true; });
+    for (const Call& call : lower(one.graph, {}).calls) {
+      if (call.op.traits().tuned) expect_compiles(call, 90);
+    }
+  }
+}
+
+TEST(Nvrtc, CompilesNarrowProducts) {
+  for (const test::Case& one : test::narrow_cases()) {
+    SCOPED_TRACE(one.name);
+    const Call call = product_in(one.graph);
+    EXPECT_EQ(own_kernels(call, test::h100()).at(0).name, "mma-narrow");
+    expect_compiles(call, 80);
   }
 }
 

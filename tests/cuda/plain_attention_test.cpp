@@ -29,8 +29,8 @@ TEST(Nvrtc, CompilesPlainAttention) {
   expect_compiles(Attention{.causal = true}, {x, x, x});
   expect_compiles(op, {x, x, x, bias});
   expect_compiles(AttentionGrad{op}, {x, x, x, bias, x, statistics, x});
-  expect_compiles(HiddenRowsGrad{}, {x, x, x, bias, x, statistics, x, rows, x});
-  expect_compiles(HiddenRowsGrad{.of_keys = false, .masked = true},
+  expect_compiles(HiddenRowsGrad{op}, {x, x, x, bias, x, statistics, x, rows, x});
+  expect_compiles(HiddenRowsGrad{.attention = op, .of_keys = false, .masked = true},
                   {x, x, x, bias, x, statistics, x, rows, x, {DType::Bool, bias.shape}});
 }
 

@@ -99,7 +99,10 @@ TEST_P(Chains, ActivationsAreAccurateOverTheWholeRange) {
   b.set_origin(Origin({"product", "MatMul"}));
   const Value x = b.widen(b.matmul(b.input("x", {DType::F16, {kSize, kSize}}),
                                    b.input("w", {DType::F16, {kSize, kSize}})));
-  for (const Fn fn : {Fn::Erf, Fn::Gelu, Fn::GeluTanh, Fn::Sigmoid}) b.output("", b.apply(fn, {x}));
+  for (const Fn fn :
+       {Fn::Erf, Fn::Gelu, Fn::GeluTanh, Fn::GeluSlope, Fn::GeluTanhSlope, Fn::Sigmoid}) {
+    b.output("", b.apply(fn, {x}));
+  }
   b.output("", b.exp(b.neg(b.apply(Fn::Abs, {x}))));
   const Graph graph = std::move(b).finish();
   const std::vector<Tensor> inputs = {matrix(values), matrix(ones)};

@@ -111,6 +111,13 @@ Value safe_softmax(Builder& b, Value s, const Hidden& is) {
 
 constexpr int64_t kLength = 6;
 
+Weighing with_dropout(const Weighing& weigh) {
+  return [=](Builder& b, Value s, const Hidden& is) {
+    const Value kept = b.less(-0.5, input(b, DType::F32, b.shape(s)));
+    return b.where(kept, b.mul(weigh(b, s, is), 4.0 / 3), 0.0);
+  };
+}
+
 /// Spelled out in FP32. Its inputs are q, k, v, dy and the amount of left padding of each sequence.
 Graph left_padded(const Weighing& weigh) {
   Builder b;
@@ -139,8 +146,14 @@ Graph with_gradients(Graph graph) {
 }
 
 TEST_P(Attentions, KeepTheValuesAndGradientsOfHiddenRows) {
-  const std::vector<Weighing> all = {adding(-1e4),  adding(-1e9),       adding(kLowest),
-                                     filling(-1e9), filling_and_adding, safe_softmax};
+  const std::vector<Weighing> all = {adding(-1e4),
+                                     adding(-1e9),
+                                     adding(kLowest),
+                                     filling(-1e9),
+                                     filling_and_adding,
+                                     safe_softmax,
+                                     with_dropout(filling_and_adding),
+                                     with_dropout(safe_softmax)};
   for (const Weighing& weigh : all) {
     const Graph spelled = left_padded(weigh);
     SCOPED_TRACE(to_string(spelled));

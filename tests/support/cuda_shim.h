@@ -15,9 +15,13 @@ struct Emulation {
   /// Of a 16-bit tensor, with the innermost axis first.
   struct TensorMap {
     unsigned short* data = nullptr;
-    long long sizes[4] = {1, 1, 1, 1};
-    long long strides[4] = {};
+    long long sizes[5] = {1, 1, 1, 1, 1};
+    long long strides[5] = {};
     long long box[4] = {1, 1, 1, 1};
+    // For the spatial axes of an im2col map.
+    long long lower_corner[3] = {};
+    long long upper_corner[3] = {};
+    long long steps[3] = {};
   };
 
   static constexpr unsigned kLargestCluster = 2;

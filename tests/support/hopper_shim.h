@@ -74,8 +74,10 @@ class alignas(8) Mbarrier {
   u8 arrivals_, pending_, parity_;
 };
 
-inline void give_up_registers() {}
-inline void take_registers() {}
+template <int kRegisters>
+void give_up_registers() {}
+template <int kRegisters>
+void take_registers() {}
 inline void fence_async_proxy() {}
 
 // Copies.
@@ -83,6 +85,7 @@ inline void fence_async_proxy() {}
 inline void cp_async_8(u32 to, const void* from, bool is_valid) {
   *(u64*)(dynamic_shared() + to) = is_valid ? *(const u64*)from : 0;
 }
+inline void store_global(void* to, uint4 words) { *(uint4*)to = words; }
 inline void cp_async_commit() {}
 template <int kPending>
 void cp_async_wait() {}
@@ -120,6 +123,40 @@ void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int x, int y, i
     });
     in_block(rank, &barrier)->complete_tx(bytes);
   }
+}
+
+inline void bulk_load(void* to, Mbarrier& barrier, const void* from, int bytes) {
+  if (((u64)to | (u64)from | bytes) % 16 != 0) __builtin_trap();
+  memcpy(to, from, bytes);
+  barrier.complete_tx(bytes);
+}
+
+template <int kRank>
+void tma_load_im2col(void* to, Mbarrier& barrier, const TensorMap& map, int channel,
+                     const int (&pixel)[kRank], int image, const u16 (&offsets)[kRank]) {
+  i64 at[kRank + 1];
+  for (int i = 0; i < kRank; ++i) at[i] = pixel[i];
+  at[kRank] = image;
+  for (int row = 0; row < map.box[1]; ++row) {
+    const u16* first = map.data;
+    for (int i = 0; i <= kRank && first; ++i) {
+      const i64 moved = at[i] + (i < kRank ? offsets[i] : 0);
+      first = moved >= 0 && moved < map.sizes[i + 1] ? first + moved * map.strides[i + 1] : nullptr;
+    }
+    for (int i = 0; i < map.box[0]; ++i) {
+      const u32 address = shared_address(to) + 2 * (row * map.box[0] + i);
+      shared_element(swizzled(address, 2 * map.box[0])) =
+          first && channel + i < map.sizes[0] ? first[channel + i] : 0;
+    }
+    int axis = 0;
+    for (; axis < kRank; ++axis) {
+      at[axis] += map.steps[axis];
+      if (at[axis] < map.sizes[axis + 1] + map.upper_corner[axis]) break;
+      at[axis] = map.lower_corner[axis];
+    }
+    if (axis == kRank) ++at[kRank];
+  }
+  barrier.complete_tx(2 * map.box[0] * map.box[1]);
 }
 
 inline void tma_store(const void* from, const TensorMap& map, int x, int y) {
@@ -203,6 +240,9 @@ void mma_sync(T, float (&d)[4], u32 a0, u32 a1, u32 b) {
 
 inline void wgmma_fence() {}
 inline void wgmma_commit() {}
+inline void wgmma_overlap_with(float x) {
+  if (x < 0) __builtin_trap();
+}
 template <int kPending>
 void wgmma_wait() {
   __syncwarp();
@@ -228,6 +268,11 @@ inline void read_operand(u64 descriptor, bool is_transposed, int mn, const float
 
 template <class T, int N>
 struct MmaAtom {
+  static void multiply_anew(float (&d)[N / 2], u64 a, u64 b) {
+    memset(d, 0, sizeof d);
+    multiply<0>(d, a, b);
+  }
+
   template <int kTransposeB>
   static void multiply(float (&d)[N / 2], u64 a, u64 b) {
     float rows[2][16];

@@ -96,6 +96,11 @@ Emulation::TensorMap emulated(const cuda::TensorMap& map, void* address) {
   std::ranges::reverse_copy(map.view.shape, result.sizes);
   std::ranges::reverse_copy(map.view.strides, result.strides);
   std::ranges::reverse_copy(map.box, result.box);
+  if (map.im2col) {
+    std::ranges::reverse_copy(map.im2col->lower_corner, result.lower_corner);
+    std::ranges::reverse_copy(map.im2col->upper_corner, result.upper_corner);
+    std::ranges::reverse_copy(map.im2col->strides, result.steps);
+  }
   return result;
 }
 

@@ -10,7 +10,9 @@ std::optional<FusedProblem> chained_tail(const Chained& op, int64_t columns) {
   if (!op.tail.op.as<Fused>()) return std::nullopt;
   FusedProblem tail = FusedProblem::of(op.tail);
   const Loop inner = tail.loops.back();
-  if (!tail.may_split || inner.size % columns != 0) return std::nullopt;
+  const bool has_row_sums =
+      std::ranges::count(tail.fused.steps, Step::Kind::RowSum, &Step::kind) > 0;
+  if (has_row_sums || !tail.may_split || inner.size % columns != 0) return std::nullopt;
   if (inner.size > columns || tail.loops.size() == 1) {
     const auto is_padded = [](const auto& padding) { return padding.has_value(); };
     if (std::ranges::any_of(inner.paddings, is_padded)) return std::nullopt;
@@ -30,6 +32,15 @@ std::optional<FusedProblem> chained_tail(const Chained& op, int64_t columns) {
   }
   tail.tiled_operand = op.link;
   return tail;
+}
+
+Chained with_storing_tail(const Call& product) {
+  const View& result = product.outputs[0];
+  const Fused store{.shape = result.shape,
+                    .steps = {{.dtype = result.dtype, .operand = 0}},
+                    .results = {0},
+                    .paddings = {{}}};
+  return {product, {store, {result}, {result}}};
 }
 
 }  // namespace netlap::cuda

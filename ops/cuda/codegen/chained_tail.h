@@ -14,4 +14,7 @@ namespace netlap::cuda {
 /// Nothing unless the tail is Fused, needs one pass, and reads the whole result in its order.
 std::optional<FusedProblem> chained_tail(const Chained& op, int64_t columns);
 
+/// A product on its own, for a kernel that needs a tail.
+Chained with_storing_tail(const Call& product);
+
 }  // namespace netlap::cuda

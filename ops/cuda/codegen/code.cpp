@@ -64,6 +64,12 @@ std::string literal_text(const Tensor& scalar) {
                      Step::literal(scalar).bits);
 }
 
+std::string float_text(double value) { return literal_text(Tensor::full({DType::F32, {}}, value)); }
+
+std::string strided_text(const std::string& pointer, const View& view) {
+  return fmt::format("{{{}, {{{}}}}}", pointer, join(view.strides, ", "));
+}
+
 std::string combiner_text(Fn fn) {
   return fmt::format("[](auto a, auto b) {{ return scalar::{}(a, b); }}", info_of(fn).name);
 }

@@ -62,6 +62,12 @@ std::string offset_text(const std::vector<std::string>& coordinates, const Shape
 /// The exact value, of type `widened(scalar.dtype())`.
 std::string literal_text(const Tensor& scalar);
 
+/// The nearest FP32 number.
+std::string float_text(double value);
+
+/// The initialiser of a `Strided` of strided.cuh.
+std::string strided_text(const std::string& pointer, const View& view);
+
 /// A lambda that applies a binary function.
 std::string combiner_text(Fn fn);
 

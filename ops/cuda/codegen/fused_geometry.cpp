@@ -90,7 +90,11 @@ void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors) {
   /// A longer row that cannot be split gets the largest block, so that it may stay in registers.
   constexpr int64_t kLongRow = 8 * kThreads;
   const bool is_small = g.fixed_count * g.walk_count < kMostThreads * multiprocessors;
-  const int64_t most = !may_split && g.walk_count > kLongRow ? kMostThreads : kThreads;
+  /// A row too long even for that is read again from the cache, by one of two blocks that share a
+  /// multiprocessor.
+  constexpr int64_t kLongestRow = kTrips * kMostThreads;
+  int64_t most = !may_split && g.walk_count > kLongRow ? kMostThreads : kThreads;
+  if (most == kMostThreads && g.walk_count > kLongestRow) most /= 2;
   g.team = std::min(power_of_two_above(ceil_div(g.walk_count, is_small ? 1 : kTrips)), most);
   g.fixed_threads = std::max<int64_t>((is_small ? kThreads / 2 : kThreads) / g.team, 1);
 }
@@ -117,6 +121,21 @@ void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocesso
   if (trips <= std::max<int64_t>(g.batch, std::min<int64_t>(2 * g.batch, 8))) g.batch = trips;
   g.batch = ceil_div(trips, ceil_div(trips, g.batch));
   g.trips = round_up(trips, g.batch);
+  g.splits = ceil_div(rows, g.trips);
+}
+
+/// For a reduction down the columns that also has row sums, so that a block takes whole rows.
+void shape_whole_rows(Geometry& g, int multiprocessors) {
+  /// Blocks wait for their loads and for each other's warps in turn, so several must be resident.
+  constexpr int64_t kThreadsOfMultiprocessor = 576;
+  g.fixed_threads =
+      g.fixed_count > 32 ? round_up(g.fixed_count, 32) : power_of_two_above(g.fixed_count);
+  g.team = std::max<int64_t>(kThreads / g.fixed_threads, 1);
+  g.batch = std::min<int64_t>(g.batch, 2);
+  g.blocks_per_multiprocessor =
+      std::max<int64_t>(kThreadsOfMultiprocessor / (g.fixed_threads * g.team), 1);
+  const int64_t rows = ceil_div(g.walk_count, g.team);
+  g.trips = round_up(ceil_div(rows, g.blocks_per_multiprocessor * multiprocessors), g.batch);
   g.splits = ceil_div(rows, g.trips);
 }
 
@@ -171,7 +190,11 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
   // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
   const int64_t bytes = g.bytes_a_trip(problem);
   g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
-  (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);
+  if (std::ranges::count(problem.fused.steps, Step::Kind::RowSum, &Step::kind) > 0) {
+    shape_whole_rows(g, multiprocessors);
+  } else {
+    (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);
+  }
   return g;
 }
 

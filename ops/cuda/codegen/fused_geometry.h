@@ -51,6 +51,8 @@ struct Geometry {
   int64_t splits = 1;         ///< blocks that share a fixed position
   int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
   int64_t batch = 1;          ///< trips whose loads are in flight together
+  int64_t blocks_per_multiprocessor =
+      2;  ///< that registers must allow, if they have up to 256 threads
   /// With a `tiled_operand`: each batch's loads start during the batch before, and the first one's
   /// before the tile is computed.
   bool prefetches = false;

@@ -69,7 +69,7 @@ class Writer {
   }
 
   void classify(const Step& step) {
-    bool walks = false;
+    bool walks = step.kind == Step::Kind::RowSum;
     bool has_lanes = step.kind == Step::Kind::Reduce && g_.innermost_is_fixed();
     if (step.kind == Step::Kind::Load) {
       walks = g_.walks(p_, step.operand);
@@ -350,8 +350,17 @@ class Writer {
         code_.line("{} if ({} == 0) *fault = kDivisionByZero;", unrolled("j", lanes_[s]),
                    lane(step.args[1]));
       }
-      declare_value(s, formula(s));
+      step.kind == Step::Kind::RowSum ? declare_row_sum(s) : declare_value(s, formula(s));
     }
+  }
+
+  /// The threads of a row are adjacent, and all in this block.
+  void declare_row_sum(int s) {
+    declare_value(s, "0");
+    code_.line("if (fixed_inside) {{ {} v{}[0] += {}; }}", unrolled("j", g_.width), s,
+               lane(steps_[s].args[0]));
+    code_.line("v{0}[0] = across_adjacent<{1}>(v{0}[0], {2});", s, g_.fixed_threads,
+               combiner_text(Fn::Add));
   }
 
   /// A store rounds to 16 bits by itself, so it can skip a last Cast that would do the same.
@@ -369,6 +378,10 @@ class Writer {
     if (p_.fused.is_packed(operand)) {
       code_.line("{{ u32 bits = 0; {} bits |= u32({}) << j; *({}) = bits; }}", unrolled("j", 8),
                  lane(result_of(operand)), access(operand, false).address);
+    } else if (inner().strides[operand] == 0 && !p_.operands[operand].is_reduced &&
+               inner().size > 1) {
+      code_.line("if (team == 0) {{ const int j = 0; *({}) = {}; }}",
+                 access(operand, false).address, value);
     } else if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
       code_.line("{{ Vector<{0}, {1}> y; {2} y[j] = {3}; store<{1}, {4}>({5}, y); }}", type, lanes,
                  unrolled("j", lanes), value, aligned, access(operand, false).address);

@@ -16,10 +16,19 @@ namespace netlap::cuda {
 
 /// A 16-bit tensor as TMA moves it.
 struct TensorMap {
+  /// In im2col mode, the rows of a box are pixels of channels-last images. They are visited with
+  /// `strides`, within bounds that are given from the first and the last pixel of each axis.
+  struct Im2col {
+    Shape lower_corner;
+    Shape upper_corner;
+    Shape strides;
+  };
+
   size_t operand = 0;  ///< counting the call's inputs and then its outputs
   View view;           ///< its last axis has unit stride
   /// What moves at once. Its last size, 32 or 64, is also the width of the swizzle.
   Shape box;
+  std::optional<Im2col> im2col;
 
   static TensorMap of(size_t operand, const Matrices& matrix, int64_t box_rows = 64);
 };

@@ -26,9 +26,8 @@ class AttentionKernel final : public Kernel {
 
 /// cuDNN's heuristics also answer for some calls that its kernels cannot run.
 bool is_supported(const Call& call, const Installation& installation) {
-  const auto* gradient = call.op.as<AttentionGrad>();
-  const Attention* op = gradient ? &gradient->attention : call.op.as<Attention>();
-  if (!op || !op->is_plain() || (gradient && gradient->with_bias_gradient)) return false;
+  const Attention* op = plain_attention_of(call);
+  if (!op || op->dropout) return false;
   const Shape& q = call.inputs[0].shape;
   const Shape& v = call.inputs[2].shape;
   return is_16_bit_float(call.inputs[0].dtype) && std::max(q[3], v[3]) <= 256 &&
@@ -53,6 +52,9 @@ std::shared_ptr<AttentionGraph> graph_for(const Call& call, Context& context, bo
 void offer_cudnn_attention(const Call& call, Context& context, std::vector<Engine>& engines) {
   if (!is_supported(call, context.installation())) return;
   const bool backward = call.op.as<AttentionGrad>() != nullptr;
+  // All take seconds to compile, but the first ones are timed however well our own kernels do.
+  constexpr int kAlwaysTimed = 2;
+  int offered = 0;
   for (const bool deterministic : {false, true}) {
     if (!backward && deterministic) break;
     const std::shared_ptr<AttentionGraph> graph = graph_for(call, context, deterministic);
@@ -62,7 +64,7 @@ void offer_cudnn_attention(const Call& call, Context& context, std::vector<Engin
            .instantiate = [=] { return std::make_shared<AttentionKernel>(graph, plan); },
            .tensor_cores = true,
            .deterministic = deterministic || !backward,
-           .slow_to_build = true});
+           .slow_to_build = ++offered > kAlwaysTimed});
     }
   }
 }

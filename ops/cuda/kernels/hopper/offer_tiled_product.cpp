@@ -3,10 +3,10 @@
 
 #include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/fused_stages.h"
+#include "ops/cuda/kernels/pipeline/implicit_gemm.h"
 #include "ops/cuda/kernels/pipeline/mma_atom.h"
 #include "ops/cuda/kernels/pipeline/sizes.h"
 #include "ops/cuda/kernels/pipeline/tile_epilogue.h"
-#include "ops/cuda/kernels/pipeline/wgmma_problem.h"
 
 namespace netlap::cuda {
 namespace {
@@ -85,13 +85,15 @@ Schedule ping_pong(const TileEpilogue& epilogue, int64_t depth, const Target& ta
   return s;
 }
 
-OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProblem& tail,
+OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedProblem& tail,
                      const Schedule& s, const Target& target) {
+  const GemmProblem& gemm = product.gemm;
   Code code;
   code.declare_constants("Shape",
                          {{"kRows", gemm.c.rows},
                           {"kColumns", gemm.c.columns},
                           {"kDepth", gemm.a.columns},
+                          {"kTapStride", product.tap_stride},
                           {"kRowMajorB", gemm.b.row_major},
                           {"kHasBias", gemm.epilogue.bias},
                           {"kTileColumns", s.tile_columns()},
@@ -103,8 +105,9 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
                           {"kBackwards", tail.reduces()},
                           {"kSharedBytes", s.shared_bytes()}});
   code.line("namespace scalar = netlap::fast_math;");
-  code.line("netlap::tiled_product::{}<{}, Shape> tiles(maps.of, {});", s.class_name,
-            name_of(gemm.types.a), gemm.epilogue.bias ? "in2" : "nullptr");
+  code.line("netlap::tiled_product::{}<{}, Shape, {}> tiles(maps.of, {});", s.class_name,
+            name_of(gemm.types.a), window_text(product.window),
+            gemm.epilogue.bias ? "in2" : "nullptr");
   code.line("tiles.run([&] {{");
 
   OwnKernel kernel = fused_stages(call, tail, s.epilogue, target, code.text());
@@ -120,7 +123,7 @@ OwnKernel kernel_for(const Call& call, const GemmProblem& gemm, const FusedProbl
   stage.shared_bytes = static_cast<int>(s.shared_bytes());
   stage.cluster = s.cluster;
   stage.blocks_per_multiprocessor = s.blocks_per_multiprocessor;
-  stage.maps = {TensorMap::of(0, gemm.a, kTileRows), TensorMap::of(1, gemm.b)};
+  stage.maps = {product.a, product.b};
   return kernel;
 }
 
@@ -134,19 +137,19 @@ bool fills_tiles(int64_t columns, int64_t tile_columns) {
 void offer_tiled_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* op = call.op.as<Chained>();
   if (!op || !target.features.wgmma) return;
-  const std::optional<GemmProblem> gemm = wgmma_problem(op->product);
-  if (!gemm || gemm->epilogue.residual || gemm->epilogue.activation) return;
-  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(*op, gemm->c);
+  const std::optional<ImplicitGemm> product = ImplicitGemm::of(op->product, kTileRows);
+  if (!product) return;
+  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(*op, product->gemm);
   if (!epilogue) return;
   const auto offer = [&](const Schedule& schedule) {
     if (fills_tiles(epilogue->columns, schedule.tile_columns()) &&
         schedule.shared_bytes() <= target.limits.shared_bytes_per_block) {
-      kernels.push_back(kernel_for(call, *gemm, epilogue->tail, schedule, target));
+      kernels.push_back(kernel_for(call, *product, epilogue->tail, schedule, target));
     }
   };
   offer(cooperative(*epilogue, 128, target));
   offer(cooperative(*epilogue, 64, target));
-  offer(ping_pong(*epilogue, gemm->a.columns, target));
+  offer(ping_pong(*epilogue, product->taps * product->gemm.a.columns, target));
 }
 
 }  // namespace netlap::cuda

@@ -1,5 +1,6 @@
 // c = a b + bias on Hopper, with a generated epilogue: each tile of 128 rows is rounded to 16 bits
-// and staged in shared memory, from where the code of a fused kernel reads it in place of c.
+// and staged in shared memory, from where the code of a fused kernel reads it in place of c. The
+// product may be a convolution, or its data gradient, as an implicit GEMM.
 //
 // Blocks are persistent, and the ring of K tiles runs on from one tile into the next, so loads are
 // in flight during the epilogue. There are two schedules:
@@ -12,6 +13,7 @@
 //   ring themselves. That leaves room for two blocks on a multiprocessor, and so for twice as many
 //   threads in the epilogue.
 #include "ops/cuda/kernels/pipeline/epilogue.cuh"
+#include "ops/cuda/kernels/pipeline/im2col.cuh"
 #include "ops/cuda/kernels/pipeline/stage_ring.cuh"
 #include "ops/cuda/kernels/pipeline/tile_scheduler.cuh"
 #include "ops/cuda/kernels/pipeline/warp_specialization.cuh"
@@ -23,7 +25,7 @@ constexpr int kTileRows = 128;
 constexpr int kTileDepth = 64;
 
 /// What the schedules share. `S` has the constants that offer_tiled_product.cpp writes.
-template <class T, class S>
+template <class T, class S, SlidingWindow kWindow>
 class Mainloop {
  public:
   using Scheduler = TileScheduler<(S::kRows + kTileRows - 1) / kTileRows, S::kColumnTiles,
@@ -32,7 +34,9 @@ class Mainloop {
   using Tile = SwizzledTile<kTileRows, S::kTileColumns>;
   using Accumulators = float[S::kTileColumns / 2];
 
-  static constexpr int kKTiles = (S::kDepth + kTileDepth - 1) / kTileDepth;
+  static constexpr int kTaps = kWindow.taps();
+  static constexpr int kKTilesOfTap = (S::kDepth + kTileDepth - 1) / kTileDepth;
+  static constexpr int kKTiles = kTaps * kKTilesOfTap;
 
   struct Stage {
     char a[kTileRows / 64][kBoxBytes];
@@ -44,12 +48,20 @@ class Mainloop {
 
   /// By one thread. Each block of a cluster loads a share of b for all.
   void load(Stage& stage, Mbarrier& full, int turn, int k_tile) const {
-    const int k = k_tile * kTileDepth;
-    tma_load(stage.a, full, maps_[0], k, Scheduler::row(turn) * kTileRows);
+    const int tap = kTaps == 1 ? 0 : k_tile / kKTilesOfTap;
+    const int k = (k_tile - tap * kKTilesOfTap) * kTileDepth;
+    const int row = Scheduler::row(turn) * kTileRows;
+    if constexpr (kWindow.rank == 0) {
+      tma_load(stage.a, full, maps_[0], k, row);
+    } else {
+      load_im2col<kWindow>(stage.a, full, maps_[0], k, row < S::kRows ? row : 0, tap);
+    }
+    // A box of b may run on into the next tap, where it meets zeros of a or unused columns of c.
+    const int filter = (S::kRowMajorB ? kTaps - 1 - tap : tap) * S::kTapStride;
     UNROLL for (int box = 0; box < S::kTileColumns / 64; ++box) {
       if (box % S::kCluster != Scheduler::rank()) continue;
       const int column = Scheduler::column(turn) * S::kTileColumns + 64 * box;
-      tma_load<S::kCluster>(stage.b[box], full, maps_[1], S::kRowMajorB ? column : k,
+      tma_load<S::kCluster>(stage.b[box], full, maps_[1], filter + (S::kRowMajorB ? column : k),
                             S::kRowMajorB ? k : column);
     }
   }
@@ -99,7 +111,7 @@ class Mainloop {
 
 /// `run` calls the generated epilogue, which drives the other public functions: see `tiled_operand`
 /// and `block_per_tile` in ops/cuda/codegen/fused_geometry.h.
-template <class T, class S>
+template <class T, class S, SlidingWindow kWindow>
 class PingPong {
  public:
   PingPong(const TensorMap* maps, const T* bias) : mainloop_(maps, bias) {
@@ -146,7 +158,7 @@ class PingPong {
   }
 
  private:
-  using Loop = Mainloop<T, S>;
+  using Loop = Mainloop<T, S, kWindow>;
   using Scheduler = typename Loop::Scheduler;
   using State = typename Loop::State;
 
@@ -180,7 +192,7 @@ class PingPong {
 };
 
 /// The same without `block_per_tile`.
-template <class T, class S>
+template <class T, class S, SlidingWindow kWindow>
 class Cooperative : public WholeBlock {
  public:
   Cooperative(const TensorMap* maps, const T* bias) : mainloop_(maps, bias) {
@@ -221,7 +233,7 @@ class Cooperative : public WholeBlock {
   }
 
  private:
-  using Loop = Mainloop<T, S>;
+  using Loop = Mainloop<T, S, kWindow>;
   using Scheduler = typename Loop::Scheduler;
   using State = typename Loop::State;
 

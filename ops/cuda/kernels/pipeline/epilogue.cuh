@@ -62,6 +62,19 @@ class SwizzledTile {
     return fragments;
   }
 
+  /// 16 rows and 16 columns.
+  Fragments<16> load(int first_row, int first_column) const {
+    Fragments<16> fragments;
+    ldmatrix(fragments.at[0], address_for_lane(first_row, first_column / 16));
+    return fragments;
+  }
+
+  Fragments<16> load_transposed(int first_row, int first_column) const {
+    u32 parts[4];
+    ldmatrix_transposed(parts, address_for_lane(first_row, first_column / 16));
+    return {{{parts[0], parts[2], parts[1], parts[3]}}};
+  }
+
  private:
   static constexpr int kRowBytes = 2 * kColumns;
 

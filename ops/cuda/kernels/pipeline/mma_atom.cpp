@@ -9,8 +9,11 @@ std::string mma_atom(DType operands, int64_t columns) {
   const std::string instruction =
       fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}", columns,
                   name_of(operands), join(numbered("%", count), ", "));
-  const std::string accumulators =
-      join(all_axes(count), ", ", [](int64_t i) { return fmt::format(R"("+f"(d[{}]))", i); });
+  const auto constrained = [&](char access) {
+    return join(all_axes(count), ", ",
+                [&](int64_t i) { return fmt::format(R"("{}f"(d[{}]))", access, i); });
+  };
+  const std::string accumulators = constrained('+');
   Code code;
   code.line("#ifdef __CUDACC_RTC__");
   code.line("template <> struct netlap::MmaAtom<{}, {}> {{", name_of(operands), columns);
@@ -27,6 +30,10 @@ std::string mma_atom(DType operands, int64_t columns) {
             count + 1, count + 2, count + 3, count + 4, count + 5);
   code.line(R"(    : {} : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposeB));)",
             accumulators);
+  code.close();
+  code.open("static void multiply_anew(float (&d)[{}], u64 a, u64 b)", count);
+  code.line(R"(asm volatile("{}, %{}, %{}, 0, 1, 1, 0, 0;" : {} : "l"(a), "l"(b));)", instruction,
+            count, count + 1, constrained('='));
   code.close();
   code.line("}};");
   code.line("#endif");

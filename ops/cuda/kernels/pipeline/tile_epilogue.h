@@ -18,8 +18,10 @@ struct TileEpilogue {
   int64_t rows = 0;  ///< of the whole product
   int64_t columns = 0;
 
-  /// Nothing if the tail reduces over anything but all the rows, or `chained_tail` declines it.
-  static std::optional<TileEpilogue> of(const Chained& op, const Matrices& result);
+  /// It starts with the residual and the activation of the product's own epilogue, but not the
+  /// bias. Nothing if the tail reduces over anything but all the rows, or `chained_tail` declines
+  /// it.
+  static std::optional<TileEpilogue> of(const Chained& op, const GemmProblem& gemm);
 
   /// Has `threads` share a tile, each with 16 bytes of a row at a time. The caller's schedule
   /// decides the `splits` and the `batch`.

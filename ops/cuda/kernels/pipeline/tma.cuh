@@ -34,7 +34,7 @@ inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int inne
   }
 }
 
-/// The same for a box of channels-last images.
+/// The same for a box of rank 4, such as one of channels-last images.
 inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int channel, int column,
                      int row, int image) {
   asm volatile(
@@ -42,6 +42,39 @@ inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int chan
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
       "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier))
       : "memory");
+}
+
+/// Loads adjacent bytes, without a map. Their number and both addresses are multiples of 16.
+inline void bulk_load(void* to, Mbarrier& barrier, const void* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
+/// Loads a box through an im2col map. Its rows are the pixels that the map visits from `pixel` of
+/// `image` on, each moved by `offsets`. Both have the innermost axis first.
+template <int kRank>
+inline void tma_load_im2col(void* to, Mbarrier& barrier, const TensorMap& map, int channel,
+                            const int (&pixel)[kRank], int image, const u16 (&offsets)[kRank]) {
+#define NETLAP_IM2COL(rank, coordinates, moves, ...)                                              \
+  asm volatile("cp.async.bulk.tensor." rank                                                       \
+               ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"                      \
+               " [%0], [%1, {%3, " coordinates ", %4}], [%2], {" moves "};"                       \
+               :                                                                                  \
+               : "r"(shared_address(to)), "l"(&map), "r"(shared_address(&barrier)), "r"(channel), \
+                 "r"(image), "r"(pixel[0]), "h"(offsets[0])__VA_ARGS__                            \
+               : "memory")
+  if constexpr (kRank == 1) {
+    NETLAP_IM2COL("3d", "%5", "%6", );
+  } else if constexpr (kRank == 2) {
+    NETLAP_IM2COL("4d", "%5, %7", "%6, %8", , "r"(pixel[1]), "h"(offsets[1]));
+  } else {
+    NETLAP_IM2COL("5d", "%5, %7, %9", "%6, %8, %10", , "r"(pixel[1]), "h"(offsets[1]),
+                  "r"(pixel[2]), "h"(offsets[2]));
+  }
+#undef NETLAP_IM2COL
 }
 
 inline void tma_store(const void* from, const TensorMap& map, int inner, int outer) {

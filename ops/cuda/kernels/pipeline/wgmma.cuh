@@ -24,6 +24,14 @@ inline void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+/// Holds the next wait back until `x`, which must not be negative, has been computed. Without this
+/// branch, which is never taken, ptxas 13.0 moves the wait ahead of the arithmetic that is meant to
+/// overlap with the batch.
+inline void wgmma_overlap_with(float x) {
+  asm volatile("{ .reg .pred p; setp.lt.f32 p, %0, 0f00000000; @p nanosleep.u32 1; }" ::"f"(x)
+               : "memory");
+}
+
 /// Keeps the compiler from moving uses of an accumulator to where wgmma has it in flight.
 inline void fence_accumulators(float& d) { asm volatile("" : "+f"(d)::"memory"); }
 
@@ -56,6 +64,12 @@ inline void fence_accumulators(Element (&d)[kCount]) {
 template <class T, bool kRowMajorB, int kCount, class A>
 inline void wgmma(float (&d)[kCount], const A& a, u64 b) {
   MmaAtom<T, 2 * kCount>::template multiply<kRowMajorB>(d, a, b);
+}
+
+/// d = a b, whatever d held, for K-major a and b in shared memory.
+template <class T, int kCount>
+inline void wgmma_anew(float (&d)[kCount], u64 a, u64 b) {
+  MmaAtom<T, 2 * kCount>::multiply_anew(d, a, b);
 }
 
 enum class Swizzle : u64 { kNone = 0, k128Bytes = 1, k64Bytes = 2 };

@@ -1,6 +1,8 @@
 // Attention and its gradients straight from their definitions, in FP32 and off the tensor cores. A
 // team of adjacent threads computes the results of one query or of a few keys, each thread 8
 // adjacent elements of them. All rows of a block belong to one head.
+#include "ops/cuda/kernels/portable/strided.cuh"
+
 namespace netlap::attention {
 
 constexpr int kThreads = 256;
@@ -14,14 +16,7 @@ struct Problem {
   bool causal;
 };
 
-/// A tensor of rank 4. Its stride is 0 along an axis that is broadcast.
-template <class T>
-struct Strided {
-  T* data = nullptr;
-  i64 strides[4] = {};
-};
-
-/// Of a dense result, only the rows that meet one of these evenly spread runs are needed.
+/// Of a result, only the rows that meet one of these evenly spread runs are needed.
 template <class T>
 struct Result : Strided<T> {
   int runs = 0;
@@ -39,10 +34,11 @@ struct Result : Strided<T> {
 /// Those that a kernel does not use are null.
 template <class T>
 struct Operands {
-  float scale;
+  float scale, kept_scale;
   Strided<const T> q, k, v, bias, y, dy;
   Strided<const float> statistics;
   Strided<const bool> hidden_rows, mask;
+  Strided<const i32> keep;
 };
 
 /// With `kHiddenRows`, the gradients are those of HiddenRowsGrad: they come from the hidden rows
@@ -73,7 +69,8 @@ class Team {
       const float rescale = scalar::exp(peak - shift);
       const float weight = scalar::exp(s - shift);
       const Part v = read(in_.v, key, P.value_depth);
-      UNROLL for (int i = 0; i < kWidth; ++i) sum[i] = sum[i] * rescale + weight * v[i];
+      const float kept = dropped_out(weight, own(), key);
+      UNROLL for (int i = 0; i < kWidth; ++i) sum[i] = sum[i] * rescale + kept * v[i];
       total = total * rescale + weight;
       peak = higher;
     }
@@ -134,7 +131,7 @@ class Team {
     float mean_gradient;  ///< of its weights, weighted by them
   };
   struct Pair {
-    float weight;
+    float weight;            ///< after dropout
     float product_gradient;  ///< of q k', before the scale
   };
 
@@ -165,17 +162,17 @@ class Team {
   bool exists(int i = 0) const { return first_ + i < rows_; }
 
   template <class U>
-  i64 offset(const Strided<U>& x, int row, int column = 0) const {
-    return batch_ * x.strides[0] + head_ * x.strides[1] + row * x.strides[2] +
-           column * x.strides[3];
-  }
-  template <class U>
   U& at(const Strided<U>& x, int row, int column = 0) const {
-    return x.data[offset(x, row, column)];
+    return x.data[x.offset(batch_, head_, row, column)];
   }
   template <class U>
   bool is_needed(const Result<U>& x, int size, int i = 0) const {
-    return x.needs(offset(x, own(i)), size);
+    return x.needs(x.offset(batch_, head_, own(i)), size);
+  }
+
+  float dropped_out(float x, int query, int key) const {
+    if (!in_.keep.data) return x;
+    return (at(in_.keep, query, key / 32) >> key % 32 & 1) != 0 ? in_.kept_scale * x : 0.0F;
   }
 
   /// Zeros beyond the row's `size`.
@@ -216,9 +213,10 @@ class Team {
 
   Pair pair(const Query& query, int key, const Part& k, const Part& v) const {
     const float weight = scalar::exp(score(query.number, key, query.q, k) - query.log_sum_exp);
-    const float gradient = in_.scale * weight * (dot(query.dy, v) - query.mean_gradient);
+    const float of_weight = dropped_out(dot(query.dy, v), query.number, key);
+    const float gradient = in_.scale * weight * (of_weight - query.mean_gradient);
     const bool is_masked = in_.mask.data && at(in_.mask, query.number, key);
-    return {weight, is_masked ? 0.0F : gradient};
+    return {dropped_out(weight, query.number, key), is_masked ? 0.0F : gradient};
   }
 
   const Operands<T>& in_;

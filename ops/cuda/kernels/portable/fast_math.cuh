@@ -19,13 +19,19 @@ inline float rcp_approx(float x) {
 namespace fast_math {
 
 using namespace netlap::scalar;
-using scalar::erf, scalar::exp, scalar::gelu, scalar::gelu_tanh, scalar::sigmoid;  // for FP64
+using scalar::erf, scalar::exp, scalar::sigmoid;  // for FP64
+using scalar::gelu, scalar::gelu_slope, scalar::gelu_tanh, scalar::gelu_tanh_slope;
 
 inline float exp(float x) { return exp2_approx(1.44269504F * x); }
 inline float sigmoid(float x) { return rcp_approx(1.0F + exp2_approx(-1.44269504F * x)); }
 
-/// Since (1 + tanh(u)) / 2 is sigmoid(2 u).
-inline float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912F + 0.07135482F * x * x)); }
+/// (1 + tanh(u)) / 2, which is sigmoid(2 u).
+inline float tanh_gate(float x) { return sigmoid(x * (1.59576912F + 0.07135482F * x * x)); }
+inline float gelu_tanh(float x) { return x * tanh_gate(x); }
+inline float gelu_tanh_slope(float x) {
+  const float gate = tanh_gate(x);
+  return gate + x * gate * (1.0F - gate) * (1.59576912F + 0.21406445F * x * x);
+}
 
 /// Within 2e-7, and within 3e-5 of itself. The polynomial is a minimax fit to log2(erfc(x)) / x.
 inline float erf(float x) {
@@ -38,14 +44,30 @@ inline float erf(float x) {
   return size < 1.0F / 128 ? 1.12837917F * x : copysignf(1.0F - exp2_approx(series * size), x);
 }
 
-/// By Abramowitz and Stegun's formula 7.1.26, whose erf is within 1.5e-7.
+/// The normal distribution beyond |x|, by Abramowitz and Stegun's formula 7.1.26, whose erf is
+/// within 1.5e-7. A kernel that has both GELU and its slope computes this once.
+struct NormalTail {
+  explicit NormalTail(float x)
+      : size(fminf(fabsf(x), 20.0F)),  // or an infinite x would give NaN
+        gaussian(exp2_approx(-0.72134752F * x * x)) {
+    const float t = rcp_approx(1.0F + 0.23164189F * size);
+    const float series =
+        0.12741480F + t * (-0.14224837F + t * (0.71070687F + t * (-0.72657601F + t * 0.53070271F)));
+    area = t * series * gaussian;
+  }
+
+  float size, gaussian, area;
+};
+
 inline float gelu(float x) {
-  const float size = fminf(fabsf(x), 20.0F);  // or an infinite x would give NaN
-  const float t = rcp_approx(1.0F + 0.23164189F * size);
-  const float gaussian = exp2_approx(-0.72134752F * x * x);
-  const float series =
-      0.12741480F + t * (-0.14224837F + t * (0.71070687F + t * (-0.72657601F + t * 0.53070271F)));
-  return fmaxf(x, 0.0F) - size * t * series * gaussian;
+  const NormalTail tail(x);
+  return fmaxf(x, 0.0F) - tail.size * tail.area;
+}
+
+inline float gelu_slope(float x) {
+  const NormalTail tail(x);
+  const float of_negative = tail.area - 0.39894228F * tail.size * tail.gaussian;
+  return x < 0 ? of_negative : 1.0F - of_negative;
 }
 
 }  // namespace fast_math

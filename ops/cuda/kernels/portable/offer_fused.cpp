@@ -1,12 +1,37 @@
+#include <algorithm>
+
 #include "ops/cuda/codegen/fused_stages.h"
 
 namespace netlap::cuda {
+namespace {
+
+/// The exact forms of these functions take longer than a 16-bit element takes to arrive. The short
+/// forms serve where every float input of the domain's size has 16 bits, and so a far larger error.
+bool wants_fast_math(const Call& call, const Fused& fused) {
+  const auto has_short_form = [](const Step& step) {
+    return step.kind == Step::Kind::Apply && widened(step.dtype) == DType::F32 &&
+           (step.fn == Fn::Exp || step.fn == Fn::Sigmoid || step.fn == Fn::Erf ||
+            step.fn == Fn::Gelu || step.fn == Fn::GeluTanh);
+  };
+  bool has_narrow_input = false;
+  for (const View& input : call.inputs) {
+    if (!is_float(input.dtype) || input.distinct_bytes() < input.type().bytes()) continue;
+    if (!is_16_bit_float(input.dtype)) return false;
+    has_narrow_input = true;
+  }
+  return has_narrow_input && std::ranges::any_of(fused.steps, has_short_form);
+}
+
+}  // namespace
 
 void offer_fused(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
-  if (!call.op.as<Fused>()) return;
+  const auto* fused = call.op.as<Fused>();
+  if (!fused) return;
   const FusedProblem problem = FusedProblem::of(call);
-  kernels.push_back(
-      fused_stages(call, problem, Geometry::choose(problem, target.multiprocessors), target));
+  const bool is_fast = wants_fast_math(call, *fused);
+  kernels.push_back(fused_stages(call, problem, Geometry::choose(problem, target.multiprocessors),
+                                 target, is_fast ? "namespace scalar = netlap::fast_math;\n" : ""));
+  if (is_fast) kernels.back().stages.front().includes = {"fast_math.cuh"};
 }
 
 }  // namespace netlap::cuda

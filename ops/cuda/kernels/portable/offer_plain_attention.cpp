@@ -23,12 +23,6 @@ bool is_supported(const Call& call) {
   return is_16_bit_float(call.inputs[0].dtype) && fits(call.inputs[0]) && fits(call.inputs[2]);
 }
 
-std::string strided_text(const std::string& pointer, const View& view) {
-  Shape strides = view.strides;
-  for (int axis = 0; axis < 4; ++axis) strides[axis] *= view.shape[axis] == 1 ? 0 : 1;
-  return fmt::format("{{{}, {{{}}}}}", pointer, join(strides, ", "));
-}
-
 /// Writes a stage that calls the teams of attention.cuh.
 class Writer {
  public:
@@ -39,9 +33,10 @@ class Writer {
     code_.line("using T = {};", name_of(call.inputs[0].dtype));
     code_.line("constexpr Problem kProblem{{{}, {}, {}, {}, {}, {}, {}}};", q_[1], q_[2], v_[2],
                q_[3], v_[3], team_, op.causal);
-    code_.line("Operands<T> in{{{}}};", literal_text(Tensor::full({DType::F32, {}}, op.scale)));
+    code_.line("Operands<T> in{{{}, {}}};", float_text(op.scale), float_text(op.kept_scale));
     bind({"q", "k", "v"});
     if (op.biased) bind({"bias"});
+    if (op.dropout) bind({"keep"});
   }
 
   /// Names the next inputs of the call. An empty name skips one.
@@ -75,8 +70,8 @@ class Writer {
   std::string result_text(size_t output) const {
     const View& view = call_.outputs[output];
     const std::string strided = strided_text(fmt::format("out{}", output), view);
-    if (!spot_check_) return fmt::format("{{{}, 1, {}, 0}}", strided, view.count());
-    const SpotCheck spots(view.count());
+    if (!spot_check_) return fmt::format("{{{}, 1, {}, 0}}", strided, SpotCheck::span_of(view));
+    const SpotCheck spots(SpotCheck::span_of(view));
     return fmt::format("{{{}, {}, {}, {}}}", strided, SpotCheck::kRuns, spots.run,
                        spots.last_start);
   }
@@ -105,7 +100,7 @@ Stage reference_stage(const Call& call, const Attention& op, bool spot_check) {
 }
 
 Stage hidden_rows_stage(const Call& call, const HiddenRowsGrad& op) {
-  Writer writer(call, {.scale = op.scale, .biased = true}, false);
+  Writer writer(call, op.attention, false);
   writer.bind({"y", "statistics", "dy", "hidden_rows", ""});
   if (op.masked) writer.bind({"mask"});
   writer.compute(op.of_keys ? "key_gradients" : "query_gradient", {0});
@@ -119,11 +114,8 @@ void offer_plain_attention(const Call& call, const Target& /*target*/,
   if (const auto* op = call.op.as<HiddenRowsGrad>(); op && is_supported(call)) {
     kernels.push_back({.name = "plain", .stages = {hidden_rows_stage(call, *op)}, .plain = true});
   }
-  const auto* gradient = call.op.as<AttentionGrad>();
-  const Attention* op = gradient ? &gradient->attention : call.op.as<Attention>();
-  if (!op || !is_supported(call) || !op->is_plain() || (gradient && gradient->with_bias_gradient)) {
-    return;
-  }
+  const Attention* op = plain_attention_of(call);
+  if (!op || !is_supported(call)) return;
   kernels.push_back({.name = "plain",
                      .stages = {reference_stage(call, *op, false)},
                      .plain = true,

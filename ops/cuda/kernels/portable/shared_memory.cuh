@@ -21,6 +21,12 @@ inline void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+/// One 16-byte store of what was loaded from shared memory. NVRTC 13.0 makes four of a plain copy.
+inline void store_global(void* to, uint4 words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w));
+}
+
 /// Loads four 8 x 8 matrices of 16-bit elements for a warp. Lane i gives the address of row i % 8
 /// of matrix i / 8.
 inline void ldmatrix(u32 (&fragment)[4], u32 row) {

@@ -10,15 +10,6 @@
 namespace netlap::cuda {
 namespace {
 
-Chained with_storing_tail(const Call& conv) {
-  const View& result = conv.outputs[0];
-  const Fused store{.shape = result.shape,
-                    .steps = {{.dtype = result.dtype, .operand = 0}},
-                    .results = {0},
-                    .paddings = {{}}};
-  return {conv, {store, {result}, {result}}};
-}
-
 /// The positions that the tail's reductions keep apart, such as the images of a squeeze-and-excite
 /// mean. Nothing if it reduces the channels, or keeps an axis inside a reduced one.
 std::optional<int64_t> kept_positions(const FusedProblem& tail) {

@@ -1,0 +1,97 @@
+// Attention with an online softmax. The queries are resident, and keys and values are streamed. A
+// warpgroup takes the softmax of one tile while the tensor cores apply the weights of the last.
+#include "ops/cuda/kernels/hopper/flash/flash_pipeline.cuh"
+
+namespace netlap::flash {
+
+/// The running maximum and sum of a thread's two rows. Its sums cover only its own columns.
+struct OnlineSoftmax {
+  float to_base_2;  ///< the factor on the scores
+  float peaks[2] = {minus_infinity(), minus_infinity()};
+  float totals[2] = {};
+  float rescales[2] = {};  ///< what the last tile has made of the earlier weights
+
+  /// Turns a tile of scores into weights, not yet divided by their total.
+  template <int kCount>
+  void add(float (&s)[kCount]) {
+    float shifts[2];
+    UNROLL for (int row = 0; row < 2; ++row) {
+      float even = peaks[row];
+      float odd = s[2 * row + 1];
+      UNROLL for (int i = 2 * row; i < kCount; i += 4) {
+        even = fmaxf(even, s[i]);
+        if (i > 2 * row) odd = fmaxf(odd, s[i + 1]);
+      }
+      const float peak =
+          across_adjacent<4>(fmaxf(even, odd), [](float a, float b) { return fmaxf(a, b); });
+      shifts[row] = peak == minus_infinity() ? 0.0F : peak * to_base_2;
+      rescales[row] = exp2_approx(peaks[row] * to_base_2 - shifts[row]);
+      peaks[row] = peak;
+      totals[row] *= rescales[row];
+    }
+    UNROLL for (int i = 0; i < kCount; ++i) {
+      s[i] = exp2_approx(s[i] * to_base_2 - shifts[row_of(i)]);
+      totals[row_of(i)] += s[i];
+    }
+  }
+};
+
+template <class T, class S>
+inline void forward(const Operands<T>& in, const Strided<T>& y, const Strided<float>& statistics) {
+  using P = Pipeline<T, S>;
+  P pipeline(in);
+  pipeline.run([&](const Work& work) {
+    OnlineSoftmax softmax{in.scale * kLog2E};
+    float sums[P::kValueBoxes][32] = {};
+    typename P::Scores s;
+    const auto weigh = [&](int number, typename P::State tile, const typename P::Kept& kept) {
+      fence_accumulators(s);
+      pipeline.mask(s, work, number, tile);
+      softmax.add(s);
+      UNROLL for (int i = 0; i < P::kScores; ++i) s[i] = kept[i] ? s[i] : 0.0F;
+    };
+
+    const typename P::Kept first_kept(pipeline, work, 0);
+    typename P::State last = pipeline.next_tile();
+    pipeline.template start_scores<0>(s, last);
+    wgmma_wait<0>();
+    weigh(0, last, first_kept);
+    auto weights = P::Weights::template round_to<T>(s);
+    NO_UNROLL for (int number = 1; number < work.end_tile; ++number) {
+      const typename P::Kept kept(pipeline, work, number);
+      const typename P::State tile = pipeline.next_tile();
+      pipeline.template start_scores<0>(s, tile);
+      P::start_sums(sums, weights, pipeline.streamed(last, 1));
+      wgmma_wait<1>();
+      weigh(number, tile, kept);
+      wgmma_overlap_with(softmax.totals[0] + softmax.totals[1]);
+      wgmma_wait<0>();
+      fence_accumulators(sums);
+      pipeline.release(last);
+      last = tile;
+      UNROLL for (int i = 0; i < 32 * P::kValueBoxes; ++i) {
+        sums[i / 32][i % 32] *= softmax.rescales[row_of(i)];
+      }
+      weights = P::Weights::template round_to<T>(s);
+    }
+    pipeline.release_resident();
+    P::start_sums(sums, weights, pipeline.streamed(last, 1));
+
+    float factors[2];
+    UNROLL for (int which = 0; which < 2; ++which) {
+      const float total = sum_of_row(softmax.totals[which]);
+      factors[which] = total == 0 ? 0.0F : in.kept_scale * rcp_approx(total);
+      const int row = pipeline.row(work, which);
+      if (statistics.data && row < S::kQueries && first_column() == 0) {
+        statistics.data[statistics.offset(work.batch, work.head, row)] =
+            softmax.peaks[which] * in.scale + scalar::log(total);
+      }
+    }
+    wgmma_wait<0>();
+    fence_accumulators(sums);
+    pipeline.release(last);
+    pipeline.template store_rows<S::kValueDepth>(sums, factors, y, work);
+  });
+}
+
+}  // namespace netlap::flash

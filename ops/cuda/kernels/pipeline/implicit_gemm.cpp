@@ -1,0 +1,67 @@
+#include "ops/cuda/kernels/pipeline/implicit_gemm.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ops/cuda/kernels/pipeline/wgmma_problem.h"
+
+namespace netlap::cuda {
+namespace {
+
+/// Each tap fills whole K tiles of 64 channels, so with fewer most of the work would be on zeros.
+constexpr int64_t kFewestChannels = 32;
+constexpr int64_t kLargestStride = 8;
+/// The corners are signed and the taps' offsets unsigned numbers of so many bits, by spatial rank.
+constexpr std::array<int, 3> kOffsetBits = {16, 8, 5};
+
+/// Nothing beyond TMA's limits.
+std::optional<TensorMap::Im2col> bounds_of(std::span<const WindowAxis> window) {
+  const int64_t limit = int64_t{1} << kOffsetBits[window.size() - 1];
+  TensorMap::Im2col bounds;
+  for (const WindowAxis& axis : window) {
+    const int64_t upper = (axis.outputs - 1) * axis.stride - axis.pad - (axis.inputs - 1);
+    if (axis.stride > kLargestStride || axis.reach() >= limit ||
+        2 * std::max(std::abs(axis.pad), std::abs(upper)) >= limit) {
+      return std::nullopt;
+    }
+    bounds.lower_corner.push_back(-axis.pad);
+    bounds.upper_corner.push_back(upper);
+    bounds.strides.push_back(axis.stride);
+  }
+  return bounds;
+}
+
+std::optional<ImplicitGemm> of_convolution(const ConvProblem& conv, const Call& call,
+                                           int64_t box_rows) {
+  const std::vector<WindowAxis> window = window_axes(conv);
+  const auto is_aligned = [](const View& view) { return view.alignment() >= 16; };
+  const View& source = call.inputs[0];
+  const Shape& w = conv.w.shape;
+  if (window.empty() || !conv.is_unscaled_float() || !is_16_bit_float(conv.types.result) ||
+      w[0] % 8 != 0 || w[1] % 8 != 0 || source.shape[1] < kFewestChannels ||
+      !std::ranges::all_of(call.inputs, is_aligned) || !is_aligned(call.outputs[0])) {
+    return std::nullopt;
+  }
+  const std::optional<TensorMap::Im2col> bounds = bounds_of(window);
+  if (!bounds) return std::nullopt;
+  const int64_t filter = conv.w.count() / w[0];
+  return ImplicitGemm{
+      .gemm = implicit_gemm_of(conv),
+      .a = {0, source.transposed(channels_last(source.rank())), {box_rows, 64}, bounds},
+      .b = TensorMap::of(1, {.rows = w[0], .columns = filter, .leading = filter}),
+      .taps = filter / w[1],
+      .tap_stride = w[1],
+      .window = window};
+}
+
+}  // namespace
+
+std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call, int64_t box_rows) {
+  if (const std::optional<GemmProblem> gemm = wgmma_problem(call)) {
+    return ImplicitGemm{*gemm, TensorMap::of(0, gemm->a, box_rows), TensorMap::of(1, gemm->b)};
+  }
+  const std::optional<ConvProblem> conv = ConvProblem::of(call);
+  return conv ? of_convolution(*conv, call, box_rows) : std::nullopt;
+}
+
+}  // namespace netlap::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/cuda/codegen/own_kernel.h"
+#include "ops/cuda/codegen/window_axes.h"
+
+namespace netlap::cuda {
+
+/// A product as the main loop of a Hopper kernel reads it. For a convolution, the depth is walked
+/// once for each tap, and TMA gathers the rows of a; see im2col.cuh.
+struct ImplicitGemm {
+  GemmProblem gemm;  ///< for one tap; a row-major b has its taps in reverse order
+  TensorMap a;
+  TensorMap b;
+  int64_t taps = 1;
+  int64_t tap_stride = 0;  ///< along the inner axis of b
+  std::vector<WindowAxis> window;
+
+  /// What `wgmma_problem` takes, any other ungrouped convolution within TMA's limits, and the data
+  /// gradient of one with unit strides. A box of a has `box_rows` rows.
+  static std::optional<ImplicitGemm> of(const Call& call, int64_t box_rows);
+};
+
+}  // namespace netlap::cuda

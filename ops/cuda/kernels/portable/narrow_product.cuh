@@ -1,0 +1,159 @@
+// A convolution or matrix product with few channels on one side, for a generated kernel that goes
+// on to work on each thread's results. Memory limits such a layer, and the libraries' tiles would
+// be mostly empty.
+//
+// A product does not depend on the order of its depth, nor on that of its columns. Both are chosen
+// here so that what a lane loads from a row, 8 or 16 adjacent bytes, is its share of the tensor
+// cores' operand as it is, and so that its accumulators are adjacent channels of the result. The
+// activations therefore never pass through shared memory. Only the weights lie there, in that
+// order.
+#include "ops/cuda/kernels/portable/sliding_window.cuh"
+#include "ops/cuda/kernels/portable/warp_mma.cuh"
+
+namespace netlap {
+
+/// The `tiles` of a generated kernel; see FusedProblem. `S` has the constants that
+/// offer_narrow_product.cpp writes. A *unit* is the channels of one tap that a lane loads at once,
+/// and a *chunk* is four units, one for each of the lanes that share a row.
+template <class T, class Result, class S, SlidingWindow kWindow>
+class NarrowProduct {
+ public:
+  /// `bias` may be null.
+  NarrowProduct(const T* a, const T* b, const T* bias) : a_(a) {
+    const int first_column = blockIdx.x % S::kColumnBlocks * 4 * S::kWidth;
+    UNROLL for (int done = 0; done < kChunks * kAtoms * 32; done += S::kThreads) {
+      const u32 slot = done + threadIdx.x;
+      const int atom_column = slot % 32 / 4;
+      const int column =
+          first_column + atom_column / 2 * S::kWidth + slot / 32 % kAtoms * 2 + atom_column % 2;
+      if (slot < kChunks * kAtoms * 32) {
+        weights()[slot] = load_weights(b, slot / (32 * kAtoms) * 4 + slot % 4, column);
+      }
+    }
+    UNROLL for (int i = 0; i < S::kWidth; ++i) {
+      const int column = first_column + threadIdx.x % 4 * S::kWidth + i;
+      bias_[i] = bias && column < S::kColumns ? float(bias[column]) : 0.0F;
+    }
+    __syncthreads();
+  }
+
+  bool next() { return (first_row_ += S::kSplits * kTileRows) < S::kRows; }
+
+  void multiply() {
+    Pixel pixels[S::kResults];
+    UNROLL for (int u = 0; u < S::kResults; ++u) {
+      pixels[u] = pixel_of(is_inside(u) ? position(u) : S::kRows - 1);
+      UNROLL for (int i = 0; i < S::kWidth; ++i) sums_[u / 2][i / 2][u % 2 * 2 + i % 2] = bias_[i];
+    }
+    UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+      Unit rows[S::kResults];
+      UNROLL for (int u = 0; u < S::kResults; ++u) rows[u] = load_unit(pixels[u], chunk);
+      UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
+        const Unit w =
+            load<S::kUnit / 2>(&weights()[(chunk * kAtoms + atom) * 32 + threadIdx.x % 32][0]);
+        UNROLL for (int i = 0; i < S::kUnit / 2; i += 2) {
+          UNROLL for (int u = 0; u < S::kResults; u += 2) {
+            mma_sync(T(), sums_[u / 2][atom],
+                     {rows[u][i], rows[u + 1][i], rows[u][i + 1], rows[u + 1][i + 1]}, w[i],
+                     w[i + 1]);
+          }
+        }
+      }
+    }
+  }
+
+  bool is_inside(int u) const { return S::kRows % kTileRows == 0 || position(u) < S::kRows; }
+  int position(int u) const {
+    return first_row_ + (threadIdx.x / 32 * S::kResults + u) * 8 + threadIdx.x % 32 / 4;
+  }
+
+  Vector<Result, S::kWidth> values(int u) const {
+    Vector<Result, S::kWidth> results;
+    UNROLL for (int i = 0; i < S::kWidth; ++i) {
+      results[i] = Result(sums_[u / 2][i / 2][u % 2 * 2 + i % 2]);
+    }
+    return results;
+  }
+
+  /// Shared memory that the caller may use after the last tile. All threads must call.
+  void* release() const {
+    __syncthreads();
+    return dynamic_shared();
+  }
+
+ private:
+  using Unit = Vector<u32, S::kUnit / 2>;
+
+  static constexpr int kTaps = kWindow.taps();
+  static constexpr int kUnitsOfTap = S::kChannels / S::kUnit;
+  static constexpr int kUnits = kTaps * kUnitsOfTap;
+  static constexpr int kChunks = (kUnits + 3) / 4;
+  static constexpr int kAtoms = S::kWidth / 2;  // of 8 columns each
+  static constexpr int kTileRows = S::kThreads / 4 * S::kResults;
+
+  /// Where an output's first tap lies in the input, which may be in the padding.
+  struct Pixel {
+    int at[3];
+    int index;
+  };
+
+  static Unit* weights() { return reinterpret_cast<Unit*>(dynamic_shared()); }
+
+  static Unit load_weights(const T* b, u32 unit, int column) {
+    if (unit >= kUnits || column >= S::kColumns) return {};
+    const int tap = S::kReversesTaps ? kTaps - 1 - unit / kUnitsOfTap : unit / kUnitsOfTap;
+    const T* first = b + column * S::kColumnStride + tap * S::kTapStride +
+                     unit % kUnitsOfTap * S::kUnit * S::kChannelStride;
+    Unit words;
+    UNROLL for (int i = 0; i < S::kUnit / 2; ++i) {
+      words[i] = first[2 * i * S::kChannelStride].bits |
+                 u32(first[(2 * i + 1) * S::kChannelStride].bits) << 16;
+    }
+    return words;
+  }
+
+  static Pixel pixel_of(u32 row) {
+    constexpr SlidingWindow window = kWindow;
+    Pixel pixel{};
+    int pitch = 1;
+    UNROLL for (int i = 0; i < window.rank; ++i) {
+      const SlidingWindow::Axis axis = window.axes[i];
+      pixel.at[i] = int(row % axis.outputs) * axis.stride - axis.pad;
+      pixel.index += pixel.at[i] * pitch;
+      row /= axis.outputs;
+      pitch *= axis.inputs;
+    }
+    pixel.index += row * pitch;
+    return pixel;
+  }
+
+  /// Zeros in the padding, and past the last unit.
+  Unit load_unit(const Pixel& pixel, int chunk) const {
+    constexpr SlidingWindow window = kWindow;
+    const u32 unit = 4 * chunk + threadIdx.x % 4;
+    u32 tap = (kUnitsOfTap % 4 == 0 ? 4 * chunk : unit) / kUnitsOfTap;
+    const int channel = (unit - tap * kUnitsOfTap) * S::kUnit;
+    bool exists = 4 * chunk + 3 < kUnits || unit < kUnits;
+    int offset = 0;
+    int pitch = 1;
+    UNROLL for (int i = 0; i < window.rank; ++i) {
+      const SlidingWindow::Axis axis = window.axes[i];
+      const int moved = tap % axis.taps * axis.dilation;
+      exists &= u32(pixel.at[i] + moved) < u32(axis.inputs);
+      offset += moved * pitch;
+      tap /= axis.taps;
+      pitch *= axis.inputs;
+    }
+    Unit words{};
+    const T* from = a_ + i64(pixel.index) * S::kPitch + (offset * i64(S::kPitch) + channel);
+    if (exists) words = load<S::kUnit / 2>(reinterpret_cast<const u32*>(from));
+    return words;
+  }
+
+  const T* a_;
+  int first_row_ = (int(blockIdx.x / S::kColumnBlocks) - S::kSplits) * kTileRows;
+  float bias_[S::kWidth];
+  float sums_[S::kResults / 2][kAtoms][4];
+};
+
+}  // namespace netlap

@@ -1,0 +1,135 @@
+// See narrow_product.cuh. A product on its own gets a tail that only stores.
+#include <algorithm>
+
+#include "ops/cuda/codegen/chained_tail.h"
+#include "ops/cuda/codegen/code.h"
+#include "ops/cuda/codegen/fused_stages.h"
+#include "ops/cuda/codegen/window_axes.h"
+#include "ops/cuda/kernels/pipeline/tile_epilogue.h"
+
+namespace netlap::cuda {
+namespace {
+
+constexpr int64_t kThreads = 256;
+constexpr int64_t kLanesOfRow = 4;
+
+struct Problem {
+  GemmProblem gemm;  ///< the columns of a are the channels of one tap
+  std::vector<WindowAxis> window;
+  int64_t taps = 1;
+  int64_t tap_stride = 0;  ///< in b
+  bool reverses_taps = false;
+
+  int64_t channels() const { return gemm.a.columns; }
+  int64_t depth() const { return taps * channels(); }
+};
+
+std::optional<Problem> problem_of(const Call& call) {
+  const std::optional<ConvProblem> conv = ConvProblem::of(call);
+  if (!conv) {
+    const std::optional<GemmProblem> gemm = GemmProblem::of(call);
+    if (!gemm || gemm->c.batch != 1 || !gemm->a.row_major || !gemm->c.row_major) return {};
+    return Problem{*gemm};
+  }
+  Problem p{.window = window_axes(*conv),
+            .taps = element_count(spatial(conv->w.shape)),
+            .tap_stride = conv->w.shape[1],
+            .reverses_taps = conv->result == ConvProblem::Result::X};
+  if (p.window.empty()) return {};
+  p.gemm = implicit_gemm_of(*conv);
+  const auto is_identity = [](const WindowAxis& a) {
+    return a.taps == 1 && a.stride == 1 && a.pad == 0 && a.inputs == a.outputs;
+  };
+  if (std::ranges::all_of(p.window, is_identity)) p.window.clear();
+  return p;
+}
+
+bool suits(const Problem& p, const Call& call) {
+  /// From this many channels on both sides, the libraries' tiles are full.
+  constexpr int64_t kWide = 64;
+  /// Each block of 32 columns reads all of a again, and each block of rows the weights.
+  constexpr int64_t kMostWeights = 16384;
+  constexpr int64_t kFewestRows = 1024;
+  const GemmProblem& g = p.gemm;
+  return g.is_unscaled_float() && is_16_bit_float(g.types.result) && p.channels() % 4 == 0 &&
+         g.a.leading % 4 == 0 && call.inputs[0].alignment() >= 16 &&
+         std::min(p.channels(), g.c.columns) < kWide &&
+         p.depth() * round_up(g.c.columns, 32) <= kMostWeights && g.c.rows >= kFewestRows &&
+         g.c.rows <= 1 << 30 && g.b.leading <= kMostWeights;
+}
+
+}  // namespace
+
+void offer_narrow_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
+  const auto* chained = call.op.as<Chained>();
+  const Call& product = chained ? chained->product : call;
+  const std::optional<Problem> p = problem_of(product);
+  if (!target.features.mma_m16n8k16 || !p || !suits(*p, product)) return;
+  const GemmProblem& gemm = p->gemm;
+  const Chained op = chained ? *chained : with_storing_tail(call);
+  std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, gemm);
+  if (!epilogue) return;
+  FusedProblem& tail = epilogue->tail;
+  tail.tiles_in_registers = true;
+  // With a residual or an activation, the tail has a step of its own that rounds.
+  const DType result =
+      gemm.epilogue.residual || gemm.epilogue.activation ? DType::F32 : gemm.types.result;
+  for (Step& step : tail.fused.steps) {
+    if (step.operand == static_cast<int>(op.link)) step.dtype = result;
+  }
+
+  const int64_t unit = p->depth() > 16 && p->channels() % 8 == 0 && gemm.a.leading % 8 == 0 ? 8 : 4;
+  const int64_t width = gemm.c.columns <= 16 && tail.fused.packed.empty() ? 4 : 8;
+  Geometry g{.is_fixed = std::vector<bool>(tail.loops.size()),
+             .width = width,
+             .fixed_count = gemm.c.columns / width,
+             .walk_count = gemm.c.rows,
+             .fixed_threads = kLanesOfRow,
+             .team = kThreads / kLanesOfRow};
+  g.is_fixed.back() = true;
+  // As many rows at once as keep the loads in flight, and still fit 128 registers.
+  g.batch = 8;
+  while (g.batch > 2 && g.batch * (width + unit / 2) + epilogue->prefetch_registers(g) +
+                                epilogue->column_registers(g) >
+                            80) {
+    g.batch /= 2;
+  }
+  g.trips = g.batch;
+  constexpr int64_t kBlocksPerMultiprocessor = 2;
+  const int64_t tiles = ceil_div(gemm.c.rows, g.team * g.batch);
+  g.splits = std::clamp<int64_t>(
+      kBlocksPerMultiprocessor * target.multiprocessors / g.fixed_blocks(), 1, tiles);
+
+  Code code;
+  code.declare_constants("Shape", {{"kRows", gemm.c.rows},
+                                   {"kColumns", gemm.c.columns},
+                                   {"kChannels", p->channels()},
+                                   {"kPitch", gemm.a.leading},
+                                   {"kChannelStride", gemm.b.row_stride()},
+                                   {"kColumnStride", gemm.b.column_stride()},
+                                   {"kTapStride", p->tap_stride},
+                                   {"kReversesTaps", p->reverses_taps},
+                                   {"kUnit", unit},
+                                   {"kWidth", width},
+                                   {"kResults", g.batch},
+                                   {"kThreads", kThreads},
+                                   {"kColumnBlocks", g.fixed_blocks()},
+                                   {"kSplits", g.splits}});
+  code.line("namespace scalar = netlap::fast_math;");
+  code.line("netlap::NarrowProduct<{}, {}, Shape, {}> tiles(in0, in1, {});", name_of(gemm.types.a),
+            name_of(result), window_text(p->window), gemm.epilogue.bias ? "in2" : "nullptr");
+
+  OwnKernel kernel = fused_stages(call, tail, g, target, code.text());
+  kernel.name = "mma-narrow";
+  kernel.tensor_cores = true;
+  Stage& stage = kernel.stages.front();
+  stage.name = "netlap_narrow" + (chained ? stage.name.substr(stage.name.find('_')) : "");
+  stage.includes = {"narrow_product.cuh", "fast_math.cuh"};
+  // The weights, and later the partial sums of a tail: up to 8 bytes a column for each warp.
+  const int64_t columns = kLanesOfRow * width;
+  stage.shared_bytes = static_cast<int>(
+      columns * std::max(2 * round_up(p->depth(), kLanesOfRow * unit), kThreads / 32 * 8));
+  kernels.push_back(std::move(kernel));
+}
+
+}  // namespace netlap::cuda

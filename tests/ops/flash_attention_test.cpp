@@ -1,0 +1,52 @@
+// Our own fused attention kernels for Hopper.
+#include "tests/support/attention_cases.h"
+#include "tests/support/devices.h"
+
+namespace netlap {
+namespace {
+
+class FlashAttention : public test::OnEveryDevice {
+ protected:
+  void SetUp() override {
+    OnEveryDevice::SetUp();
+    if (IsSkipped()) return;
+    if (!backend()->target().features.wgmma) GTEST_SKIP() << "these kernels are Hopper's";
+  }
+
+  /// Where the engine is not on offer, as for the gradient, the second pin applies.
+  static CompileOptions pinned(const std::string& engine) {
+    CompileOptions options{.tune = false, .pins = {{"attention", engine}}};
+    if (engine != "wgmma-flash") options.pins.push_back({"attention", "wgmma-flash"});
+    return options;
+  }
+
+  void expect_all_match(const std::string& engine, const std::vector<std::string>& left_out) {
+    std::vector<test::Case> cases = test::attention_cases();
+    std::erase_if(cases, [&](const test::Case& one) {
+      return std::ranges::count(left_out, one.name) > 0 ||
+             (GetParam() != "gpu" && one.name.starts_with("many"));
+    });
+    // The emulation then has all the kernels, and starts the host's compiler only once.
+    for (const test::Case& one : cases) {
+      const auto is_ours = [](const Launch& x) { return x.info.engine.starts_with("wgmma-flash"); };
+      EXPECT_EQ(std::ranges::count_if(compile(one.graph, pinned(engine)).launches, is_ours), 2)
+          << one.name;
+    }
+    for (const test::Case& one : cases) {
+      SCOPED_TRACE(one.name);
+      expect_matches_interpreter(one.graph, one.tolerance, pinned(engine));
+    }
+  }
+};
+
+TEST_P(FlashAttention, MatchesTheInterpreter) { expect_all_match("wgmma-flash", {}); }
+
+TEST_P(FlashAttention, MatchesItWithThreeWarpgroups) {
+  expect_all_match("wgmma-flash-192", {"wide_heads", "one_query"});
+}
+
+INSTANTIATE_TEST_SUITE_P(, FlashAttention, testing::Values("emulated_small", "gpu"),
+                         [](const auto& device) { return device.param; });
+
+}  // namespace
+}  // namespace netlap
