@@ -1,9 +1,9 @@
 """Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
 First the networks are exported and the peers compile, all side by side. Each peer is then timed
-while the others wait. Once they have ended, netlap tunes and times PyTorch's own ONNX export of each
-network, one after the other and from an empty cache. Every profile, and the peers' figures, are
-saved in the folder as they come. The tables show all that the folder holds.
+while the others wait. Once they have ended, netlap tunes and times PyTorch's own ONNX export of
+each network, one after the other and from an empty cache. Every profile, and the peers' figures,
+are saved in the folder as they come. The tables show all that the folder holds.
 """
 
 import argparse
@@ -145,6 +145,7 @@ def print_table(rows: list[dict[str, str]]) -> None:
 def print_tables(folder: Path) -> None:
     found = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
     records = [row for row in found if "ops" in row]
+    jax = {row["workload"]: row["ms"] for row in found if row.get("variant") == "jax-bf16"}
     times, costs = [], []
     for record in records:
         step = record["step_ms"]["median"]
@@ -157,17 +158,12 @@ def print_tables(folder: Path) -> None:
         fastest = min((row["ms"] for row in rivals.values()), default=None)
         roofline = sum((op.get("roofline") or {}).get("ms", 0) for op in record["ops"])
         names = {"Workload": record["workload"], "Precision": record["precision"]}
-        jax = [row for row in found if row.get("variant") == "jax-bf16"]
         times.append(
             names
             | {"netlap ms": f"{step:.3f}", "Roofline": f"{roofline:.3f}"}
             | {name: f"{row['ms']:.3f}" for name, row in rivals.items()}
             | ({"Ratio to the fastest": f"{fastest / step:.2f}"} if fastest else {})
-            | {
-                "JAX bf16": f"{row['ms']:.3f}"
-                for row in jax
-                if row["workload"] == record["workload"]
-            }
+            | ({"JAX bf16": f"{jax[record['workload']]:.3f}"} if record["workload"] in jax else {})
         )
         costs.append(
             names

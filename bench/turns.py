@@ -16,7 +16,7 @@ LED = "NETLAP_BENCH_LED"  # set for a process that `time_in_turn` runs
 
 @contextmanager
 def lock_the_gpu() -> Iterator[None]:
-    """For the timings that a compiler takes. netlap holds the same file, which NETLAP_LOCK names."""
+    """For a compiler's own timings. netlap holds the same file, which NETLAP_LOCK names."""
     with open(os.environ.get("NETLAP_LOCK") or __file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
