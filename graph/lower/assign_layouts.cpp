@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/ir/constants.h"
 #include "graph/ir/leaves.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/primitives/conv.h"
@@ -188,7 +189,7 @@ class LayoutAssignment {
     const TensorType type = view(value).type();
     if (const Buffer source = out_.buffers[place(value).buffer];
         source.kind == Buffer::Kind::Constant) {
-      const Tensor data = cpu::materialize({source.data, view(value)}, order);
+      const Tensor data = laid_out({source.data, view(value).transposed(order)});
       const Operand target =
           new_buffer(type, order, {.kind = Buffer::Kind::Constant, .data = data});
       return made = append({Constant{data.reshaped(type.shape)}, {}, {type}, origin}, {target})[0];

@@ -10,6 +10,7 @@
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/constant_memo.h"
 
 namespace netlap {
 namespace {
@@ -28,9 +29,11 @@ bool is_under_policy(DType dtype) { return is_float(dtype) && dtype != DType::F6
 bool overflows(const Tensor& tensor, DType storage) {
   if (!is_16_bit_float(storage) || !is_under_policy(tensor.dtype())) return false;
   const float largest = storage == DType::F16 ? 65504.0F : 0x1.fep127F;
-  const Tensor wide = tensor.cast(DType::F32);
-  return std::ranges::any_of(wide.values<float>(), [&](float value) {
-    return std::fabs(value) > largest && std::isfinite(value);
+  return ConstantMemo::fact(tensor, fmt::format("overflows {}", name_of(storage)), [&] {
+    const Tensor wide = tensor.cast(DType::F32);
+    return std::ranges::any_of(wide.values<float>(), [&](float value) {
+      return std::fabs(value) > largest && std::isfinite(value);
+    });
   });
 }
 

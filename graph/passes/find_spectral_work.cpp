@@ -52,6 +52,10 @@ class Finder {
   explicit Finder(const Graph& graph) : graph_(graph), constants_(graph) {
     std::vector<bool> follows_product;
     for (const Node& node : graph.nodes) {
+      from_floats_.push_back(node.as<Input>() ? is_float(node.types[0].dtype)
+                                              : std::ranges::any_of(node.inputs, [&](Value x) {
+                                                  return from_floats_[x.node];
+                                                }));
       const Stage found = stage_of(node);
       const bool follows =
           node.op.numerics() == Numerics::Multiplies ||
@@ -178,8 +182,9 @@ class Finder {
       case Fn::Sub: return all;
       case Fn::Min:
       case Fn::Max:
-      case Fn::Relu:
-      case Fn::Where: return floored(all);
+      case Fn::Relu: return floored(all);
+      // A mask made from lengths, as for the padding of a capacity, is no clamp.
+      case Fn::Where: return from_floats_[node.input(0).node] ? floored(all) : all;
       case Fn::Abs: return Stage::Power;
       case Fn::Sqrt: return is_power(first) ? first : Stage::Other;
       case Fn::Pow:
@@ -201,6 +206,7 @@ class Finder {
   Builder constants_;
   // By node.
   std::vector<Stage> stages_;
+  std::vector<bool> from_floats_;    ///< it depends on an input of floats
   std::vector<bool> from_spectrum_;  ///< it is the power, or the bands, of something Linear
   /// The elements of a Linear value, or of the one that a Power was made from; 0 for the others.
   std::vector<int64_t> spectrum_sizes_;

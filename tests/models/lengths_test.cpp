@@ -140,6 +140,23 @@ TEST(Padding, LeavesAttentionInTheFormThatFusedKernelsTake) {
   }
 }
 
+TEST(Padding, LeavesASpectrogramInFp32) {
+  onnx::Writer w("front end");
+  const std::string audio = w.input({"x", DType::F32, {{{1, ""}, {1, ""}, {{}, "samples"}}}});
+  const std::string emphasis = w.initializer("emphasis", Tensor::of<float>({1, 1, 2}, {-0.97F, 1}));
+  const std::string basis = w.initializer("basis", Tensor::full({DType::F32, {4, 1, 8}}, 0.3));
+  const std::string parts =
+      w.node("Conv", "stft", {w.node("Conv", "pre", {audio, emphasis}), basis});
+  w.output(w.node("Log", "log", {w.node("Mul", "power", {parts, parts})}), {"y", DType::F32});
+  const NamedTensors inputs = {{"x", Tensor::full({DType::F32, {1, 1, 50}}, 1)}};
+  const auto traced =
+      onnx::trace_padded(std::move(w).finish(), {inputs, {{"x", 2}}, [](int64_t) { return 64; }});
+  const Graph graph =
+      prepare(std::get<onnx::PaddedTrace>(traced).trace.graph, {.precision = Precision::Fp16});
+  for (const Node& node : graph.nodes)
+    EXPECT_NE(node.types[0].dtype, DType::F16) << to_string(node.op);
+}
+
 class AnyLength : public test::OnEveryDevice {};
 
 TEST_P(AnyLength, GivesTheResultsOfTheExactShape) {

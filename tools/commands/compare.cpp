@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "graph/ir/leaves.h"
 #include "models/builtin/single_layer.h"
 #include "models/train/update.h"
 #include "ops/launch/open_backend.h"
@@ -110,14 +111,12 @@ std::vector<Probe> probe(const Variant& variant, const std::shared_ptr<Backend>&
   progress(fmt::format("checking each layer's values in {}", variant.name));
   const Network network = read_network(variant.arguments);
   const NamedTensors named = bind_inputs(network, read_input_sources(variant.arguments));
+  Graph graph = network.trace(named, {.training = variant.arguments.has("train")}).graph;
   std::vector<Tensor> inputs;
-  std::vector<TensorType> types;
-  for (const Signature& input : network.inputs()) {
-    inputs.push_back(named.at(input.name));
-    types.push_back(inputs.back().type());
+  for (const Value input : graph.inputs) {
+    inputs.push_back(named.at(graph.producer(input).as<Input>()->name));
   }
-  return probe_layers(network.import(types, {.training = variant.arguments.has("train")}), inputs,
-                      read_compile_options(variant.arguments), backend);
+  return probe_layers(std::move(graph), inputs, read_compile_options(variant.arguments), backend);
 }
 
 void measure_layer_errors(const std::vector<Variant>& variants,
