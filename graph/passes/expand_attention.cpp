@@ -77,17 +77,19 @@ bool expand_attention(Graph& graph, const std::function<bool(const Call&)>& is_f
   if (graph.count<Attention>() + graph.count<AttentionGrad>() == 0) return false;
   return rewrite(graph, [&](Rewriter& b, const Node& node) -> std::optional<Values> {
     const Values& in = node.inputs;
-    const auto fuses = [&](const auto& op) {
-      return is_fused && is_fused(fused_call(op, b.graph().types(in)));
-    };
-    if (const auto* op = node.as<Attention>()) {
-      return fuses(*op) ? fused_forward(b, *op, in) : spelled_forward(b, *op, in);
+    const auto* gradient = node.as<AttentionGrad>();
+    const Attention* forward = gradient ? &gradient->attention : node.as<Attention>();
+    if (!forward) return std::nullopt;
+    for (const BiasRows rows : {BiasRows::Aligned, BiasRows::Dense}) {
+      const auto fuses = [&](const auto& op) {
+        return is_fused && is_fused(fused_call(op, b.graph().types(in), rows));
+      };
+      // A fused gradient needs the statistics of a fused forward pass.
+      if (!fuses(*forward)) continue;
+      if (!gradient) return fused_forward(b, *forward, in, rows);
+      if (fuses(*gradient)) return fused_backward(b, *gradient, in, rows);
     }
-    const auto* op = node.as<AttentionGrad>();
-    if (!op) return std::nullopt;
-    // A fused gradient needs the statistics of a fused forward pass.
-    const bool fused = !op->with_bias_gradient && fuses(*op) && fuses(op->attention);
-    return fused ? fused_backward(b, *op, in) : spelled_backward(b, *op, in);
+    return gradient ? spelled_backward(b, *gradient, in) : spelled_forward(b, *forward, in);
   });
 }
 

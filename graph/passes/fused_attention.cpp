@@ -61,20 +61,26 @@ TensorType fused_bias_type(Types inputs) {
   return {inputs[0].dtype, {bias[0], bias[1], inputs[0].shape[2], inputs[1].shape[2]}};
 }
 
-/// With dropout, the rows of the bias are padded to 16 bytes, which our own kernels need.
-int64_t bias_pitch(const Attention& op, int64_t keys) {
-  return op.dropout ? round_up(keys, 8) : keys;
+/// With rows of a multiple of 16 bytes, if the type has 16 bits.
+TensorType with_aligned_rows(TensorType type) {
+  if (is_16_bit_float(type.dtype)) type.shape[3] = round_up(type.shape[3], 8);
+  return type;
 }
 
-std::vector<View> fused_views(const Attention& op, Types inputs) {
+Value with_aligned_rows(Builder& b, Value x) {
+  return b.pad(x, Shape(4), {0, 0, 0, with_aligned_rows(b.type(x)).shape[3] - b.shape(x)[3]});
+}
+
+std::vector<View> fused_views(const Attention& op, Types inputs, BiasRows rows) {
   std::vector<View> views;
-  for (const TensorType& type : inputs.first(3)) views.push_back(View::row_major(type));
+  for (const TensorType& type : inputs.first(3)) {
+    views.push_back(View::row_major(with_aligned_rows(type)));
+  }
   const int64_t keys = inputs[1].shape[2];
   if (op.biased) {
-    TensorType padded = fused_bias_type(inputs);
-    padded.shape[3] = bias_pitch(op, keys);
-    views.push_back(
-        View::row_major(padded).sliced(Shape(4), Shape(4, 1), fused_bias_type(inputs).shape));
+    const TensorType bias = fused_bias_type(inputs);
+    views.push_back(View::row_major(rows == BiasRows::Aligned ? with_aligned_rows(bias) : bias)
+                        .sliced(Shape(4), Shape(4, 1), bias.shape));
   }
   if (op.dropout) {
     const Shape& q = inputs[0].shape;
@@ -155,47 +161,23 @@ FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in) 
   // A row of -inf stays as it is if the softmax is safe. Otherwise the shift makes it NaN.
   if (op.safe) peak = b.where(b.equal(peak, -kInfinity), 0.0, peak);
   bias = b.broadcast(b.cast(b.sub(bias, peak), bias_type.dtype), bias_type.shape);
-  const int64_t keys = bias_type.shape[3];
-  bias = b.slice(b.pad(bias, Shape(4), {0, 0, 0, bias_pitch(op, keys) - keys}), 3, 0, keys);
   return {{q, k, in[2], bias}, hidden_rows};
 }
 
-FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in) {
+FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in, BiasRows rows) {
   FusedOperands operands = before_dropout(b, op, in);
+  for (Value& x : std::span(operands.inputs).first(3)) x = with_aligned_rows(b, x);
+  if (op.biased && rows == BiasRows::Aligned) {
+    Value& bias = operands.inputs[Attention::kBiasInput];
+    bias = b.slice(with_aligned_rows(b, bias), 3, 0, b.shape(bias)[3]);
+  }
   if (op.dropout) operands.inputs.push_back(packed(b, in[op.keep_input()]));
   return operands;
 }
 
-}  // namespace
-
-Call fused_call(const Attention& op, Types inputs) {
-  return laid_out_call(plain_form(op), fused_views(op, inputs));
-}
-
-Call fused_call(const AttentionGrad& op, Types inputs) {
-  std::vector<View> views = fused_views(op.attention, inputs);
-  for (const TensorType& type : inputs.last(3)) views.push_back(View::row_major(type));
-  return laid_out_call(AttentionGrad{plain_form(op.attention)}, views);
-}
-
-Values fused_forward(Builder& b, const Attention& op, const Values& inputs) {
-  return b.emit_all(plain_form(op), fused_operands(b, op, inputs).inputs);
-}
-
-Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs) {
-  const Attention& forward = op.attention;
-  const size_t count = forward.input_count();
-  auto [operands, hidden_rows] = fused_operands(b, forward, inputs);
-  Value statistics = inputs[count + 1];
-  // The weights of a row of -inf must come out as zeros, not as exp(-inf + inf).
-  if (forward.biased) statistics = b.where(b.equal(statistics, -kInfinity), 0.0, statistics);
-  operands.insert(operands.end(), {inputs[count], statistics, inputs[count + 2]});
-  Values gradients = b.emit_all(AttentionGrad{plain_form(forward)}, operands);
-  if (!hidden_rows) return gradients;
-
-  operands[0] = inputs[0];
-  operands.insert(operands.end(), {hidden_rows, Value{}});
-  if (forward.masked) operands.push_back(inputs[Attention::kMaskInput]);
+/// `operands` are those of HiddenRowsGrad, but for the gradient.
+void complete_hidden_rows(Builder& b, const Attention& forward, Values operands,
+                          Values& gradients) {
   const auto complete = [&](Value& gradient, bool of_keys) {
     HiddenRowsGrad completion{plain_form(forward), of_keys, forward.masked};
     completion.attention.causal = false;  // the bias has that mask in it
@@ -205,6 +187,48 @@ Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs)
   // dq does not depend on the query, so only a mask can make it wrong.
   if (forward.masked) complete(gradients[0], false);
   complete(gradients[1], true);
+}
+
+}  // namespace
+
+Call fused_call(const Attention& op, Types inputs, BiasRows rows) {
+  return laid_out_call(plain_form(op), fused_views(op, inputs, rows));
+}
+
+Call fused_call(const AttentionGrad& op, Types inputs, BiasRows rows) {
+  std::vector<View> views = fused_views(op.attention, inputs, rows);
+  const View y = View::row_major(with_aligned_rows(inputs.back()));
+  views.insert(views.end(), {y, View::row_major(inputs.end()[-2]), y});
+  return laid_out_call(AttentionGrad{plain_form(op.attention), op.with_bias_gradient}, views);
+}
+
+Values fused_forward(Builder& b, const Attention& op, const Values& inputs, BiasRows rows) {
+  Values results = b.emit_all(plain_form(op), fused_operands(b, op, inputs, rows).inputs);
+  results[0] = b.slice(results[0], 3, 0, b.shape(inputs[2])[3]);
+  return results;
+}
+
+Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs, BiasRows rows) {
+  const Attention& forward = op.attention;
+  const size_t count = forward.input_count();
+  auto [operands, hidden_rows] = fused_operands(b, forward, inputs, rows);
+  Value statistics = inputs[count + 1];
+  // The weights of a row of -inf must come out as zeros, not as exp(-inf + inf).
+  if (forward.biased) statistics = b.where(b.equal(statistics, -kInfinity), 0.0, statistics);
+  operands.insert(operands.end(), {with_aligned_rows(b, inputs[count]), statistics,
+                                   with_aligned_rows(b, inputs[count + 2])});
+  Values gradients =
+      b.emit_all(AttentionGrad{plain_form(forward), op.with_bias_gradient}, operands);
+  if (hidden_rows) {
+    operands[0] = with_aligned_rows(b, inputs[0]);
+    operands.insert(operands.end(), {hidden_rows, Value{}});
+    if (forward.masked) operands.push_back(inputs[Attention::kMaskInput]);
+    complete_hidden_rows(b, forward, operands, gradients);
+  }
+  for (size_t i = 0; i < 3; ++i) gradients[i] = b.slice(gradients[i], 3, 0, b.shape(inputs[i])[3]);
+  if (op.with_bias_gradient) {
+    gradients.back() = b.cast(gradients.back(), b.dtype(inputs[Attention::kBiasInput]));
+  }
   return gradients;
 }
 

@@ -15,18 +15,24 @@ namespace netlap {
 // - Under a mask, a key that is not finite becomes zeros, and the queries that see it become NaN.
 // - Dropout's choices are packed into bits, so the weights that it keeps are the same on every
 // device.
+// - A 16-bit head is padded with zeros to a multiple of 8 elements.
 //
 // Layers share the work on their bias. The rest is left out where the graph shows that it cannot
 // matter, as with a bias that is either 0 or -inf.
 
+enum class BiasRows : uint8_t {
+  Aligned,  ///< each starts on 16 bytes, as our own kernels need
+  Dense,    ///< for cuDNN
+};
+
 /// The call that the fused kernel would get, given the types of the node's inputs. The operands are
 /// dense, since their strides do not decide whether there is a kernel.
-Call fused_call(const Attention& op, Types inputs);
-Call fused_call(const AttentionGrad& op, Types inputs);
+Call fused_call(const Attention& op, Types inputs, BiasRows rows);
+Call fused_call(const AttentionGrad& op, Types inputs, BiasRows rows);
 
-Values fused_forward(Builder& b, const Attention& op, const Values& inputs);
+Values fused_forward(Builder& b, const Attention& op, const Values& inputs, BiasRows rows);
 /// The output and statistics among the inputs must be those of `fused_forward`.
-Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs);
+Values fused_backward(Builder& b, const AttentionGrad& op, const Values& inputs, BiasRows rows);
 
 /// `scores` [B, H, Q, K], with -inf where the key comes after the query.
 Value without_future(Builder& b, Value scores);

@@ -14,8 +14,8 @@ namespace {
 Axes position_major() { return {0, 2, 1, 3}; }
 
 /// Any order of the outer axes will do.
-std::optional<Axes> unless_aligned_rows(const View& view, const Axes& order) {
-  return has_aligned_rows(view) ? std::nullopt : unless_dense(view, order);
+std::optional<Axes> unless_aligned_rows(const View& view) {
+  return has_aligned_rows(view) ? std::nullopt : unless_dense(view, position_major());
 }
 
 Shape score_shape(Types inputs) {
@@ -52,7 +52,7 @@ bool has_aligned_rows(const View& view) {
 const Attention* plain_attention_of(const Call& call) {
   const auto* gradient = call.op.as<AttentionGrad>();
   const Attention* op = gradient ? &gradient->attention : call.op.as<Attention>();
-  if (!op || !op->safe || op->masked || (gradient && gradient->with_bias_gradient)) return nullptr;
+  if (!op || !op->safe || op->masked) return nullptr;
   return op->dropout && call.inputs[op->keep_input()].dtype == DType::Bool ? nullptr : op;
 }
 
@@ -103,13 +103,12 @@ double Attention::flops(Types inputs, Types /*outputs*/) const {
 Layouts Attention::layouts(std::span<const View> inputs, Types /*outputs*/) const {
   Layouts layouts{{}, {position_major()}};
   for (const View& view : inputs.first(3)) {
-    layouts.copies.push_back(unless_aligned_rows(view, position_major()));
+    layouts.copies.push_back(unless_aligned_rows(view));
   }
   if (biased) {
-    // Only our own kernels have dropout, and they can skip the padding after a row.
     const View& bias = inputs[kBiasInput];
-    layouts.copies.push_back(dropout ? unless_aligned_rows(bias, all_axes(4))
-                                     : unless_dense(bias, all_axes(4)));
+    const bool has_padded_rows = bias.shape[3] % 8 != 0 && has_aligned_rows(bias);
+    layouts.copies.push_back(has_padded_rows ? std::nullopt : unless_dense(bias, all_axes(4)));
   }
   layouts.copies.resize(input_count());
   if (with_statistics) layouts.outputs.push_back(all_axes(4));

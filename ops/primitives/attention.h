@@ -93,8 +93,8 @@ struct HiddenRowsGrad {
   Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
 
-/// The attention that a call of Attention or AttentionGrad is about, if it is in the plain form and
-/// the bias needs no gradient. Otherwise null.
+/// The attention that a call of Attention or AttentionGrad is about, if it is in the plain form.
+/// Otherwise null.
 const Attention* plain_attention_of(const Call& call);
 
 /// Whether each row of a tensor of rank 4 can be read in 16-byte pieces.

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "graph/autodiff/gradients.h"
+#include "graph/compiler.h"
 #include "graph/ir/builder.h"
 #include "ops/primitives/attention.h"
 #include "ops/primitives/matmul.h"
@@ -77,7 +78,7 @@ TEST_P(TransformerBackward, WritesAttentionsGradientsIntoThePackedProjections) {
               testing::Contains(testing::HasSubstr("pad")));
   expect_matches_interpreter(graph, 3e-3, {.tune = false});
   // The spot check must cope with the gaps between the rows.
-  for (const Launch& launch : compile(graph).launches) {
+  for (const Launch& launch : Compiler(backend(), {}).compile(graph).launches) {
     if (launch.info.op != "AttentionGrad") continue;
     EXPECT_FALSE(launch.outputs[0].view.is_dense());
     for (const Measurement& engine : launch.info.engine_choice.candidates) {

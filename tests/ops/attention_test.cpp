@@ -111,6 +111,12 @@ Value safe_softmax(Builder& b, Value s, const Hidden& is) {
 
 constexpr int64_t kLength = 6;
 
+const Shape kLearnedBias = {kLength, kLength};
+
+Value learned_bias(Builder& b, Value s, const Hidden& is) {
+  return adding(-1e9)(b, b.add(s, input(b, DType::F32, kLearnedBias)), is);
+}
+
 Weighing with_dropout(const Weighing& weigh) {
   return [=](Builder& b, Value s, const Hidden& is) {
     const Value kept = b.less(-0.5, input(b, DType::F32, b.shape(s)));
@@ -141,7 +147,9 @@ Graph with_gradients(Graph graph) {
   const Values in = graph.inputs;
   const Value y = graph.outputs[0].value;
   Builder b(std::move(graph));
-  const Values gradients = add_gradients(b, y, in[3], {in[0], in[1], in[2]});
+  Values sources = {in[0], in[1], in[2]};
+  if (b.shape(in.back()) == kLearnedBias) sources.push_back(in.back());
+  const Values gradients = add_gradients(b, y, in[3], sources);
   return with_outputs(std::move(b), gradients);
 }
 
@@ -153,7 +161,8 @@ TEST_P(Attentions, KeepTheValuesAndGradientsOfHiddenRows) {
                                      filling_and_adding,
                                      safe_softmax,
                                      with_dropout(filling_and_adding),
-                                     with_dropout(safe_softmax)};
+                                     with_dropout(safe_softmax),
+                                     learned_bias};
   for (const Weighing& weigh : all) {
     const Graph spelled = left_padded(weigh);
     SCOPED_TRACE(to_string(spelled));

@@ -1,4 +1,5 @@
 // Our own fused attention kernels for Hopper.
+#include "graph/compiler.h"
 #include "tests/support/attention_cases.h"
 #include "tests/support/devices.h"
 
@@ -43,6 +44,21 @@ TEST_P(FlashAttention, MatchesTheInterpreter) { expect_all_match("wgmma-flash", 
 
 TEST_P(FlashAttention, MatchesItWithThreeWarpgroups) {
   expect_all_match("wgmma-flash-192", {"wide_heads", "one_query"});
+}
+
+TEST_P(FlashAttention, PassesTheTunersSpotCheck) {
+  const std::vector<test::Case> cases = test::attention_cases();
+  const Graph& graph = std::ranges::find(cases, "dropout", &test::Case::name)->graph;
+  int raced = 0;
+  for (const Launch& launch : Compiler(backend(), {}).compile(graph).launches) {
+    for (const Measurement& engine : launch.info.engine_choice.candidates) {
+      if (!engine.name.starts_with("wgmma-flash")) continue;
+      ++raced;
+      EXPECT_EQ(engine.rejected, "") << launch.info.op;
+      EXPECT_GT(engine.seconds, 0) << launch.info.op;
+    }
+  }
+  EXPECT_EQ(raced, 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(, FlashAttention, testing::Values("emulated_small", "gpu"),

@@ -12,7 +12,8 @@ struct Sizes {
   int64_t batch, heads, queries, keys, depth, value_depth;
 };
 
-Case attention_case(std::string name, Attention op, DType dtype, const Sizes& n) {
+Case attention_case(std::string name, Attention op, DType dtype, const Sizes& n,
+                    bool with_bias_gradient = false) {
   Builder b;
   const auto input = [&](DType type, const Shape& shape) {
     return b.input(std::to_string(b.graph().inputs.size()), {type, shape});
@@ -40,7 +41,8 @@ Case attention_case(std::string name, Attention op, DType dtype, const Sizes& n)
   b.set_origin(Origin({"attention", "Attention"}));
   const Values forward = b.emit_all(op, inputs);
   inputs.insert(inputs.end(), {forward[0], forward[1], dy});
-  for (const Value gradient : b.emit_all(AttentionGrad{op}, inputs)) b.output("", gradient);
+  for (const Value gradient : b.emit_all(AttentionGrad{op, with_bias_gradient}, inputs))
+    b.output("", gradient);
   b.output("", forward[0]);
   return {.name = std::move(name),
           .graph = std::move(b).finish(),
@@ -53,13 +55,13 @@ std::vector<Case> attention_cases() {
   const Attention masked{.biased = true, .dropout = true};
   return {attention_case("plain", {}, DType::F16, {1, 2, 133, 230, 24, 16}),
           attention_case("causal", {.causal = true}, DType::BF16, {1, 1, 200, 290, 16, 16}),
-          attention_case("biased", {.biased = true}, DType::F16, {2, 2, 130, 72, 8, 8}),
-          attention_case("dropout", masked, DType::F16, {2, 1, 131, 141, 16, 8}),
+          attention_case("biased", {.biased = true}, DType::F16, {2, 2, 130, 72, 8, 8}, true),
+          attention_case("dropout", masked, DType::F16, {2, 1, 131, 141, 12, 5}, true),
           attention_case("wide_heads", {.dropout = true}, DType::F16, {1, 1, 70, 99, 80, 128}),
           attention_case("one_query", {}, DType::F16, {3, 1, 1, 20, 64, 64}),
-          attention_case("many_heads", masked, DType::F16, {24, 12, 150, 150, 64, 64}),
+          attention_case("many_heads", masked, DType::F16, {24, 12, 150, 150, 64, 64}, true),
           attention_case("many_rows", {.causal = true}, DType::F16, {4, 12, 700, 600, 64, 64}),
-          attention_case("many_wide", {.biased = true}, DType::BF16, {10, 8, 300, 520, 128, 128})};
+          attention_case("many_wide", {.biased = true}, DType::BF16, {10, 8, 300, 523, 128, 128})};
 }
 
 }  // namespace netlap::test

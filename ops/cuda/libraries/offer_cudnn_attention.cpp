@@ -27,7 +27,11 @@ class AttentionKernel final : public Kernel {
 /// cuDNN's heuristics also answer for some calls that its kernels cannot run.
 bool is_supported(const Call& call, const Installation& installation) {
   const Attention* op = plain_attention_of(call);
-  if (!op || op->dropout) return false;
+  const auto* gradient = call.op.as<AttentionGrad>();
+  if (!op || op->dropout || (gradient && gradient->with_bias_gradient) ||
+      (op->biased && !call.inputs[Attention::kBiasInput].is_dense())) {
+    return false;
+  }
   const Shape& q = call.inputs[0].shape;
   const Shape& v = call.inputs[2].shape;
   return is_16_bit_float(call.inputs[0].dtype) && std::max(q[3], v[3]) <= 256 &&

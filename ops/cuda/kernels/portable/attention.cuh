@@ -80,14 +80,16 @@ class Team {
       at(statistics, own()) = peak + scalar::log(total);
   }
 
-  void query_gradient(const Result<T>& dq) const {
+  void query_gradient(const Result<T>& dq, const Result<T>& dbias = {}) const {
     const bool takes_part = !kHiddenRows || at(in_.hidden_rows, own());
-    if (!any_in_block(takes_part && is_needed(dq, P.depth))) return;
+    if (!any_in_block(takes_part && (is_needed(dq, P.depth) || is_needed(dbias, P.keys)))) return;
     const Query query = read_query(own());
     Part sum = {};
     for (int key = 0; key < P.keys; ++key) {
       const Part k = read(in_.k, key, P.depth);
-      add_scaled(sum, pair(query, key, k, read(in_.v, key, P.value_depth)).product_gradient, k);
+      const float gradient = pair(query, key, k, read(in_.v, key, P.value_depth)).product_gradient;
+      add_scaled(sum, gradient, k);
+      if (dbias.data && exists() && column_ == 0) at(dbias, own(), key) = T(gradient / in_.scale);
     }
     if (takes_part) write(dq, P.depth, sum);
   }

@@ -94,7 +94,8 @@ Stage reference_stage(const Call& call, const Attention& op, bool spot_check) {
     return writer.finish("netlap_plain_attention");
   }
   writer.bind({"y", "statistics", "dy"});
-  writer.compute("query_gradient", {0});
+  const bool with_bias = call.op.as<AttentionGrad>()->with_bias_gradient;
+  writer.compute("query_gradient", with_bias ? std::vector<size_t>{0, 3} : std::vector<size_t>{0});
   writer.compute("key_gradients", {1, 2});
   return writer.finish("netlap_plain_attention_gradient");
 }

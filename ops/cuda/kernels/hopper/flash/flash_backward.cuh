@@ -20,10 +20,28 @@ inline void sum_products(const Pipeline<T, S>& pipeline, float (&sums)[2]) {
   UNROLL for (int which = 0; which < 2; ++which) sums[which] = sum_of_row(sums[which]);
 }
 
+/// Stores a tile of the scores' gradients, which are also those of the bias.
+template <class T, class S>
+inline void store_score_gradients(const Pipeline<T, S>& pipeline, const Work& work, int number,
+                                  const Fragments<S::kTile>& gradients, const Strided<T>& dbias) {
+  UNROLL for (int i = 0; i < S::kTile / 2; i += 2) {
+    const int row = pipeline.row(work, row_of(i));
+    const int key = number * S::kTile + first_column() + column_of(i);
+    if (row >= S::kQueries || key >= S::kKeys) continue;
+    T* to = dbias.data + dbias.offset(work.batch, work.head, row, key);
+    if constexpr (S::kKeys % 2 == 0) {
+      *reinterpret_cast<u32*>(to) = gradients.at[i / 8][i / 2 % 4];
+    } else {
+      to[0] = gradients.template element<T>(i);
+      if (key + 1 < S::kKeys) to[1] = gradients.template element<T>(i + 1);
+    }
+  }
+}
+
 /// q, dy and y are resident, and k and v are streamed. It also fills in `Operands::row_terms`.
 template <class T, class S>
 inline void query_gradient(const Operands<T>& in, const Strided<const float>& statistics,
-                           const Strided<T>& dq) {
+                           const Strided<T>& dq, const Strided<T>& dbias) {
   using P = Pipeline<T, S>;
   P pipeline(in);
   pipeline.run([&](const Work& work) {
@@ -55,7 +73,10 @@ inline void query_gradient(const Operands<T>& in, const Strided<const float>& st
       UNROLL for (int i = 0; i < P::kScores; ++i) {
         s[i] *= (kept[i] ? in.kept_scale * ds[i] : 0.0F) - means[row_of(i)];
       }
-      P::start_sums(sums, P::Weights::template round_to<T>(s), pipeline.streamed(tile, 0));
+      const auto gradients = P::Weights::template round_to<T>(s);
+      if constexpr (S::kBiasGradient)
+        store_score_gradients(pipeline, work, number, gradients, dbias);
+      P::start_sums(sums, gradients, pipeline.streamed(tile, 0));
       wgmma_wait<0>();
       fence_accumulators(sums);
       pipeline.release(tile);

@@ -52,7 +52,8 @@ class Planner {
     const size_t y = op_.input_count();
     const size_t dy = y + 2;
     const std::optional<Stage> queries = stage_for(
-        {"query_gradient", {0, dy, y}, {1, 2}, 32 * boxes(0), 5}, input(y + 1) + ", " + output(0));
+        {"query_gradient", {0, dy, y}, {1, 2}, 32 * boxes(0), 5},
+        input(y + 1) + ", " + output(0) + ", " + (has_bias_gradient() ? output(3) : "{}"));
     const std::optional<Stage> keys =
         stage_for({"key_gradients", {1, 2}, {0, dy}, 32 * (boxes(0) + boxes(2)), 5},
                   output(1) + ", " + output(2));
@@ -64,6 +65,7 @@ class Planner {
   }
 
  private:
+  bool has_bias_gradient() const { return call_.outputs.size() > 3; }
   int64_t boxes(size_t input) const { return ceil_div(call_.inputs[input].shape[3], 64); }
   int64_t length(size_t input) const { return call_.inputs[input].shape[2]; }
   /// The backward pass has blocks of 128 rows, and no tile reaches a whole block past the last.
@@ -149,6 +151,7 @@ class Planner {
                                      {"kCausal", op_.causal},
                                      {"kDropout", op_.dropout},
                                      {"kBiased", op_.biased},
+                                     {"kBiasGradient", has_bias_gradient()},
                                      {"kBiasBatch", bias[0]},
                                      {"kBiasHeads", bias[1]},
                                      {"kRowsAreKeys", pass.rows_are_keys()},
@@ -187,6 +190,8 @@ bool is_supported(const Call& call, const Attention& op) {
   const auto fits = [](const View& x) { return x.shape[3] % 8 == 0 && x.shape[3] <= kLargestHead; };
   const Shape& q = call.inputs[0].shape;
   const int64_t keys = call.inputs[1].shape[2];
+  // The kernels skip the tiles above the diagonal, so they would leave that gradient unwritten.
+  if (op.causal && call.outputs.size() > 3) return false;
   if (op.biased) {
     const View& bias = call.inputs[Attention::kBiasInput];
     if (bias.dtype != call.inputs[0].dtype || bias.shape[2] != q[2] || bias.shape[3] != keys ||
