@@ -56,8 +56,8 @@ class AudioFile {
     PlannedOutputs::expect_spared(path);
     if (!file_) reject();
     expect_rate(rate(), "the sample rate of " + name_);
-    if (info_.frames <= 0 && !is_mpeg()) expect_length(0);
     expect_whole_container(path, info_.frames);
+    if (info_.frames <= 0 && !is_mpeg()) expect_length(0);
   }
 
   int64_t rate() const { return info_.samplerate; }

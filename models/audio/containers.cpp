@@ -1,6 +1,7 @@
 #include "models/audio/containers.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <fstream>
 
@@ -25,10 +26,10 @@ struct Chunking {
 
 class Container {
  public:
-  Container(const std::filesystem::path& path, int64_t size)
-      : file_(path, std::ios::binary), name_(path.string()), size_(size) {}
+  Container(const std::filesystem::path& path, int64_t size, int64_t frames)
+      : file_(path, std::ios::binary), name_(path.string()), size_(size), frames_(frames) {}
 
-  void expect_whole(int64_t frames) {
+  void expect_whole() {
     const std::string magic = bytes_at(0, 4);
     if (magic == "RIFF" || magic == "RIFX") check_chunks({12, 4, magic == "RIFX", true, "data"});
     if (magic == "RF64") check_chunks({12, 4, false, true, "data"}, number_at(28, 8, false));
@@ -38,7 +39,7 @@ class Container {
     if (magic == ".snd" || magic == "dns.") {
       expect_bytes(number_at(4, 4, magic == ".snd"), number_at(8, 4, magic == ".snd"));
     }
-    if (magic == "NIST") check_sphere(frames);
+    if (magic == "NIST") check_sphere();
     if (magic == "OggS") check_ogg();
   }
 
@@ -68,26 +69,54 @@ class Container {
          start + bytes);
   }
 
+  /// A recorder that was interrupted leaves the size that it wrote last, which may be zero. Only a
+  /// chunk, a tag or zeros may follow the sound.
+  void expect_no_more_sound(const Chunking& format, int64_t start, uint64_t bytes) {
+    constexpr int64_t kMostStrayBytes = 256;
+    if (bytes >= kUnknownSize || (bytes == 0 && frames_ > 0)) return;
+    const int64_t end = start + static_cast<int64_t>(bytes);
+    if (size_ - end <= kMostStrayBytes) return;
+    const std::string rest = bytes_at(end, std::min<int64_t>(size_ - end, 1 << 20));
+    const size_t first = rest.find_first_not_of('\0');
+    if (first == std::string::npos) return;
+    const std::string name = rest.substr(first, 4);
+    const auto is_of_name = [](unsigned char c) {
+      return std::isalnum(c) != 0 || c == ' ' || c == '_';
+    };
+    const int64_t next = end + static_cast<int64_t>(first);
+    const bool is_chunk = std::ranges::all_of(name, is_of_name) &&
+                          number_at(next + 4, format.size_bytes, format.big_endian) <=
+                              static_cast<uint64_t>(size_ - next);
+    if (is_chunk || name.starts_with("ID3") || name.starts_with("TAG") || name == "APET") return;
+    fail(
+        "{} has an unfinished header, as after an interrupted recording: it states {} bytes of "
+        "sound, but {} follow; repair it, as with `sox --ignore-length`",
+        name_, bytes, size_ - start);
+  }
+
   /// `sound_bytes`, unless 0, overrides the size of the chunk of sound.
   void check_chunks(const Chunking& format, uint64_t sound_bytes = 0) {
     for (int64_t at = format.first; at + 4 + format.size_bytes <= size_;) {
       const bool is_sound = bytes_at(at, 4) == format.sound;
       const uint64_t bytes = number_at(at + 4, format.size_bytes, format.big_endian);
       at += 4 + format.size_bytes;
-      if (is_sound) expect_bytes(at, sound_bytes > 0 ? sound_bytes : bytes);
+      if (is_sound) {
+        expect_bytes(at, sound_bytes > 0 ? sound_bytes : bytes);
+        expect_no_more_sound(format, at, sound_bytes > 0 ? sound_bytes : bytes);
+      }
       if (is_sound || bytes >= kUnknownSize) return;
       at += static_cast<int64_t>(bytes + (format.padded ? bytes % 2 : 0));
     }
   }
 
-  void check_sphere(int64_t frames) {
+  void check_sphere() {
     constexpr std::string_view kField = "sample_count -i ";
     const std::string header = bytes_at(0, 1024);
     const size_t at = header.find(kField);
     if (at == std::string::npos) return;
     const int64_t stated = std::strtoll(header.c_str() + at + kField.size(), nullptr, 10);
-    if (frames >= stated) return;
-    fail("{} is cut short: it holds {} of the {} samples that its header states", name_, frames,
+    if (frames_ >= stated) return;
+    fail("{} is cut short: it holds {} of the {} samples that its header states", name_, frames_,
          stated);
   }
 
@@ -121,6 +150,7 @@ class Container {
   std::ifstream file_;
   std::string name_;
   int64_t size_;
+  int64_t frames_;  ///< that the library found
 };
 
 }  // namespace
@@ -128,7 +158,7 @@ class Container {
 void expect_whole_container(const std::filesystem::path& path, int64_t frames) {
   std::error_code no_size;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, no_size));
-  if (!no_size) Container(path, size).expect_whole(frames);
+  if (!no_size) Container(path, size, frames).expect_whole();
 }
 
 }  // namespace netlap

@@ -159,6 +159,19 @@ def test_a_wave_file_that_does_not_know_its_size_is_read_whole(heard, tmp_path, 
     np.testing.assert_allclose(heard(tmp_path / "clip.wav")[0], CHIRP, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [0, 16000])
+def test_a_wave_file_that_understates_its_size_is_refused(netlap, heard, tmp_path, size):
+    path = tmp_path / "clip.wav"
+    whole = encoded(path)
+    for after in (b"LIST" + (400).to_bytes(4, "little") + b"INFO" * 100, bytes(999), b"ID3\3" * 99):
+        path.write_bytes(whole + after)
+        np.testing.assert_allclose(heard(path)[0], CHIRP, atol=1e-4)
+    sizes = [(36 + size).to_bytes(4, "little"), size.to_bytes(4, "little")]
+    path.write_bytes(whole[:4] + sizes[0] + whole[8:40] + sizes[1] + whole[44:])
+    said = netlap("run", tmp_path / "model.onnx", "-i", path, status=2).stderr
+    assert f"states {size} bytes of sound, but {len(whole) - 44} follow" in said
+
+
 @pytest.mark.parametrize("quiet_first", [False, True])
 def test_an_mp3_without_a_xing_header_is_read_to_its_end(netlap, heard, tmp_path, quiet_first):
     """A length guessed from the first frame's bit rate is far too short or far too long."""
