@@ -60,7 +60,7 @@ class Inliner {
         kernels_(count_kernels(graph_, out_.escapes)),
         pending_(graph_.nodes.size()),
         readers_(graph_.nodes.size()),
-        is_stored_for_operand_(graph_.nodes.size()) {
+        is_stored_rounding_(graph_.nodes.size()) {
     for (int i = 0; i < graph_.size(); ++i) {
       for (const Value input : graph_.nodes[i].inputs) readers_[input.node].push_back(i);
     }
@@ -76,7 +76,7 @@ class Inliner {
         store(node.input(0));
         pending_[i] = formula_for(node);
       }
-      if (out_.escapes[i] || node.as<Reduce>() || is_stored_for_operand_[i] ||
+      if (out_.escapes[i] || node.as<Reduce>() || is_stored_rounding_[i] ||
           (is_cheaper_stored(i) && !stores_roundings_instead(i))) {
         store({i});
       }
@@ -201,7 +201,7 @@ class Inliner {
       }
       roundings.push_back(at);
     }
-    for (const int rounding : roundings) is_stored_for_operand_[rounding] = true;
+    for (const int rounding : roundings) is_stored_rounding_[rounding] = true;
     return true;
   }
 
@@ -222,7 +222,7 @@ class Inliner {
   std::vector<int64_t> kernels_;
   std::vector<std::optional<Formula>> pending_;
   std::vector<std::vector<int>> readers_;
-  std::vector<bool> is_stored_for_operand_;
+  std::vector<bool> is_stored_rounding_;  ///< see `stores_roundings_instead`
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ constexpr int64_t kFewestRows = 2048;
 constexpr int64_t kMostColumns = 2048;
 /// Each takes a register for every column of a thread.
 constexpr int64_t kMostColumnSums = 4;
+/// How many launches ahead the sums are looked for. A layer has fewer than this.
 constexpr size_t kFurthest = 32;
 
 /// A fused launch, with its operands at hand.

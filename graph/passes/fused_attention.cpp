@@ -160,7 +160,11 @@ FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in) 
   }
   // A row of -inf stays as it is if the softmax is safe. Otherwise the shift makes it NaN.
   if (op.safe) peak = b.where(b.equal(peak, -kInfinity), 0.0, peak);
-  bias = b.broadcast(b.cast(b.sub(bias, peak), bias_type.dtype), bias_type.shape);
+  bias = b.sub(bias, peak);
+  // An online softmax may meet a whole tile of such entries before the peak, and their rounding
+  // errors alone would overflow its exponentials. A cast to FP16 has this effect by itself.
+  if (bias_type.dtype == DType::BF16) bias = b.where(b.less(bias, -kLeastFiller), -kInfinity, bias);
+  bias = b.broadcast(b.cast(bias, bias_type.dtype), bias_type.shape);
   return {{q, k, in[2], bias}, hidden_rows};
 }
 

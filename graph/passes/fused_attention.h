@@ -13,8 +13,7 @@ namespace netlap {
 // - A hidden row, whose bias absorbs or replaces all scores that count, gets a query of zeros.
 //   HiddenRowsGrad then completes its gradients.
 // - Under a mask, a key that is not finite becomes zeros, and the queries that see it become NaN.
-// - Dropout's choices are packed into bits, so the weights that it keeps are the same on every
-// device.
+// - Dropout's choices are packed into bits, one for each weight.
 // - A 16-bit head is padded with zeros to a multiple of 8 elements.
 //
 // Layers share the work on their bias. The rest is left out where the graph shows that it cannot

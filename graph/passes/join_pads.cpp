@@ -18,7 +18,7 @@ bool find_pads(const Rewriter& b, const Node& sum, std::vector<const Node*>& pad
   });
 }
 
-bool is_written_anywhere(const Builder& b, Value part) {
+bool can_be_written_in_place(const Builder& b, Value part) {
   while (b.producer(part).op.is_view()) part = b.producer(part).input(0);
   return b.producer(part).op.traits().writes_strided_rows;
 }
@@ -42,7 +42,7 @@ std::optional<Values> join(Rewriter& b, const Node& node) {
     Shape expected = whole;
     expected[axis] = b.shape(part)[axis];
     if (b.shape(part) != expected || pad->as<Pad>()->starts != start ||
-        pad->as<Pad>()->steps != Shape(whole.size(), 1) || !is_written_anywhere(b, part)) {
+        pad->as<Pad>()->steps != Shape(whole.size(), 1) || !can_be_written_in_place(b, part)) {
       return std::nullopt;
     }
     start[axis] += expected[axis];

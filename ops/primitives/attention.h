@@ -7,10 +7,9 @@ namespace netlap {
 
 struct Call;
 
-// Fused kernels take a plain form of attention: safe, without a
-// mask, with a bias of q's type in which each row's largest entry is near zero, and with dropout's
-// choices packed into bits. `expand_attention` reduces each node to that form, or else spells it
-// out.
+// Fused kernels take a plain form of attention: safe, without a mask, with a bias of q's type in
+// which each row's largest entry is near zero, and with dropout's choices packed into bits.
+// `expand_attention` reduces each node to that form, or else spells it out.
 
 /// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias, mask, keep) to [B, H, Q, E]:
 /// `dropout(softmax(where(mask, 0, scale * q k') + bias)) v`.

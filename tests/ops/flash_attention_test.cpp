@@ -1,5 +1,7 @@
 // Our own fused attention kernels for Hopper.
 #include "graph/compiler.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/attention.h"
 #include "tests/support/attention_cases.h"
 #include "tests/support/devices.h"
 
@@ -44,6 +46,19 @@ TEST_P(FlashAttention, MatchesTheInterpreter) { expect_all_match("wgmma-flash", 
 
 TEST_P(FlashAttention, MatchesItWithThreeWarpgroups) {
   expect_all_match("wgmma-flash-192", {"wide_heads", "one_query"});
+}
+
+TEST_P(FlashAttention, TakesAHugeFiniteBiasOnAWholeTileOfKeys) {
+  Builder b;
+  Values in;
+  for (const int64_t length : {4, 256, 256}) {
+    in.push_back(b.input(std::to_string(in.size()), {DType::BF16, {1, 3, length, 16}}));
+  }
+  const Value fillers = b.constant(Tensor::of<float>({1, 3, 1, 1}, {-1e10F, -1e30F, -3.38e38F}));
+  in.push_back(b.where(b.less(b.iota({1, 1, 1, 256}, 3), 130.0), fillers, 0.0));
+  b.set_origin(Origin({"attention", "Attention"}));
+  b.output("y", b.emit(Attention{.biased = true}, in));
+  expect_matches_interpreter(std::move(b).finish(), 2e-2, pinned("wgmma-flash"));
 }
 
 TEST_P(FlashAttention, PassesTheTunersSpotCheck) {

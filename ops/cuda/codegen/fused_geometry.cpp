@@ -127,6 +127,7 @@ void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocesso
 /// For a reduction down the columns that also has row sums, so that a block takes whole rows.
 void shape_whole_rows(Geometry& g, int multiprocessors) {
   /// Blocks wait for their loads and for each other's warps in turn, so several must be resident.
+  /// This many threads leave each the 112 registers that a layer norm's gradients need.
   constexpr int64_t kThreadsOfMultiprocessor = 576;
   g.fixed_threads =
       g.fixed_count > 32 ? round_up(g.fixed_count, 32) : power_of_two_above(g.fixed_count);

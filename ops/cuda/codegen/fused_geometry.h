@@ -51,8 +51,9 @@ struct Geometry {
   int64_t splits = 1;         ///< blocks that share a fixed position
   int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
   int64_t batch = 1;          ///< trips whose loads are in flight together
-  int64_t blocks_per_multiprocessor =
-      2;  ///< that registers must allow, if they have up to 256 threads
+  /// The compiler keeps to few enough registers for this many blocks to be resident. Blocks of more
+  /// than 256 threads get a multiprocessor's registers each.
+  int64_t blocks_per_multiprocessor = 2;
   /// With a `tiled_operand`: each batch's loads start during the batch before, and the first one's
   /// before the tile is computed.
   bool prefetches = false;

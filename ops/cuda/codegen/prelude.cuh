@@ -149,8 +149,8 @@ inline T exchange(T value, int lane_mask) {
   }
 }
 
-/// An all-reduce of `value` over each team of `Team` adjacent threads, a power of two. The block
-/// must be whole warps, and all its threads must call.
+/// An all-reduce of `value` over each team of `Team` adjacent threads, a power of two or a
+/// multiple of 32. The block must be whole warps, and all its threads must call.
 template <int Team, class T, class Combine>
 inline T across_adjacent(T value, Combine combine) {
   UNROLL for (int mask = (Team < 32 ? Team : 32) / 2; mask > 0; mask /= 2) {

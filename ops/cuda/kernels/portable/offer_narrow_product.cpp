@@ -87,13 +87,14 @@ void offer_narrow_product(const Call& call, const Target& target, std::vector<Ow
              .fixed_threads = kLanesOfRow,
              .team = kThreads / kLanesOfRow};
   g.is_fixed.back() = true;
-  // As many rows at once as keep the loads in flight, and still fit 128 registers.
+  /// Of a thread's 128. The rest hold addresses, weights and the loads of the next chunk.
+  constexpr int64_t kRegistersForRows = 80;
+  const auto registers = [&] {
+    return g.batch * (width + unit / 2) + epilogue->prefetch_registers(g) +
+           epilogue->column_registers(g);
+  };
   g.batch = 8;
-  while (g.batch > 2 && g.batch * (width + unit / 2) + epilogue->prefetch_registers(g) +
-                                epilogue->column_registers(g) >
-                            80) {
-    g.batch /= 2;
-  }
+  while (g.batch > 2 && registers() > kRegistersForRows) g.batch /= 2;
   g.trips = g.batch;
   constexpr int64_t kBlocksPerMultiprocessor = 2;
   const int64_t tiles = ceil_div(gemm.c.rows, g.team * g.batch);

@@ -23,10 +23,10 @@ inline float sum_of_row(float x) {
   return across_adjacent<4>(x, [](float a, float b) { return a + b; });
 }
 
-/// Those that a kernel does not use are null.
+/// What all three kernels get. A pointer that a kernel does not use is null.
 template <class T>
 struct Operands {
-  /// Those of the resident operands, of the two streamed ones, and of the bias.
+  /// The tensor maps of the resident operands, then of the two streamed ones, then of the bias.
   const TensorMap* maps;
   float scale;
   float kept_scale;
@@ -83,7 +83,8 @@ class Pipeline {
   void release(State tile) const { shared_.ring.consumer_release(tile); }
   void release_resident() const { shared_.resident_ring.consumer_release(turn_); }
 
-  /// The boxes of an operand. The first has the size of a key, and the others that of a value.
+  /// The boxes, of 64 columns each, of an operand. Operand 0 is q or k, with rows of `kDepth`
+  /// elements. The others are v, y or dy, with rows of `kValueDepth`.
   ResidentBox* resident(int operand) const {
     return shared_.resident[turn_.index()] + first_box(operand);
   }

@@ -18,9 +18,10 @@ struct Pass {
   const char* function = nullptr;
   std::vector<size_t> resident;  ///< inputs of the call
   std::vector<size_t> streamed;
-  /// What a thread holds in registers: its sums, and so many quarters for each column of a tile.
-  int64_t sums = 0;
-  int64_t quarters_per_column = 0;
+  int64_t sums = 0;  ///< the registers of a thread that accumulate its results
+  /// The registers of a thread for four columns of a tile: two for each FP32 matrix that it holds
+  /// (the scores, and in a gradient also their gradients), and one for the 16-bit weights.
+  int64_t registers_of_four_columns = 0;
   int64_t consumers = 2;
 
   bool rows_are_keys() const { return resident[0] == 1; }
@@ -104,7 +105,7 @@ class Planner {
     /// Wider tiles gained at most 4% on an H200, and lost up to 25%.
     constexpr int64_t kWidestTile = 128;
     const int64_t most =
-        std::min(4 * (registers - pass.sums) / pass.quarters_per_column, kWidestTile);
+        std::min(4 * (registers - pass.sums) / pass.registers_of_four_columns, kWidestTile);
     // The bits of the dropout mask come in words of 32 keys.
     const int64_t step = op_.dropout && !pass.rows_are_keys() ? 32 : 16;
     const auto cost = [&](int64_t tile) {
