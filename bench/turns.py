@@ -55,7 +55,8 @@ def time_in_turn(commands: list[list[str]], take: Callable[[Row], None]) -> bool
         for process in ready:
             print(file=process.stdin, flush=True)
             rows = (json.loads(line) for line in process.stdout or [] if line.startswith("{"))
-            if "ms" in (row := next(rows, {})):
+            row: Row = next(rows, {})
+            if "ms" in row:
                 take(row)
         for process in ready:
             if process.poll() is None:

@@ -19,7 +19,9 @@ Network tiny_transformer() {
   const auto node = [&](const std::string& op, onnx::Names inputs, onnx::Attributes more = {}) {
     return w.node(op, fmt::format("{}{}", op, ++count), std::move(inputs), std::move(more));
   };
-  const auto fixed = [&](Tensor value) { return w.initializer(std::to_string(++count), value); };
+  const auto fixed = [&](const Tensor& value) {
+    return w.initializer(std::to_string(++count), value);
+  };
   const auto reshaped = [&](const std::string& x, const Shape& shape) {
     return node("Reshape", {x, fixed(Tensor::of<int64_t>({std::ssize(shape)}, shape))});
   };

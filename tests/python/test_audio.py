@@ -108,7 +108,8 @@ def test_bad_audio_is_refused_with_the_cause(netlap, tmp_path):
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (SPEECH.read_bytes()[:30], "cannot read"),
-        (SPEECH.read_bytes()[:44], "no sound"),
+        (SPEECH.read_bytes()[:44], "cut short"),
+        (SPEECH.read_bytes()[:40] + bytes(4), "no sound"),
     ]:
         path.write_bytes(content)
         assert cause in refusal()

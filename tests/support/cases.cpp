@@ -118,16 +118,59 @@ std::vector<Case> kernel_cases() {
   };
 }
 
+namespace {
+
+Value product(Builder& b, const Op& op, const Values& inputs) {
+  b.set_origin(Origin({"product", "MatMul"}));
+  const Value result = b.emit(op, inputs);
+  b.set_origin({});
+  return result;
+}
+
+Value other(Builder& b, Value like, const Shape& shape) {
+  return b.input(std::to_string(b.graph().size()), {b.dtype(like), shape});
+}
+
+/// Convolutions as implicit GEMMs, and a product with an epilogue of its own.
+std::vector<Case> gathered_chain_cases() {
+  const auto silu_of_conv = [&](const Shape& taps, const Window& window) {
+    return [&, taps, window](Builder& b, Value last) {
+      Shape w = {104, b.shape(last).back()};
+      w.insert(w.end(), taps.begin(), taps.end());
+      const Value x = b.transpose(last, inverse(channels_last(b.rank(last))));
+      const Value y =
+          product(b, Conv{window, 1, {.bias = true}}, {x, other(b, x, w), other(b, x, {w[0]})});
+      return Values{b.transpose(b.mul(y, b.apply(Fn::Sigmoid, {y})), channels_last(b.rank(y)))};
+    };
+  };
+  const auto gradient_sums = [&](Builder& b, Value nhwc) {
+    const Window window{{1, 1}, {2, 1}, {1, 0}, {2, 1}};
+    const Value dx = product(b, ConvGradInput{window, 1, {2, 96, 10, 9}},
+                             {from_channels_last(b, nhwc), other(b, nhwc, {72, 96, 3, 2})});
+    const Value g = b.mul(to_channels_last(b, dx), other(b, nhwc, {2, 10, 9, 96}));
+    return Values{g, b.sum(b.widen(g), {0, 1, 2})};
+  };
+  const auto own_epilogue = [&](Builder& b, Value x) {
+    const Value y =
+        product(b, MatMul{{true, true, Fn::Relu}},
+                {x, other(b, x, {40, 128}), other(b, x, {128}), other(b, x, {130, 128})});
+    return Values{b.matmul(b.swap_axes(b.apply(Fn::Tanh, {y}), 0, 1), y)};
+  };
+  return {make_case("dilated_1d", {DType::F16, {2, 75, 32}}, 1e-3,
+                    silu_of_conv({3}, {{1}, {5}, {5}, {5}})),
+          make_case("strided_2d", {DType::F16, {3, 14, 11, 72}}, 1e-3,
+                    silu_of_conv({3, 2}, {{2, 1}, {1, 2}, {1, 2}, {0, 1}})),
+          make_case("strided_3d", {DType::BF16, {2, 4, 5, 8, 40}}, 1e-2,
+                    silu_of_conv({2, 1, 3}, {{1, 2, 3}, {1, 1, 1}, {1, 0, 1}, {0, 0, 1}})),
+          make_case("many_images", {DType::F16, {37, 28, 28, 128}}, 1e-3,
+                    silu_of_conv({3, 3}, Window::plain(2, 1))),
+          make_case("gradient_sums", {DType::F16, {2, 9, 9, 72}}, 2e-3, gradient_sums),
+          make_case("own_epilogue", {DType::F16, {130, 40}}, 1e-3, own_epilogue)};
+}
+
+}  // namespace
+
 std::vector<Case> chain_cases() {
-  const auto product = [](Builder& b, const Op& op, const Values& inputs) {
-    b.set_origin(Origin({"product", "MatMul"}));
-    const Value result = b.emit(op, inputs);
-    b.set_origin({});
-    return result;
-  };
-  const auto other = [](Builder& b, Value like, const Shape& shape) {
-    return b.input(std::to_string(b.graph().size()), {b.dtype(like), shape});
-  };
   const auto statistics = [&](Builder& b, Value nhwc) {
     const Value w = other(b, nhwc, {128, b.shape(nhwc).back(), 1, 1});
     const Value y = product(b, Conv{Window::plain(2)}, {from_channels_last(b, nhwc), w});
@@ -180,51 +223,21 @@ std::vector<Case> chain_cases() {
     const Value dx = product(b, MatMul{}, {b.add(dy, later), other(b, dy, {8, 128})});
     return Values{b.where(b.less(0.0, y), dx, 0.0)};
   };
-  const auto silu_of_conv = [&](const Shape& taps, const Window& window) {
-    return [&, taps, window](Builder& b, Value last) {
-      Shape w = {104, b.shape(last).back()};
-      w.insert(w.end(), taps.begin(), taps.end());
-      const Value x = b.transpose(last, inverse(channels_last(b.rank(last))));
-      const Value y =
-          product(b, Conv{window, 1, {.bias = true}}, {x, other(b, x, w), other(b, x, {w[0]})});
-      return Values{b.transpose(b.mul(y, b.apply(Fn::Sigmoid, {y})), channels_last(b.rank(y)))};
-    };
-  };
-  const auto gradient_sums = [&](Builder& b, Value nhwc) {
-    const Window window{{1, 1}, {2, 1}, {1, 0}, {2, 1}};
-    const Value dx = product(b, ConvGradInput{window, 1, {2, 96, 10, 9}},
-                             {from_channels_last(b, nhwc), other(b, nhwc, {72, 96, 3, 2})});
-    const Value g = b.mul(to_channels_last(b, dx), other(b, nhwc, {2, 10, 9, 96}));
-    return Values{g, b.sum(b.widen(g), {0, 1, 2})};
-  };
-  const auto own_epilogue = [&](Builder& b, Value x) {
-    const Value y =
-        product(b, MatMul{{true, true, Fn::Relu}},
-                {x, other(b, x, {40, 128}), other(b, x, {128}), other(b, x, {130, 128})});
-    return Values{b.matmul(b.swap_axes(b.apply(Fn::Tanh, {y}), 0, 1), y)};
-  };
-  return {make_case("dilated_1d", {DType::F16, {2, 75, 32}}, 1e-3,
-                    silu_of_conv({3}, {{1}, {5}, {5}, {5}})),
-          make_case("strided_2d", {DType::F16, {3, 14, 11, 72}}, 1e-3,
-                    silu_of_conv({3, 2}, {{2, 1}, {1, 2}, {1, 2}, {0, 1}})),
-          make_case("strided_3d", {DType::BF16, {2, 4, 5, 8, 40}}, 1e-2,
-                    silu_of_conv({2, 1, 3}, {{1, 2, 3}, {1, 1, 1}, {1, 0, 1}, {0, 0, 1}})),
-          make_case("many_images", {DType::F16, {37, 28, 28, 128}}, 1e-3,
-                    silu_of_conv({3, 3}, Window::plain(2, 1))),
-          make_case("gradient_sums", {DType::F16, {2, 9, 9, 72}}, 2e-3, gradient_sums),
-          make_case("own_epilogue", {DType::F16, {130, 40}}, 1e-3, own_epilogue),
-          make_case("statistics", {DType::F16, {2, 13, 11, 72}}, 2e-3, statistics),
-          make_case("masked_gradient", {DType::F16, {3, 10, 10, 136}}, 1e-3, masked_gradient),
-          make_case("gelu", {DType::BF16, {2, 64, 64}}, 1e-2, gelu),
-          make_case("gelu_of_one_row", {DType::F16, {1, 400}}, 1e-3, gelu),
-          make_case("kept_gelu", {DType::F16, {130, 40}}, 1e-3, kept_gelu),
-          make_case("gated_silu", {DType::F16, {270, 136}}, 1e-3, gated_silu),
-          make_case("layer_scale", {DType::BF16, {6, 128, 24}}, 1e-2, layer_scale),
-          make_case("gelu_gradient", {DType::F16, {140, 72}}, 1e-3, gelu_gradient),
-          make_case("packed_mask", {DType::F16, {4100, 8}}, 1e-3, packed_mask),
-          make_case("gelu_of_many_tiles", {DType::F16, {40000, 200}}, 1e-3, gelu),
-          make_case("many_gelu_gradients", {DType::F16, {20000, 136}}, 1e-3, gelu_gradient),
-          make_case("many_tiles", {DType::F16, {9, 99, 99, 200}}, 2e-3, statistics)};
+  std::vector<Case> cases = {
+      make_case("statistics", {DType::F16, {2, 13, 11, 72}}, 2e-3, statistics),
+      make_case("masked_gradient", {DType::F16, {3, 10, 10, 136}}, 1e-3, masked_gradient),
+      make_case("gelu", {DType::BF16, {2, 64, 64}}, 1e-2, gelu),
+      make_case("gelu_of_one_row", {DType::F16, {1, 400}}, 1e-3, gelu),
+      make_case("kept_gelu", {DType::F16, {130, 40}}, 1e-3, kept_gelu),
+      make_case("gated_silu", {DType::F16, {270, 136}}, 1e-3, gated_silu),
+      make_case("layer_scale", {DType::BF16, {6, 128, 24}}, 1e-2, layer_scale),
+      make_case("gelu_gradient", {DType::F16, {140, 72}}, 1e-3, gelu_gradient),
+      make_case("packed_mask", {DType::F16, {4100, 8}}, 1e-3, packed_mask),
+      make_case("gelu_of_many_tiles", {DType::F16, {40000, 200}}, 1e-3, gelu),
+      make_case("many_gelu_gradients", {DType::F16, {20000, 136}}, 1e-3, gelu_gradient),
+      make_case("many_tiles", {DType::F16, {9, 99, 99, 200}}, 2e-3, statistics)};
+  std::ranges::move(gathered_chain_cases(), std::back_inserter(cases));
+  return cases;
 }
 
 std::vector<Case> image_cases() {
