@@ -87,8 +87,9 @@ class Model {
   /// running another overwrites this one's inputs and outputs.
   std::shared_ptr<Executable> plan(const NamedTensors& inputs);
 
-  /// Like `plan`, but never compiles: returns null unless a cached plan fits that does not depend
-  /// on the value of an input. The host reads no element, so the inputs may be in device memory.
+  /// Like `plan`, but returns null unless these shapes have run lately, with a plan that does not
+  /// depend on the value of an input. The inputs may be in device memory. It compiles only if that
+  /// was a plan for capacities, and then once.
   std::shared_ptr<Executable> rerun(const NamedTensors& inputs);
 
   Profile profile(const NamedTensors& inputs, const TimingOptions& timing = {});

@@ -41,6 +41,7 @@ Ran Planner::run(const Request& request, Lengths lengths) {
   Ran ran = has_measured_ ? Ran() : run_cached(exact_, attempt);
   if (!ran.plan && (has_measured_ || attempt.guard_failed || !history_.recurs())) {
     ran = run_padded(attempt, lengths);
+    if (ran.plan && !ran.plan->assumes_values()) history_.note_padded(request);
   }
   if (!ran.plan && has_measured_) ran = run_cached(exact_, attempt);
   if (!ran.plan) ran = run_new_exact(attempt);
@@ -60,7 +61,8 @@ Ran Planner::run_exact(const Request& request) {
 
 Ran Planner::rerun(const Request& request) {
   Attempt attempt{request};
-  return run_cached(exact_, attempt, false);
+  const Ran ran = run_cached(exact_, attempt, false);
+  return ran.plan || !history_.take_padded(request) ? ran : run_new_exact(attempt);
 }
 
 Ran Planner::run_padded(Attempt& attempt, Lengths lengths) {

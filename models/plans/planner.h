@@ -24,7 +24,8 @@ class Planner {
   /// recur, a cached or a new plan for capacities; a new plan for the exact shapes.
   Ran run(const Request& request, Lengths lengths);
   Ran run_exact(const Request& request);
-  /// Only a cached plan for the exact shapes that reads no input on the host. It may find none.
+  /// A plan for the exact shapes that reads no input on the host. It may find none, and compiles
+  /// one only for shapes that a plan for capacities has run lately.
   Ran rerun(const Request& request);
 
   double seconds() const { return seconds_; }

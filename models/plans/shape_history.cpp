@@ -13,6 +13,19 @@ namespace {
 constexpr size_t kRecentCalls = 32;
 constexpr int64_t kRecurrences = 8;
 
+Shape all_sizes(const Request& request) {
+  Shape sizes;
+  for (const auto& [name, value] : request.inputs) {
+    sizes.insert(sizes.end(), value.shape().begin(), value.shape().end());
+  }
+  return sizes;
+}
+
+void remember(std::deque<Shape>& calls, const Request& request) {
+  calls.push_front(all_sizes(request));
+  if (calls.size() > kRecentCalls) calls.pop_back();
+}
+
 }  // namespace
 
 ShapeHistory::ShapeHistory(const Network& network) {
@@ -27,20 +40,27 @@ ShapeHistory::ShapeHistory(const Network& network) {
 }
 
 void ShapeHistory::record(const Request& request) {
-  Shape sizes;
   for (const auto& [name, value] : request.inputs) {
     std::vector<Axis>& axes = inputs_.at(name);
     axes.resize(std::max(axes.size(), value.shape().size()));
     for (int64_t i = 0; i < value.rank(); ++i) {
-      const int64_t size = sizes.emplace_back(value.shape()[i]);
+      const int64_t size = value.shape()[i];
       if (size < 2) continue;
       axes[i].varies |= axes[i].size != 0 && axes[i].size != size;
       axes[i].size = size;
       explain(name, i, axes[i]);
     }
   }
-  recent_.push_front(std::move(sizes));
-  if (recent_.size() > kRecentCalls) recent_.pop_back();
+  remember(recent_, request);
+}
+
+void ShapeHistory::note_padded(const Request& request) {
+  take_padded(request);
+  remember(padded_, request);
+}
+
+bool ShapeHistory::take_padded(const Request& request) {
+  return std::erase(padded_, all_sizes(request)) > 0;
 }
 
 bool ShapeHistory::recurs() const {

@@ -17,6 +17,11 @@ class ShapeHistory {
   /// Whether the shapes of the last call are frequent enough to deserve a plan of their own.
   bool recurs() const;
 
+  /// Notes that a plan for capacities has run the call.
+  void note_padded(const Request& request);
+  /// Whether its shapes are among the last few that were noted so. They are then forgotten.
+  bool take_padded(const Request& request);
+
   /// The axes to plan for a capacity: those that have had two sizes and, if `expects_lengths`, the
   /// dynamic ones apart from a batch and from the inputs that are held but not carried. Sizes 0 and
   /// 1 change what a graph does, so they stay exact.
@@ -37,6 +42,7 @@ class ShapeHistory {
 
   std::map<std::string, std::vector<Axis>> inputs_;
   std::deque<Shape> recent_;  ///< all sizes of each call, the latest first
+  std::deque<Shape> padded_;  ///< likewise, but distinct
   bool has_explained_ = false;
 };
 

@@ -157,7 +157,19 @@ TEST(Padding, LeavesASpectrogramInFp32) {
     EXPECT_NE(node.types[0].dtype, DType::F16) << to_string(node.op);
 }
 
-class AnyLength : public test::OnEveryDevice {};
+class AnyLength : public test::OnEveryDevice {
+ protected:
+  /// A copy whose elements lie in the device's memory.
+  NamedTensors uploaded(NamedTensors inputs) const {
+    Device& device = backend()->device();
+    for (auto& [name, value] : inputs) {
+      const Memory memory = device.allocate(value.bytes());
+      device.copy(memory.get(), value.data(), value.bytes());
+      value = Tensor(value.type(), memory);
+    }
+    return inputs;
+  }
+};
 
 TEST_P(AnyLength, GivesTheResultsOfTheExactShape) {
   const std::vector<Names> chains = {{"strided_conv", "group_norm", "attention", "reverse"},
@@ -210,7 +222,58 @@ TEST_P(AnyLength, MeasuresSizesThatDependOnData) {
   EXPECT_EQ(model.plans_made(), 2) << "a probe, and a whole plan";
 }
 
-NETLAP_ON_EVERY_DEVICE(AnyLength);
+TEST_P(AnyLength, TakesInputsAndGivesResultsInDeviceMemory) {
+  const Network network = sequence_model({"positive_steps", "reverse"});
+  Model model(network, backend(), {.tune = false});
+  model.set_lengths(Lengths::Varying);
+  for (const int64_t time : {20, 19}) {
+    const NamedTensors inputs = sequence_inputs(1, time, 3);
+    const Results results = model.step(uploaded(inputs), {"y"}, Location::HostOrDevice);
+    EXPECT_TRUE(results.is_padded());
+    const TensorType& type = results.type("y");
+    const DeviceTensor y(backend(), type, backend()->device().allocate(type.bytes()));
+    results.copy_to("y", y.memory().get());
+    expect_same(y.download(), run_exact(network, inputs));
+  }
+}
+
+TEST_P(AnyLength, RerunsEveryShapeThatHasRun) {
+  const Network network = sequence_model({"reverse"});
+  Model model(network, backend(), {.tune = false});
+  for (const int64_t time : {20, 21}) model.run(sequence_inputs(1, time, 3));
+  EXPECT_EQ(model.rerun(uploaded(sequence_inputs(1, 22, 3))), nullptr);
+  for (const int64_t time : {20, 21, 21}) {
+    const NamedTensors inputs = sequence_inputs(1, time, 3);
+    const std::shared_ptr<Executable> plan = model.rerun(uploaded(inputs));
+    ASSERT_NE(plan, nullptr) << time;
+    expect_same(plan->output(0), run_exact(network, inputs));
+  }
+  EXPECT_EQ(model.plans_made(), 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(, AnyLength, testing::Values("cpu", "emulated_discrete", "gpu"),
+                         [](const auto& device) { return device.param; });
+
+/// With the libraries' own kernels, as the tuner picks them, and stale numbers in the padding.
+TEST(GpuLengths, ReachNoTunedKernel) {
+  if (!test::gpu()) GTEST_SKIP() << test::why_no_gpu();
+  const Network network = sequence_model({"strided_conv", "lstm", "causal_attention"});
+  for (const auto& [precision, tolerance] :
+       {std::pair(Precision::Fp32, 1e-4), {Precision::Fp16, 1e-2}}) {
+    Model model(network, test::gpu(), {.precision = precision});
+    model.set_lengths(Lengths::Varying);
+    NamedTensors spoiled = sequence_inputs(2, 250, 3);
+    spoiled["x"] = Tensor::full(spoiled["x"].type(), NAN);
+    model.run(spoiled);
+    for (const int64_t time : {201, 256, 130}) {
+      const NamedTensors inputs = sequence_inputs(2, time, 3);
+      const Results results = model.step(inputs, {"y"});
+      EXPECT_TRUE(results.is_padded());
+      EXPECT_LT(relative_error(results.download("y"), run_exact(network, inputs)), tolerance)
+          << time;
+    }
+  }
+}
 
 TEST(MeasuredSizes, ReachNoLayerAfterThem) {
   std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): failures must repeat

@@ -58,7 +58,7 @@ Network decoder() {
 class State : public test::OnEveryDevice {
  protected:
   Model model_of(const Network& network, Precision precision = Precision::Own) const {
-    return {network, backend(), {.precision = precision, .tune = false}};
+    return {network, backend(), {.precision = precision, .tune = GetParam() == "gpu"}};
   }
 
   /// Decodes with the cache on the device, beside a CPU that gets every input in its exact shape.
@@ -136,7 +136,32 @@ TEST_P(State, KeepsACacheInSixteenBits) {
   }
 }
 
-NETLAP_ON_EVERY_DEVICE(State);
+TEST_P(State, ShiftsAWindowInPlace) {
+  Writer w("window");
+  const auto list = [&](const char* name, int64_t value) {
+    return w.initializer(name, Tensor::of<int64_t>({1}, {value}));
+  };
+  const std::string past = w.input(vector_named("past"));
+  const std::string all =
+      w.node("Concat", "append", {past, w.input(vector_named("x"))}, {{"axis", 0}});
+  w.output(w.node("Slice", "drop", {all, list("first", 1), list("end", INT64_MAX)}),
+           {"present", DType::F32});
+  w.output(w.node("Identity", "keep", {past}), {"before", DType::F32});
+  Model model = model_of(std::move(w).finish());
+  model.set_lengths(Lengths::Varying);
+  std::vector<float> window = numbers(random_uniform({DType::F32, {1000}}, 1));
+  model.hold("past", floats(window));
+  model.carry("present", "past");
+  for (const float x : {2.0F, 3.0F, 4.0F}) {
+    EXPECT_EQ(numbers(model.step({{"x", floats({x})}}, {"before"}).download("before")), window);
+    window.erase(window.begin());
+    window.push_back(x);
+  }
+  EXPECT_EQ(numbers(model.held("past").download()), window);
+}
+
+INSTANTIATE_TEST_SUITE_P(, State, testing::Values("cpu", "emulated_discrete", "gpu"),
+                         [](const auto& device) { return device.param; });
 
 TEST(HeldInput, StartsFromAnEmptyCache) {
   Model model(decoder(), "cpu");

@@ -10,6 +10,7 @@
 #include "runtime/base/error.h"
 #include "runtime/execute/executable.h"
 #include "runtime/tensor/random.h"
+#include "tests/support/discrete_memory.h"
 #include "tests/support/emulated_gpu.h"
 
 namespace netlap::test {
@@ -85,6 +86,8 @@ void OnEveryDevice::SetUp() {
     DeviceInfo card = described_gpu(90);
     card.multiprocessors = 2;
     backend_ = emulated_gpu(card);
+  } else if (GetParam() == "emulated_discrete") {
+    backend_ = with_discrete_memory(emulated_gpu());
   } else {
     backend_ = GetParam() == "cpu" ? open_backend("cpu") : emulated_gpu();
   }
