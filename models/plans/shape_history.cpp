@@ -8,10 +8,16 @@
 namespace netlap {
 namespace {
 
-/// Up to four shapes that take turns are promoted. A decoder meets each length once a sequence, so
-/// it keeps its capacities.
-constexpr size_t kRecentCalls = 32;
-constexpr int64_t kRecurrences = 8;
+/// A shape is promoted once it has had this many of the latest calls.
+struct Recurrence {
+  int64_t times;
+  int64_t calls;
+};
+/// Up to four shapes that take turns are promoted soon, and up to sixteen in the end. A decoder
+/// meets each length once a sequence, so it keeps its capacities.
+constexpr Recurrence kFrequent = {8, 32};
+constexpr Recurrence kSteady = {32, 512};
+constexpr size_t kPaddedShapes = 16;
 
 Shape all_sizes(const Request& request) {
   Shape sizes;
@@ -21,9 +27,9 @@ Shape all_sizes(const Request& request) {
   return sizes;
 }
 
-void remember(std::deque<Shape>& calls, const Request& request) {
+void remember(std::deque<Shape>& calls, const Request& request, size_t most) {
   calls.push_front(all_sizes(request));
-  if (calls.size() > kRecentCalls) calls.pop_back();
+  if (calls.size() > most) calls.pop_back();
 }
 
 }  // namespace
@@ -51,12 +57,13 @@ void ShapeHistory::record(const Request& request) {
       explain(name, i, axes[i]);
     }
   }
-  remember(recent_, request);
+  remember(recent_, request, kSteady.calls);
+  carries_ = !request.interface.carried.empty();
 }
 
 void ShapeHistory::note_padded(const Request& request) {
   take_padded(request);
-  remember(padded_, request);
+  remember(padded_, request, kPaddedShapes);
 }
 
 bool ShapeHistory::take_padded(const Request& request) {
@@ -64,7 +71,11 @@ bool ShapeHistory::take_padded(const Request& request) {
 }
 
 bool ShapeHistory::recurs() const {
-  return std::ranges::count(recent_, recent_.front()) >= kRecurrences;
+  const auto reaches = [&](Recurrence least) {
+    const auto end = recent_.begin() + std::min(least.calls, std::ssize(recent_));
+    return std::count(recent_.begin(), end, recent_.front()) >= least.times;
+  };
+  return reaches(kFrequent) || (!carries_ && reaches(kSteady));
 }
 
 onnx::InputAxes ShapeHistory::free_axes(const Request& request, bool expects_lengths) const {

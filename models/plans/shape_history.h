@@ -43,6 +43,7 @@ class ShapeHistory {
   std::map<std::string, std::vector<Axis>> inputs_;
   std::deque<Shape> recent_;  ///< all sizes of each call, the latest first
   std::deque<Shape> padded_;  ///< likewise, but distinct
+  bool carries_ = false;      ///< the last call carried an output into an input
   bool has_explained_ = false;
 };
 

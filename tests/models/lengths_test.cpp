@@ -11,6 +11,7 @@
 #include "models/onnx/writer.h"
 #include "ops/primitives/attention.h"
 #include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 #include "tests/support/sequence_models.h"
 
@@ -127,6 +128,24 @@ TEST(Padding, ReachesNoRandomChainOfLayers) {
     served += compare_with_exact(random_layers(random, 2 + i % 4), 1 + i % 2, time, i % 4 == 3);
   }
   EXPECT_GT(served, 4 * kChains);
+}
+
+TEST(Padding, ReachesNoGroupNormalization) {
+  for (const auto& [opset, scales] : {std::pair(18, 2), {21, 6}}) {
+    onnx::Writer w("groups", opset);
+    const Names inputs = {w.input({"x", DType::F32}),
+                          w.initializer("scale", random_uniform({DType::F32, {scales}}, 1)),
+                          w.initializer("bias", random_uniform({DType::F32, {scales}}, 2))};
+    w.input({"other", DType::F32});
+    w.output(w.node("GroupNormalization", "norm", inputs, {{"num_groups", 2}}), {"y", DType::F32});
+    const Network network = std::move(w).finish();
+    const Tensor x = random_uniform({DType::F32, {2, 6, 5, 7}}, 3);
+    const NamedTensors given = {{"x", x}, {"other", x}};
+    const auto traced = onnx::trace_padded(
+        network, {given, {{"x", 0}, {"x", 2}, {"x", 3}}, [](int64_t n) { return n + 3; }});
+    expect_same(run_padded(std::get<onnx::PaddedTrace>(traced), given, NAN).value_or(x),
+                run_exact(network, given));
+  }
 }
 
 TEST(Padding, LeavesAttentionInTheFormThatFusedKernelsTake) {
@@ -323,6 +342,12 @@ TEST(Lengths, AreExactUntilTheyVaryAndOnceTheyRecur) {
   Model deterministic(sequence_model({"conv"}), "cpu", {.deterministic = true});
   deterministic.set_lengths(Lengths::Varying);
   EXPECT_FALSE(pads(deterministic, 21));
+}
+
+TEST(Lengths, AreExactInTheEndForSixteenShapesThatTakeTurns) {
+  Model model(sequence_model({"conv"}), "cpu");
+  for (int call = 0; call < 32 * 16; ++call) pads(model, 20 + call % 16);
+  for (int64_t time = 20; time < 36; ++time) EXPECT_FALSE(pads(model, time)) << time;
 }
 
 TEST(Lengths, NeedFewPlans) {

@@ -58,7 +58,7 @@ Network decoder() {
 class State : public test::OnEveryDevice {
  protected:
   Model model_of(const Network& network, Precision precision = Precision::Own) const {
-    return {network, backend(), {.precision = precision, .tune = GetParam() == "gpu"}};
+    return {network, backend(), {.precision = precision, .tune = false}};
   }
 
   /// Decodes with the cache on the device, beside a CPU that gets every input in its exact shape.

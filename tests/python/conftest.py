@@ -30,6 +30,25 @@ def netlap():
     return run
 
 
+@pytest.fixture(scope="session")
+def from_hub():
+    """Calls a function that downloads from the model hub, and skips the test if that fails."""
+    hub = pytest.importorskip("huggingface_hub")
+    options = {}
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url("Xenova/whisper-tiny", "config.json"), timeout=30)
+    except Exception:
+        options["local_files_only"] = True  # or each download would wait and retry for minutes
+
+    def fetch(download, name, *args, **named):
+        try:
+            return download(name, *args, **named, **options)
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+
+    return fetch
+
+
 @functools.cache
 def why_no_gpu():
     probe = [PROGRAM, "run", "gemm:m=8,n=8,k=8", "--device", "cuda", "--tune", "off"]

@@ -140,14 +140,11 @@ def test_weights_must_be_complete_and_the_networks_own(netlap, tmp_path):
     assert 'no parameter "encoder.weight"' in other.stderr
 
 
-def test_trained_resnet50_names_what_is_in_a_photo(netlap, device):
+def test_trained_resnet50_names_what_is_in_a_photo(netlap, from_hub, device):
     if not PHOTO.exists():
         pytest.skip("the package python-matplotlib-data is not installed")
     hub = pytest.importorskip("huggingface_hub")
-    try:
-        weights = hub.hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
-    except Exception as error:
-        pytest.skip(f"the model hub cannot be reached: {error}")
+    weights = from_hub(hub.hf_hub_download, "timm/resnet50.a1_in1k", "model.safetensors")
     options = ["--weights", weights, "-i", PHOTO, "--device", device, "--json", "-"]
     best = json.loads(netlap("run", "resnet50", *options).stdout)["classes"][0][0]
     assert (best["index"], best["label"]) == (652, "military uniform")

@@ -9,9 +9,16 @@ import onnx
 import pytest
 import torch
 from conftest import PROGRAM, ROOT
+from huggingface_hub import hf_hub_download
 from torch import nn
 
 BUILD = PROGRAM.parent
+WITH_LENGTHS = ROOT / "tests/python/wheel/with_lengths.py"
+PUBLISHED = {
+    "minilm": ["Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"],
+    "whisper": ["Xenova/whisper-tiny", "onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"],
+    "piper": ["rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"],
+}
 
 
 def run(*command, **options):
@@ -72,6 +79,8 @@ def site(home):
     offline = ["--no-deps", "--no-index", "--no-build-isolation"]
     wheel = os.environ.get("NETLAP_WHEEL")
     if not wheel:
+        if not (BUILD / "CMakeCache.txt").exists():
+            pytest.skip(f"{BUILD} is not a build folder, and NETLAP_WHEEL names no wheel")
         settings = [f"-Ccmake.define.NETLAP_BUILD={BUILD}", f"-Cbuild-dir={BUILD}/wheel"]
         run(*pip, "wheel", *offline, *settings, "-w", home, ROOT)
         (wheel,) = home.glob("netlap-*.whl")
@@ -92,7 +101,13 @@ def test_the_wheel_takes_pytorch_tensors(site, device):
     assert "ok" in run(sys.executable, ROOT / "tests/python/wheel/with_torch.py", device, **site)
 
 
-@pytest.mark.parametrize("case", ["minilm", "wav2vec2", "language_models", "whisper", "piper"])
+@pytest.mark.parametrize("case", ["wav2vec2", "language_models"])
 def test_any_length_agrees_with_onnx_runtime(site, device, case):
-    script = ROOT / "tests/python/wheel/with_lengths.py"
-    assert "ok" in run(sys.executable, script, device, case, **site)
+    assert "ok" in run(sys.executable, WITH_LENGTHS, device, case, **site)
+
+
+@pytest.mark.parametrize("case", PUBLISHED)
+def test_published_models_take_any_length(site, from_hub, device, case):
+    repository, *names = PUBLISHED[case]
+    paths = [from_hub(hf_hub_download, repository, name) for name in names]
+    assert "ok" in run(sys.executable, WITH_LENGTHS, device, case, *paths, **site)

@@ -155,13 +155,10 @@ def test_the_built_in_separator_takes_pytorch_weights(netlap, tmp_path, device):
         assert error(np.load(tmp_path / "y.npz"), expected) < TOLERANCES[precision]
 
 
-def test_wav2vec2_transcribes_speech_as_transformers_does(netlap, tmp_path):
+def test_wav2vec2_transcribes_speech_as_transformers_does(netlap, from_hub, tmp_path):
     name = "facebook/wav2vec2-base-960h"
-    try:
-        processor = hf.Wav2Vec2Processor.from_pretrained(name)
-        model = hf.Wav2Vec2ForCTC.from_pretrained(name)
-    except OSError as failure:
-        pytest.skip(f"{name} cannot be had: {failure}")
+    processor = from_hub(hf.Wav2Vec2Processor.from_pretrained, name)
+    model = from_hub(hf.Wav2Vec2ForCTC.from_pretrained, name)
     path = tmp_path / "wav2vec2.onnx"
     export(model, [torch.zeros(1, 16000)], path, dynamo=False, dynamic_axes={"x0": {1: "samples"}})
     processor.tokenizer.save_vocabulary(tmp_path)

@@ -1,5 +1,6 @@
 """`netlap transcribe` with the published Whisper-tiny, against transformers' greedy text."""
 
+import ctypes.util
 import json
 from pathlib import Path
 
@@ -12,18 +13,25 @@ from test_audio import encoded, read_wave, write_wave
 
 CLIPS = sorted(Path("/usr/share/pocketsphinx/test/data").glob("*/*.wav"))
 
+pytestmark = [
+    pytest.mark.skipif(not CLIPS, reason="the package pocketsphinx-testdata is not installed"),
+    pytest.mark.skipif(
+        not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed"
+    ),
+]
+
 
 @pytest.fixture(scope="module")
-def export():
+def export(from_hub):
     wanted = ["*.json", "onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"]
-    return snapshot_download("Xenova/whisper-tiny", allow_patterns=wanted)
+    return from_hub(snapshot_download, "Xenova/whisper-tiny", allow_patterns=wanted)
 
 
 @pytest.fixture(scope="module")
-def reference():
+def reference(from_hub):
     """The text and the segments that transformers gives."""
-    processor = hf.WhisperProcessor.from_pretrained("openai/whisper-tiny")
-    model = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    processor = from_hub(hf.WhisperProcessor.from_pretrained, "openai/whisper-tiny")
+    model = from_hub(hf.WhisperForConditionalGeneration.from_pretrained, "openai/whisper-tiny")
 
     def text_of(tokens):
         return processor.decode(tokens, skip_special_tokens=True).strip()

@@ -1,5 +1,6 @@
 """`netlap transcribe` with small models whose words are known: subtitles, folders and bad input."""
 
+import ctypes.util
 import json
 import shutil
 
@@ -11,6 +12,10 @@ from onnx import numpy_helper
 from onnx_cases import parse
 from test_audio import write_wave
 from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+pytestmark = pytest.mark.skipif(
+    not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed"
+)
 
 END, START, NO_TIMESTAMPS = 256, 257, 258  # the tokens before them are bytes
 AWKWARD = " <i>Tom & Jerry</i> -->\n\n語"

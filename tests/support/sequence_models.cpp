@@ -199,6 +199,11 @@ Table movements() {
     return l.join({"other", x, l.slice(x, l.list({0}), l.list({1}))}, 1);
   };
   table["tile"] = [](Layers& l, const Name& x) { return l.op("Tile", {x, l.list({1, 2, 1})}); };
+  table["pixel_shuffle"] = [](Layers& l, const Name& x) {
+    const Name image = l.op("Unsqueeze", {l.swap(l.join({x, l.op("Sin", {x})}, 2)), l.list({2})});
+    const Name large = l.op("DepthToSpace", {image}, {{"blocksize", 2}});
+    return l.swap(l.op("Reshape", {large, l.list({0, kChannels, -1})}));
+  };
   table["reflect"] = [](Layers& l, const Name& x) {
     return l.pad(l.join({x, x, x}, 1), l.list({1}), l.list({2}), "reflect");
   };

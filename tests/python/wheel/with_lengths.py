@@ -1,4 +1,4 @@
-"""Run by test_install.py, with the installed wheel: with_lengths.py cpu|cuda CASE.
+"""Run by test_install.py, with the installed wheel: with_lengths.py cpu|cuda CASE [MODEL...].
 
 Each case runs a real architecture on many lengths beside ONNX Runtime.
 """
@@ -12,12 +12,11 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "bench"))
 from sequence_exports import cache_names, export_ctc, export_language_model
 
-device, case = sys.argv[1:]
+device, case, *paths = sys.argv[1:]
 random = np.random.default_rng(0)
 raises = unittest.TestCase().assertRaisesRegex
 torch.manual_seed(0)
@@ -47,13 +46,13 @@ def compare(model, peer, calls, most_plans):
     assert model.plans_made <= most_plans, model.plans_made
 
 
-def minilm():
+def minilm(path):
     def sentences(length):
         ids = random.integers(1000, 20000, (2, length))
         mask = np.arange(length) < [[length], [length // 2]]
         return {"input_ids": ids, "attention_mask": mask * 1, "token_type_ids": ids % 2}
 
-    model, peer = open_both(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model, peer = open_both(path)
     compare(model, peer, map(sentences, range(32, 16, -1)), 4)
 
 
@@ -104,12 +103,9 @@ def language_models():
         assert model.plans_made <= 5, model.plans_made
 
 
-def whisper():
+def whisper(encoder_path, path):
     """The published merged decoder, fed by the encoder and by its own first step."""
-    encoder, encoder_peer = open_both(
-        hf_hub_download("Xenova/whisper-tiny", "onnx/encoder_model.onnx")
-    )
-    path = hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
+    encoder, encoder_peer = open_both(encoder_path)
     decoder, peer = open_both(path, device=encoder, lengths="varying")
     features = {"input_features": random.uniform(-1, 1, (1, 80, 3000)).astype(np.float32)}
     hidden = encoder.step(features, keep="last_hidden_state")["last_hidden_state"]
@@ -147,10 +143,8 @@ def whisper():
         netlap.Model(path, lengths="any")
 
 
-def piper():
+def piper(path):
     """Its output's length depends on data, and on random numbers."""
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    path = hf_hub_download("rhasspy/piper-voices", name)
 
     def sentence(length, *scales):
         ids = np.arange(length) % 2 * (np.arange(length) + 14)
@@ -169,5 +163,5 @@ def piper():
         np.testing.assert_allclose(model.run(inputs)["output"], peer(inputs)["output"], atol=1e-3)
 
 
-globals()[case]()
+globals()[case](*paths)
 print("ok")

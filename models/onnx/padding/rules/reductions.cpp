@@ -66,22 +66,53 @@ Items mean(Padder& p, const Site& op) {
                   reduced(x.shape, axes, keeps_axes));
 }
 
-Items instance_normalization(Padder& p, const Site& op) {
+/// The scale and the bias are widened, and broadcast to `x`.
+Value normalized(Padder& p, const Site& op, const Padded& x, Value scale, Value bias) {
   Builder& b = p.builder();
-  const Padded x = operand(p, op, 0);
-  if (x.rank() < 3) Padder::refuse(op.items());
-  const Sizes channels = {Padder::fixed(x.shape[1])};
   const Axes axes = axis_range(2, x.rank());
-  if (!any_dynamic(x, axes)) return p.padded(import_as_usual(op, {x.value})[0].tensor, x.shape);
-  const auto per_channel = [&](size_t input) {
-    const Padded vector = operand(p, op, input);
-    if (vector.shape != channels) Padder::refuse(op.items());
-    return along(b, b.cast(vector.value, widened(b.dtype(x.value))), 1, x.rank());
-  };
   const Value centered = b.sub(b.widen(x.value), true_mean(p, x, axes));
   const Value variance = true_mean(p, {b.mul(centered, centered), x.shape}, axes);
-  const Value scale = b.div(per_channel(1), b.sqrt(b.add(variance, op.number("epsilon", 1e-5F))));
-  return p.padded(b.cast(b.add(b.mul(centered, scale), per_channel(2)), b.dtype(x.value)), x.shape);
+  const Value factor = b.div(scale, b.sqrt(b.add(variance, op.number("epsilon", 1e-5F))));
+  return b.cast(b.add(b.mul(centered, factor), bias), b.dtype(x.value));
+}
+
+/// A scale or a bias, widened and reshaped to `each` from axis 1 of `x` on.
+Value per_channel(Padder& p, const Site& op, size_t input, const Padded& x, const Shape& each) {
+  Builder& b = p.builder();
+  const Padded vector = operand(p, op, input);
+  if (vector.shape != Sizes{element_count(each)}) Padder::refuse(op.items());
+  return b.reshape(b.cast(vector.value, widened(b.dtype(x.value))),
+                   Shape{1} + each + Shape(x.rank() - 1 - each.size(), 1));
+}
+
+Items instance_normalization(Padder& p, const Site& op) {
+  const Padded x = operand(p, op, 0);
+  if (x.rank() < 3) Padder::refuse(op.items());
+  const Shape each = {Padder::fixed(x.shape[1])};
+  const Axes axes = axis_range(2, x.rank());
+  if (!any_dynamic(x, axes)) return p.padded(import_as_usual(op, {x.value})[0].tensor, x.shape);
+  const Value scale = per_channel(p, op, 1, x, each);
+  return p.padded(normalized(p, op, x, scale, per_channel(p, op, 2, x, each)), x.shape);
+}
+
+Items group_normalization(Padder& p, const Site& op) {
+  Builder& b = p.builder();
+  const Padded x = operand(p, op, 0);
+  if (x.rank() < 2) Padder::refuse(op.items());
+  const int64_t channels = Padder::fixed(x.shape[1]);
+  const Axes axes = axis_range(2, x.rank());
+  if (!any_dynamic(x, axes)) return p.padded(import_as_usual(op, {x.value})[0].tensor, x.shape);
+  const int64_t groups = op.integer("num_groups");
+  if (groups < 1 || channels % groups != 0) Padder::refuse(op.items());
+  const Shape room = b.shape(x.value);
+  Padded grouped{b.reshape(x.value, Shape{room[0], groups, channels / groups} + part(room, 2)),
+                 {x.shape[0], groups, channels / groups}};
+  grouped.shape.insert(grouped.shape.end(), x.shape.begin() + 2, x.shape.end());
+  // Opset 18 has a scale for each group, and later ones for each channel.
+  const Shape each = {groups, op.opset() < 21 ? 1 : channels / groups};
+  const Value scale = per_channel(p, op, 1, grouped, each);
+  const Value y = normalized(p, op, grouped, scale, per_channel(p, op, 2, grouped, each));
+  return p.padded(b.reshape(y, room), x.shape);
 }
 
 /// Its scale has the shape of the normalised axes, which therefore are fixed.
@@ -154,6 +185,7 @@ Rules reduction_rules() {
       {"GlobalAveragePool", mean},
       {"GlobalLpPool", reduce<Fn::Add>},
       {"GlobalMaxPool", reduce<Fn::Max>},
+      {"GroupNormalization", group_normalization},
       {"InstanceNormalization", instance_normalization},
       {"LayerNormalization", layer_normalization},
       {"LogSoftmax", softmax},

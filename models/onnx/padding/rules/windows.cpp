@@ -100,6 +100,13 @@ Items conv_transpose(Padder& p, const Site& op) {
   return p.padded(y, shape);
 }
 
+Items depth_to_space(Padder& p, const Site& op) {
+  const Padded x = image(p, op);
+  const Value y = import_as_usual(op, {x.value})[0].tensor;
+  const int64_t n = op.integer("blocksize");
+  return p.padded(y, {x.shape[0], p.builder().shape(y)[1], x.shape[2] * n, x.shape[3] * n});
+}
+
 Items stft(Padder& p, const Site& op) {
   const Builder& b = p.builder();
   const Padded x = operand(p, op, 0);
@@ -162,8 +169,13 @@ Items resize(Padder& p, const Site& op) {
 
 Rules window_rules() {
   return {
-      {"AveragePool", average_pool}, {"Conv", conv},     {"ConvTranspose", conv_transpose},
-      {"MaxPool", max_pool},         {"Resize", resize}, {"STFT", stft},
+      {"AveragePool", average_pool},
+      {"Conv", conv},
+      {"ConvTranspose", conv_transpose},
+      {"DepthToSpace", depth_to_space},
+      {"MaxPool", max_pool},
+      {"Resize", resize},
+      {"STFT", stft},
   };
 }
 
