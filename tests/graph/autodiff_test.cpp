@@ -43,6 +43,7 @@ Value integers(Builder& b, const Shape& shape, const std::vector<int64_t>& value
 std::vector<Case> pointwise_cases() {
   std::vector<Case> cases;
   for (auto fn = Fn::Neg; fn <= Fn::Max; fn = static_cast<Fn>(static_cast<int>(fn) + 1)) {
+    if (fn == Fn::GeluSlope || fn == Fn::GeluTanhSlope) continue;  // only gradients contain these
     const bool positive = fn == Fn::Sqrt || fn == Fn::Log || fn == Fn::Acosh || fn == Fn::Pow;
     cases.push_back(
         of_op(Pointwise{fn}, std::vector<Shape>(info_of(fn).arity, {6}), positive ? 1.1 : -1));

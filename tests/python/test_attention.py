@@ -148,7 +148,9 @@ def test_masked_attention_stays_on_fused_kernels(netlap, tmp_path, precision):
     ]
     ops = json.loads(netlap("profile", path, "--train", *options).stdout)["ops"]
     for kind in ("Attention", "AttentionGrad"):
-        assert [op["engine"][:5] for op in ops if op["op"] == kind] == ["cudnn"] * len(FORMS)
+        engines = [op["engine"] for op in ops if op["op"] == kind]
+        assert len(engines) == len(FORMS)
+        assert all(engine.startswith(("cudnn", "wgmma-flash")) for engine in engines)
 
 
 @pytest.mark.gpu

@@ -90,7 +90,7 @@ def test_the_plan(netlap, exported, device, name):
     if device == "cuda":
         fused = [op["engine"] for op in ops if op["op"] == "Attention"]
         assert len(fused) == case.attentions
-        assert all(engine.startswith("cudnn") for engine in fused)
+        assert all(engine.startswith(("cudnn", "wgmma-flash")) for engine in fused)
         assert not any("Attention needs order" in op["note"] for op in ops)
     if name == "separator":
         readers = [op for op in ops if op["op"] != "Conv" and reads_every_second_bin(op)]
