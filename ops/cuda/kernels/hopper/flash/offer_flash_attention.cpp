@@ -102,7 +102,7 @@ class Planner {
     const int64_t registers = pass.consumers == 2 ? 192 : 128;
     /// A tile's barriers and latencies cost about as much as this many more columns.
     constexpr int64_t kOverheadColumns = 24;
-    /// Wider tiles gained at most 4% on an H200, and lost up to 25%.
+    /// Wider tiles gained at most 7% on an H200, and at 400 keys took a third longer.
     constexpr int64_t kWidestTile = 128;
     const int64_t most =
         std::min(4 * (registers - pass.sums) / pass.registers_of_four_columns, kWidestTile);
