@@ -5,6 +5,7 @@
 
 #include "graph/autodiff/rules.h"
 #include "graph/passes/conv_norm.h"
+#include "graph/passes/match.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
@@ -104,9 +105,7 @@ Value transposed(Builder& b, Value x) { return b.swap_axes(x, b.rank(x) - 2, b.r
 /// `left right` as the gradient of `operand`. If that is a transposed matrix, or a cast of one, the
 /// product is formed transposed too, so that it lies in memory as the matrix itself does.
 Value product_like(Builder& b, Value operand, Value left, Value right) {
-  if (const auto* op = b.producer(operand).as<Pointwise>(); op && op->fn == Fn::Cast) {
-    operand = b.producer(operand).input(0);
-  }
+  if (const Node* cast = applying(b, Fn::Cast, operand)) operand = cast->input(0);
   const auto* view = b.producer(operand).as<Transpose>();
   if (view == nullptr || view->order[b.rank(operand) - 2] != b.rank(operand) - 1) {
     return b.emit(MatMul{}, {left, right});

@@ -14,11 +14,6 @@ int intern(std::vector<T>& items, const T& item) {
   return static_cast<int>(position);
 }
 
-Step renumbered(Step step, const std::vector<int>& numbers) {
-  for (int& arg : step.args) arg = arg < 0 ? arg : numbers[arg];
-  return step;
-}
-
 }  // namespace
 
 int Expression::add(const Step& step) { return intern(steps, step); }
@@ -36,7 +31,7 @@ std::vector<int> Expression::merge(const Expression& other,
       const std::optional<int> known = resolve ? resolve(load) : std::nullopt;
       numbers.push_back(known ? *known : add(load));
     } else {
-      numbers.push_back(add(renumbered(step, numbers)));
+      numbers.push_back(add(step.renumbered(numbers)));
     }
   }
   return numbers;
@@ -55,7 +50,7 @@ void Expression::prune(std::vector<int>& results) {
   for (size_t i = 0; i < steps.size(); ++i) {
     if (!needed[i]) continue;
     numbers[i] = steps[i].kind == Step::Kind::Load ? kept.add(loads[steps[i].operand])
-                                                   : kept.add(renumbered(steps[i], numbers));
+                                                   : kept.add(steps[i].renumbered(numbers));
   }
   for (int& result : results) result = numbers[result];
   *this = std::move(kept);

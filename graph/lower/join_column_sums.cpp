@@ -30,14 +30,6 @@ struct Part {
 };
 
 bool is_reduction(const Step& step) { return step.kind == Step::Kind::Reduce; }
-bool is_same(const Operand& a, const Operand& b) {
-  return a.buffer == b.buffer && a.view == b.view;
-}
-
-bool uses(const std::vector<Operand>& operands, int buffer) {
-  return std::ranges::find(operands, buffer, &Operand::buffer) != operands.end();
-}
-
 /// A kernel of row sums, restated as one that walks down the columns. It has no Reduce step yet.
 std::optional<Part> down_the_columns(const Call& call, const Launch& launch) {
   const auto* fused = call.op.as<Fused>();
@@ -75,21 +67,20 @@ std::optional<Part> joined(Part both, const Fused& sums, const Launch& launch) {
   const std::vector<Operand>& outputs = both.launch.outputs;
   std::vector<int> numbers;
   bool shares = false;
-  for (Step step : sums.steps) {
-    for (int& arg : step.args) arg = arg < 0 ? arg : numbers[arg];
+  for (const Step& original : sums.steps) {
+    Step step = original.renumbered(numbers);
     if (step.kind == Step::Kind::Load) {
       const Operand& source = launch.inputs[step.operand];
       const std::vector<Padding>& padding = sums.paddings[step.operand];
-      const auto is_source = [&](const Operand& x) { return is_same(x, source); };
       const bool is_large = source.view.distinct_bytes() == source.view.type().bytes();
       if (uses(outputs, source.buffer)) {
-        const auto stored = std::ranges::find_if(outputs, is_source);
+        const auto stored = std::ranges::find(outputs, source);
         if (stored == outputs.end() || !padding.empty() || !is_full_size(*stored)) return {};
         numbers.push_back(both.fused.results[stored - outputs.begin()]);
         shares |= is_large;
         continue;
       }
-      step.operand = static_cast<int>(std::ranges::find_if(inputs, is_source) - inputs.begin());
+      step.operand = static_cast<int>(std::ranges::find(inputs, source) - inputs.begin());
       if (step.operand < std::ssize(inputs) && both.fused.paddings[step.operand] == padding) {
         shares |= is_large;
       } else {

@@ -164,6 +164,10 @@ void Plan::erase(const std::vector<bool>& marked) {
   calls.erase(calls.begin() + static_cast<int64_t>(kept), calls.end());
 }
 
+bool uses(const std::vector<Operand>& operands, int buffer) {
+  return std::ranges::find(operands, buffer, &Operand::buffer) != operands.end();
+}
+
 Plan lower(const Graph& graph, const CompileOptions& options) {
   return Lowering(graph, options).run();
 }

@@ -18,6 +18,9 @@ struct Plan {
   void erase(const std::vector<bool>& marked);
 };
 
+/// Whether any of the operands lies in the buffer.
+bool uses(const std::vector<Operand>& operands, int buffer);
+
 /// Assigns layouts and fuses. The graph must hold only ops that have kernels. Touches no device.
 Plan lower(const Graph& graph, const CompileOptions& options);
 

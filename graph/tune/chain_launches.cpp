@@ -20,10 +20,6 @@ struct Chain {
   Launch launch;
 };
 
-bool uses(const std::vector<Operand>& operands, int buffer) {
-  return std::ranges::find(operands, buffer, &Operand::buffer) != operands.end();
-}
-
 /// The product moves down to its tail, so nothing on the way may change what it reads.
 bool can_wait_for(const std::vector<Launch>& launches, size_t product, size_t tail) {
   constexpr size_t kFurthest = 32;

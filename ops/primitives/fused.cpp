@@ -29,6 +29,12 @@ std::string_view reduction_name(Fn combine) {
 
 }  // namespace
 
+Step Step::renumbered(const std::vector<int>& numbers) const {
+  Step step = *this;
+  for (int& arg : step.args) arg = arg < 0 ? arg : numbers[arg];
+  return step;
+}
+
 Step Step::literal(const Tensor& scalar) {
   const Tensor wide = scalar.cast(widened(scalar.dtype()));
   Step step{.kind = Kind::Literal, .dtype = scalar.dtype()};
@@ -78,6 +84,10 @@ std::string Fused::attributes() const {
 
 bool Fused::is_packed(size_t operand) const {
   return std::ranges::find(packed, operand) != packed.end();
+}
+
+bool Fused::has_row_sums() const {
+  return std::ranges::count(steps, Step::Kind::RowSum, &Step::kind) > 0;
 }
 
 double Fused::flops(Types /*inputs*/, Types /*outputs*/) const {

@@ -38,6 +38,8 @@ struct Step {
   uint64_t bits = 0;
 
   static Step literal(const Tensor& scalar);
+  /// For another list of steps, in which each earlier step `i` has become `numbers[i]`.
+  Step renumbered(const std::vector<int>& numbers) const;
 
   bool operator==(const Step&) const = default;
 };
@@ -71,6 +73,7 @@ struct Fused {
   double flops(Types inputs, Types outputs) const;
 
   bool is_packed(size_t operand) const;
+  bool has_row_sums() const;
 
   /// The functions applied, for people: "sub mul add relu".
   std::string summary() const;

@@ -27,6 +27,16 @@ Padded operand(Padder& p, const Site& op, size_t input) {
   return {p.on_device(item).tensor, p.shape(item)};
 }
 
+Sizes listed(Padder& p, const Site& op, size_t input, std::string_view attribute) {
+  return op.has(input) ? p.known(op, input) : to_sizes(op.integers(attribute, Shape()));
+}
+
+Axes listed_axes(Padder& p, const Site& op, size_t input) {
+  Axes axes;
+  for (const Size& axis : listed(p, op, input, "axes")) axes.push_back(Padder::fixed(axis));
+  return axes;
+}
+
 Items import_as_usual(const Site& op, const Values& leading) {
   Items inputs = op.items();
   inputs.resize(std::max(inputs.size(), leading.size()));

@@ -41,6 +41,11 @@ struct Padded {
 const Item& input_of(const Site& op, size_t input);
 Padded operand(Padder& p, const Site& op, size_t input);
 
+/// The integers of an input, or else of the attribute that older opsets have in its place.
+Sizes listed(Padder& p, const Site& op, size_t input, std::string_view attribute);
+/// The same for "axes", as the model states them. They must not depend on a length.
+Axes listed_axes(Padder& p, const Site& op, size_t input);
+
 /// The operator's usual import, with `leading` as its first inputs. A null Value keeps the model's
 /// input. Any input that is kept must not be dynamic.
 Items import_as_usual(const Site& op, const Values& leading);

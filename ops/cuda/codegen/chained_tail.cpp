@@ -10,9 +10,8 @@ std::optional<FusedProblem> chained_tail(const Chained& op, int64_t columns) {
   if (!op.tail.op.as<Fused>()) return std::nullopt;
   FusedProblem tail = FusedProblem::of(op.tail);
   const Loop inner = tail.loops.back();
-  const bool has_row_sums =
-      std::ranges::count(tail.fused.steps, Step::Kind::RowSum, &Step::kind) > 0;
-  if (has_row_sums || !tail.may_split || inner.size % columns != 0) return std::nullopt;
+  if (tail.fused.has_row_sums() || !tail.may_split || inner.size % columns != 0)
+    return std::nullopt;
   if (inner.size > columns || tail.loops.size() == 1) {
     const auto is_padded = [](const auto& padding) { return padding.has_value(); };
     if (std::ranges::any_of(inner.paddings, is_padded)) return std::nullopt;

@@ -191,7 +191,7 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
   // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
   const int64_t bytes = g.bytes_a_trip(problem);
   g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
-  if (std::ranges::count(problem.fused.steps, Step::Kind::RowSum, &Step::kind) > 0) {
+  if (problem.fused.has_row_sums()) {
     shape_whole_rows(g, multiprocessors);
   } else {
     (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);

@@ -20,9 +20,8 @@ FusedProblem finish_of(const FusedProblem& whole, const Geometry& geometry) {
   const std::vector<bool> needed = whole.fused.needed_for(roots);
   std::vector<Step>& steps = rest.fused.steps;
   for (int s = 0; s < std::ssize(needed); ++s) {
-    Step step = whole.fused.steps[s];
+    Step step = whole.fused.steps[s].renumbered(numbers);
     const int operand = static_cast<int>(rest.operands.size());
-    for (int& arg : step.args) arg = arg < 0 ? arg : numbers[arg];
     if (needed[s] && step.kind == Step::Kind::Load) {
       rest.operands.push_back(whole.operands[step.operand]);
       old_operands.push_back(std::exchange(step.operand, operand));

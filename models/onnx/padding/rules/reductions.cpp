@@ -17,11 +17,7 @@ bool any_dynamic(const Padded& x, const Axes& axes) {
 Axes reduced_axes(Padder& p, const Site& op, const Padded& x) {
   if (op.name().starts_with("Global")) return axis_range(std::min<int64_t>(2, x.rank()), x.rank());
   if (op.name().starts_with("Arg")) return {op.axis(x.value, 0)};
-  Axes listed = op.integers("axes", Shape());
-  if (op.has(1)) {
-    listed.clear();
-    for (const Size& axis : p.known(op, 1)) listed.push_back(Padder::fixed(axis));
-  }
+  const Axes listed = listed_axes(p, op, 1);
   const bool means_all = listed.empty() && !op.flag("noop_with_empty_axes");
   return means_all ? all_axes(x.rank()) : to_axes(listed, x.rank());
 }

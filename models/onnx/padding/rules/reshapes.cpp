@@ -143,16 +143,9 @@ Items flatten(Padder& p, const Site& op) {
   return item_of(p, reshaped(p, x, {product(x.shape, 0, axis), product(x.shape, axis)}));
 }
 
-Axes listed_axes(Padder& p, const Site& op) {
-  if (!op.has(1)) return op.integers("axes", Shape());
-  Axes axes;
-  for (const Size& axis : p.known(op, 1)) axes.push_back(Padder::fixed(axis));
-  return axes;
-}
-
 Items squeeze(Padder& p, const Site& op) {
   Padded x = operand(p, op, 0);
-  const Axes listed = to_axes(listed_axes(p, op), x.rank());
+  const Axes listed = to_axes(listed_axes(p, op, 1), x.rank());
   Axes axes;
   Sizes shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -171,7 +164,7 @@ Items squeeze(Padder& p, const Site& op) {
 
 Items unsqueeze(Padder& p, const Site& op) {
   Padded x = operand(p, op, 0);
-  const Axes listed = listed_axes(p, op);
+  const Axes listed = listed_axes(p, op, 1);
   Axes axes = to_axes(listed, x.rank() + std::ssize(listed));
   std::ranges::sort(axes);
   for (const int64_t axis : axes) x.shape.insert(x.shape.begin() + axis, 1);

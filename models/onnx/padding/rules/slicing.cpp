@@ -46,13 +46,9 @@ Item cut(Padder& p, Padded x, std::vector<Cut> cuts) {
   return p.padded(x.value, x.shape);
 }
 
-Sizes listed(Padder& p, const Site& op, size_t input, std::string_view attribute) {
-  return op.has(input) ? p.known(op, input) : to_sizes(op.integers(attribute, Shape()));
-}
-
-Axes listed_axes(Padder& p, const Site& op, size_t input, int64_t count, int64_t rank) {
-  Axes axes;
-  for (const Size& axis : listed(p, op, input, "axes")) axes.push_back(Padder::fixed(axis));
+/// The `count` axes that input 3 lists, or else the first ones.
+Axes affected_axes(Padder& p, const Site& op, int64_t count, int64_t rank) {
+  const Axes axes = listed_axes(p, op, 3);
   return to_axes(axes.empty() ? all_axes(count) : sized(axes, count, "axes"), rank);
 }
 
@@ -66,7 +62,7 @@ Items slice(Padder& p, const Site& op) {
   const Sizes ends = op.has(2) ? p.known_or_measured(op, 2) : listed(p, op, 2, "ends");
   const Sizes steps = op.has(4) ? p.known(op, 4) : Sizes(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size()) Padder::refuse(op.items());
-  const Axes axes = listed_axes(p, op, 3, std::ssize(starts), x.rank());
+  const Axes axes = affected_axes(p, op, std::ssize(starts), x.rank());
   std::vector<Cut> cuts;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Size& size = x.shape[axes[i]];
@@ -194,7 +190,7 @@ Items pad(Padder& p, const Site& op) {
       (op.has(2) && op.items()[2].dynamic)) {
     Padder::refuse(op.items());
   }
-  const Axes axes = listed_axes(p, op, 3, count, x.rank());
+  const Axes axes = affected_axes(p, op, count, x.rank());
   const Value fill = op.has(2) && b.type(op[2]).count() > 0
                          ? as_scalar(b, op[2])
                          : b.scalar(op.number("value", 0), b.dtype(x.value));

@@ -36,8 +36,8 @@ void prepend(const Epilogue& epilogue, const Call& product, FusedProblem& tail) 
     return add({.kind = Step::Kind::Apply, .dtype = steps[x].dtype, .fn = fn, .args = {x, y, -1}});
   };
   std::vector<int> numbers;
-  for (Step step : tail.fused.steps) {
-    for (int& arg : step.args) arg = arg < 0 ? arg : numbers[arg];
+  for (const Step& original : tail.fused.steps) {
+    Step step = original.renumbered(numbers);
     int& value = numbers.emplace_back(add(step));
     if (step.kind != Step::Kind::Load || tail.tiled_operand != step.operand) continue;
     if (epilogue.residual) {
