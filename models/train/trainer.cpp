@@ -121,6 +121,7 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
+Backend& Trainer::backend() const { return *state_->backend; }
 Device& Trainer::device() const { return state_->backend->device(); }
 const TrainOptions& Trainer::training() const { return state_->writer.training(); }
 const CompileOptions& Trainer::options() const { return state_->compiler.options(); }

@@ -51,6 +51,7 @@ class Trainer {
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
+  Backend& backend() const;
   Device& device() const;
   const TrainOptions& training() const;
   const CompileOptions& options() const;

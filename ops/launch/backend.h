@@ -13,6 +13,8 @@
 
 namespace netlap {
 
+class SideQueue;
+
 /// One way to run a call.
 struct Engine {
   /// Unique among the call's engines, and enough to find this one again with the same libraries.
@@ -56,6 +58,9 @@ class Backend {
 
   /// A hint that these will be instantiated soon, so that their kernels can compile side by side.
   virtual void anticipate(std::span<const Call> /*calls*/) {}
+
+  /// Another queue of the device, for work beside a step. Null if the device has only one.
+  virtual std::shared_ptr<SideQueue> open_side_queue() { return nullptr; }
 
   /// The card, the driver, the library files in use, other users of the card, and throttling.
   virtual std::vector<Fact> diagnose() { return {}; }

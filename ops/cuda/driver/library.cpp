@@ -122,6 +122,11 @@ const Library& Library::cupti() {
   return library;
 }
 
+const Library& Library::nvjpeg() {
+  static const Library library("libnvjpeg.so.13", "nvJPEG 13");
+  return library;
+}
+
 const Library& Library::nvml() {
   static const Library library("libnvidia-ml.so.1", "NVML");
   return library;

@@ -16,6 +16,7 @@ class Library {
   static const Library& cudnn();
   static const Library& cupti();
   static const Library& nvml();
+  static const Library& nvjpeg();
 
   Library(const std::string& file, const std::string& what);
 
