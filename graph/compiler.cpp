@@ -50,9 +50,13 @@ Compiler::Compiler(Compiler&&) noexcept = default;
 Compiler& Compiler::operator=(Compiler&&) noexcept = default;
 Compiler::~Compiler() = default;
 
-Program Compiler::compile(Graph graph) {
+Program Compiler::compile(Graph graph) { return compile(std::move(graph), false); }
+
+Program Compiler::compile_for_quick_loading(Graph graph) { return compile(std::move(graph), true); }
+
+Program Compiler::compile(Graph graph, bool loads_quickly) {
   Selection& selection = state_->selection;
-  selection.begin_program();
+  selection.begin_program(loads_quickly);
   const std::unique_ptr<Tuner, void (*)(Tuner*)> release_on_exit(
       &selection.tuner(), [](Tuner* tuner) { tuner->release_scratch(); });
   simplify_for_kernels(graph, state_->selection);

@@ -20,6 +20,9 @@ class Compiler {
 
   /// Its ports are the graph's inputs and outputs, in order, and row-major.
   Program compile(Graph graph);
+  /// For a program that is made while a caller waits for a result. Wherever there is another
+  /// engine, it does without those that a library would compile in each process.
+  Program compile_for_quick_loading(Graph graph);
 
   /// The same with no tuning, engines or workspaces. Quick, and touches no device: for sizes and
   /// layouts. It cannot be run.
@@ -31,6 +34,8 @@ class Compiler {
   double tuning_seconds() const;
 
  private:
+  Program compile(Graph graph, bool loads_quickly);
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -20,6 +20,9 @@ enum class Lengths : uint8_t {
   Auto,     ///< an axis is planned for a capacity once it has had two sizes
   Varying,  ///< from the first call on, apart from the batch and the inputs that are only held
   Exact,    ///< every shape gets its own plan
+  /// As `Varying`, for a process that makes one call. On a GPU the capacity is generous, so that
+  /// the next process finds the plan's kernels in the disk cache whatever its length.
+  Once,
 };
 
 /// Where the elements of a call's inputs lie.

@@ -93,7 +93,8 @@ std::optional<std::string> Selection::adopt_pinned(const Origin& origin,
   return leading;
 }
 
-void Selection::begin_program() {
+void Selection::begin_program(bool loads_quickly) {
+  loads_quickly_ = loads_quickly;
   tuner_.renew_budget();
   saved_.forget_questions();
 }
@@ -118,6 +119,10 @@ bool Selection::will_race(const std::string& key) {
 std::vector<Engine> Selection::engines(const Call& call) const {
   std::vector<Engine> engines = backend_->engines(call);
   std::erase_if(engines, [&](const Engine& engine) { return !objection_to(engine).empty(); });
+  const auto is_ready = [](const Engine& e) { return !e.plain && !e.compiles_in_each_process; };
+  if (loads_quickly_ && std::ranges::any_of(engines, is_ready)) {
+    std::erase_if(engines, [](const Engine& engine) { return engine.compiles_in_each_process; });
+  }
   return engines;
 }
 
@@ -131,8 +136,9 @@ Concurrency Selection::concurrency() const {
 }
 
 std::string Selection::key_for(const std::string& work) const {
-  if (options_.workspace_limit == CompileOptions().workspace_limit) return work;
-  return fmt::format("{} workspace<={}", work, options_.workspace_limit);
+  const std::string key = loads_quickly_ && measures() ? work + " quick to load" : work;
+  if (options_.workspace_limit == CompileOptions().workspace_limit) return key;
+  return fmt::format("{} workspace<={}", key, options_.workspace_limit);
 }
 
 double tolerance_for(DType dtype, bool tf32) {

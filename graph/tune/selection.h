@@ -64,8 +64,9 @@ class Selection {
   Choice choose(const std::string& key, const Origin& origin, Alternatives& alternatives,
                 PlanFor purpose = PlanFor::Run);
 
-  /// Call before each program is compiled.
-  void begin_program();
+  /// Call before each program is compiled. One that `loads_quickly` has fewer engines to choose
+  /// from, and so keys of its own.
+  void begin_program(bool loads_quickly = false);
   /// Call after it. Throws for a pin that was not met, or saved choices made for another program.
   void expect_requests_met() const;
 
@@ -90,6 +91,7 @@ class Selection {
   Tuner tuner_;
   SavedChoices saved_;
   std::set<size_t> met_pins_;
+  bool loads_quickly_ = false;
 };
 
 /// The relative error that rounding alone explains, between two right results for a call.

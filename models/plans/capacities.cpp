@@ -43,7 +43,8 @@ Capacities::Capacities(const Target& target, Precision precision)
       flops_(kCpuFlops),
       bytes_per_second_(kCpuBytesPerSecond),
       // A plan costs a CPU a few steps' time, and a GPU hundreds.
-      most_slowdown_(target.is_gpu ? 3 : 1.4) {
+      most_slowdown_(target.is_gpu ? 3 : 1.4),
+      is_gpu_(target.is_gpu) {
   const bool is_narrow = precision == Precision::Fp16 || precision == Precision::Bf16;
   const double flops = is_narrow ? target.rates.fp16_flops : target.rates.fp32_flops;
   if (flops <= 0 || target.rates.bytes_per_second <= 0) return;
@@ -86,6 +87,21 @@ bool Capacities::is_tightest(const onnx::Extents& extents, const Shape& symbols)
   });
 }
 
+int64_t Capacities::generous_capacity(const onnx::Extents& extents, const Shape& symbols) const {
+  /// Far less than the start of a process, and enough for 32 s of wav2vec2-base on an H100.
+  constexpr double kSeconds = 5e-3;
+  /// The estimate overlooks some costs, such as the launches of a recurrent layer.
+  constexpr int64_t kMostGrowth = 64;
+  constexpr int64_t kLargest = 1 << 19;
+  if (!is_generous_ || symbols.size() != 1 || extents.input_symbols != 1) return 0;
+  for (int64_t capacity = kLargest; capacity > symbols[0]; capacity /= 2) {
+    if (capacity <= kMostGrowth * symbols[0] && seconds(extents, {capacity}) <= kSeconds) {
+      return capacity;
+    }
+  }
+  return 0;
+}
+
 Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape& symbols) const {
   const double unpadded = seconds(extents, symbols);
   Shape capacities = symbols;
@@ -102,7 +118,8 @@ Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape&
     }
   };
   if (!extents.may_overflow()) {
-    return {coarsest(0, extents.input_symbols, most_slowdown_), kFinest, extents.appends};
+    return {coarsest(0, extents.input_symbols, most_slowdown_), kFinest, extents.appends,
+            generous_capacity(extents, symbols)};
   }
   const size_t inputs = coarsest(0, extents.input_symbols, std::sqrt(most_slowdown_));
   return {inputs, coarsest(extents.input_symbols, symbols.size(), most_slowdown_), extents.appends};
@@ -112,7 +129,8 @@ Capacities::Traced Capacities::trace(const Network& network, onnx::TraceRequest 
                                      bool measures) {
   const auto trace_with = [&](Choice choice) {
     request.capacity = [=](int64_t size) {
-      return kSeries[choice.inputs].capacity(choice.has_headroom ? size + 1 : size);
+      return std::max(choice.least,
+                      kSeries[choice.inputs].capacity(choice.has_headroom ? size + 1 : size));
     };
     if (measures) {
       request.measured_capacity = [=](int64_t size) {

@@ -15,6 +15,9 @@ class Capacities {
 
   Capacities(const Target& target, Precision precision);
 
+  /// Whether a GPU may spend a few milliseconds on padding, however little true work there is.
+  void set_generous(bool is_generous) { is_generous_ = is_generous && is_gpu_; }
+
   /// Traces for the request's free axes and, if it `measures`, for sizes that depend on data.
   Traced trace(const Network& network, onnx::TraceRequest request, bool measures);
 
@@ -31,17 +34,21 @@ class Capacities {
     size_t inputs = 0;
     size_t measured = 0;
     bool has_headroom = false;
+    int64_t least = 0;  ///< a generous capacity for the inputs' axes
 
     bool operator==(const Choice&) const = default;
   };
 
   Choice choose(const onnx::Extents& extents, const Shape& symbols) const;
+  int64_t generous_capacity(const onnx::Extents& extents, const Shape& symbols) const;
   double seconds(const onnx::Work& work, double share) const;
 
   Choice last_;
   double flops_;
   double bytes_per_second_;
   double most_slowdown_;
+  bool is_gpu_;
+  bool is_generous_ = false;
 };
 
 }  // namespace netlap

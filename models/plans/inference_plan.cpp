@@ -37,7 +37,8 @@ InferencePlan::InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Netw
   for (size_t port = 0; port < measured_port_; ++port) {
     results_.at(graph.outputs[port].name).port = port;
   }
-  program = compiler.compile(std::move(graph));
+  program = example_.empty() ? compiler.compile(std::move(graph))
+                             : compiler.compile_for_quick_loading(std::move(graph));
   use_slot_memory(program);
   draws_ = std::ranges::count(program.buffers, kRandomState, &Buffer::name) > 0;
 }

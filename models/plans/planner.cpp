@@ -69,7 +69,8 @@ Ran Planner::run_padded(Attempt& attempt, Lengths lengths) {
   attempt.has_probed = run_cached(probes_, attempt).plan != nullptr;
   Ran ran = run_cached(padded_, attempt);
   if (ran.plan) return ran;
-  const onnx::InputAxes axes = history_.free_axes(attempt.request, lengths == Lengths::Varying);
+  const onnx::InputAxes axes = history_.free_axes(attempt.request, lengths != Lengths::Auto);
+  capacities_.set_generous(lengths == Lengths::Once);
   if (axes.empty() && !(may_measure_ && (has_measured_ || attempt.guard_failed))) return {};
   const ConstantMemo::Use use(&memo_);
   try {

@@ -32,6 +32,8 @@ struct Engine {
   /// A plain engine may have this: a kernel that computes only what runtime/measure/spot_check.h
   /// names.
   std::function<std::shared_ptr<Kernel>()> instantiate_spot_check;
+  /// Its library compiles it anew in each process, so that no disk cache makes it quick to load.
+  bool compiles_in_each_process = false;
 };
 
 /// One thing that is so about a device or its software.

@@ -68,7 +68,8 @@ void offer_cudnn_attention(const Call& call, Context& context, std::vector<Engin
            .instantiate = [=] { return std::make_shared<AttentionKernel>(graph, plan); },
            .tensor_cores = true,
            .deterministic = deterministic || !backward,
-           .slow_to_build = ++offered > kAlwaysTimed});
+           .slow_to_build = ++offered > kAlwaysTimed,
+           .compiles_in_each_process = true});
     }
   }
 }

@@ -210,7 +210,8 @@ Engine engine_of(const Call& call, const CudnnEngines& all, const CudnnConfig& c
               },
           .tensor_cores = config.tensor_cores,
           .deterministic = config.deterministic,
-          .slow_to_build = config.compiles_at_run_time};
+          .slow_to_build = config.compiles_at_run_time,
+          .compiles_in_each_process = config.compiles_at_run_time};
 }
 
 }  // namespace
