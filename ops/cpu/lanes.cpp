@@ -74,6 +74,11 @@ struct Convert {
   }
 };
 
+template <class To>
+struct Saturate {
+  To operator()(float value) const { return scalar::saturate<To>(value); }
+};
+
 #define NETLAP_FUNCTOR(Name, function, arity, domain)                         \
   struct Name##Functor {                                                      \
     auto operator()(auto... args) const { return scalar::function(args...); } \
@@ -96,6 +101,9 @@ ApplyLanes applier_for(Fn fn, DType result) {
 #undef NETLAP_CASE
     case Fn::Where: return select<T>;
     case Fn::Uniform: return apply<int64_t, 2, false, UniformFunctor>;
+    case Fn::Saturate:
+      return result == DType::U8 ? apply<float, 1, false, Saturate<uint8_t>>
+                                 : apply<float, 1, false, Saturate<int8_t>>;
     case Fn::Cast: break;
   }
   return dispatch(result,

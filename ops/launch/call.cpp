@@ -21,6 +21,7 @@ std::string describe(const View& view) {
 Math Call::math() const {
   if (!op.traits().uses_tensor_cores) return Math::Fp32;
   if (is_16_bit_float(multiplied_type())) return Math::Fp16;
+  if (size_of(multiplied_type()) == 1) return is_float(multiplied_type()) ? Math::Fp8 : Math::Int8;
   return allow_tf32 ? Math::Tf32 : Math::Fp32;
 }
 

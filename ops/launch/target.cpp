@@ -67,6 +67,7 @@ Target Target::of(const DeviceInfo& device) {
 double Target::least_seconds(double flops, Math math, int64_t bytes) const {
   double peak = rates.fp32_flops;
   if (math != Math::Fp32) peak = math == Math::Fp16 ? rates.fp16_flops : rates.tf32_flops;
+  if (math >= Math::Int8) peak = 2 * rates.fp16_flops;
   return std::max(flops / peak, static_cast<double>(bytes) / rates.bytes_per_second);
 }
 

@@ -9,7 +9,7 @@ namespace netlap {
 // x is [N, C, spatial...], w is [K, C / groups, taps...] and y is [N, K, positions...]. All three
 // run channels-last.
 
-/// (x, w, epilogue operands) to y.
+/// (x, w, epilogue operands) to y. The operands are floats of one type, or have 8 bits.
 struct Conv {
   static constexpr std::string_view kName = "Conv";
   Window window;

@@ -10,7 +10,8 @@ namespace netlap {
 struct MatMul {
   static constexpr std::string_view kName = "MatMul";
   Epilogue epilogue;
-  bool wide = false;  ///< the sums of 16-bit products stay in FP32; there is then no epilogue
+  /// The sums of 16-bit or 8-bit products keep their 32 bits. There is then no epilogue.
+  bool wide = false;
 
   TensorType infer(Types inputs) const;
   std::string attributes() const;

@@ -13,6 +13,7 @@ const FnInfo& info_of(Fn fn) {
       NETLAP_SCALAR_FUNCTIONS(NETLAP_ROW){"cast", 1},
       {"where", 3},
       {"uniform", 2, Domain::Integer},
+      {"saturate", 1, Domain::Float},
   });
 #undef NETLAP_ROW
   return kTable[static_cast<size_t>(fn)];
@@ -31,13 +32,17 @@ TensorType Pointwise::infer(Types inputs) const {
            to_string(last));
     }
   }
-  if (fn == Fn::Cast) return {to, last.shape};
+  if (fn == Fn::Saturate && (last.dtype != DType::F32 || (to != DType::U8 && to != DType::I8))) {
+    fail("cannot saturate {} to {}", to_string(last), name_of(to));
+  }
+  if (fn == Fn::Cast || fn == Fn::Saturate) return {to, last.shape};
   if (fn == Fn::Uniform) return {DType::F32, last.shape};
   return {is_comparison(fn) ? DType::Bool : last.dtype, last.shape};
 }
 
 std::string Pointwise::attributes() const {
-  return fn == Fn::Cast ? fmt::format("cast {}", name_of(to)) : std::string(info_of(fn).name);
+  const std::string name(info_of(fn).name);
+  return fn == Fn::Cast || fn == Fn::Saturate ? fmt::format("{} {}", name, name_of(to)) : name;
 }
 
 Numerics Pointwise::numerics() const {

@@ -8,8 +8,8 @@ namespace netlap {
 enum class Domain : uint8_t { Float, Number, Bits, Integer, Any };
 
 // One row a function: its enumerator, its name in runtime/tensor/scalar_math.h, which is both its
-// CPU and its GPU form, its arity and its domain. Cast, Where and Uniform mix types and are not
-// listed.
+// CPU and its GPU form, its arity and its domain. Cast, Where, Uniform and Saturate mix types
+// and are not listed.
 // clang-format off
 #define NETLAP_SCALAR_FUNCTIONS(X) \
   X(Neg, neg, 1, Number)      X(Abs, abs, 1, Number)       X(Sign, sign, 1, Number) \
@@ -36,8 +36,9 @@ enum class Fn : uint8_t {
   NETLAP_SCALAR_FUNCTIONS(NETLAP_ENUMERATOR)
 #undef NETLAP_ENUMERATOR
       Cast,
-  Where,    ///< (bool, T, T)
-  Uniform,  ///< (i64 key, i64 index) to an f32 in [0, 1)
+  Where,     ///< (bool, T, T)
+  Uniform,   ///< (i64 key, i64 index) to an f32 in [0, 1)
+  Saturate,  ///< an f32 to the nearest u8 or i8; ties go to even, and NaN gives 0
 };
 
 struct FnInfo {
@@ -73,7 +74,7 @@ constexpr bool divides_integers(Fn fn, DType dtype) {
 struct Pointwise {
   static constexpr std::string_view kName = "Pointwise";
   Fn fn = Fn::Cast;
-  DType to = DType::F32;  ///< for Cast
+  DType to = DType::F32;  ///< for Cast and Saturate
 
   TensorType infer(Types inputs) const;
   std::string attributes() const;

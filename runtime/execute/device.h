@@ -13,7 +13,7 @@ namespace netlap {
 enum class DeviceKind : uint8_t { Cpu, Cuda };
 
 /// The arithmetic units that a launch could use; each has its own peak rate.
-enum class Math : uint8_t { Fp32, Tf32, Fp16 };
+enum class Math : uint8_t { Fp32, Tf32, Fp16, Int8, Fp8 };
 
 /// Plain data, so that a plan can be made for a device that is not there.
 struct DeviceInfo {
@@ -33,6 +33,9 @@ struct DeviceInfo {
   double fp16_flops = 0;
 
   double peak_flops(Math math) const {
+    // Tensor cores do twice as many 8-bit products as 16-bit ones. A CPU's vector holds four times
+    // as many bytes as floats.
+    if (math >= Math::Int8) return kind == DeviceKind::Cpu ? 4 * fp32_flops : 2 * fp16_flops;
     if (math == Math::Fp16) return fp16_flops;
     return math == Math::Tf32 ? tf32_flops : fp32_flops;
   }

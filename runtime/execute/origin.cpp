@@ -33,6 +33,12 @@ std::string Origin::label() const {
   return fmt::format("{} \"{}\"", sources_->front().op, sources_->front().name);
 }
 
+Origin Origin::noted(std::string note) const {
+  Origin origin = *this;
+  origin.note_ = std::make_shared<const std::string>(std::move(note));
+  return origin;
+}
+
 Origin Origin::in_phase(Phase phase) const {
   Origin origin = *this;
   origin.phase_ = phase;

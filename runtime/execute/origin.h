@@ -46,7 +46,10 @@ class Origin {
 
   /// Null unless the work is part of a region that had candidates.
   const Decision* decision() const { return decision_.get(); }
+  /// Why the work is not done in the way that the model asks for; empty if it is.
+  std::string note() const { return note_ ? *note_ : ""; }
 
+  Origin noted(std::string note) const;
   Origin in_phase(Phase phase) const;
   Origin decided(std::shared_ptr<const Decision> decision) const;
   /// These sources, then those of `other`. The phase is the later of the two.
@@ -55,6 +58,7 @@ class Origin {
  private:
   std::shared_ptr<const std::vector<Source>> sources_;
   std::shared_ptr<const Decision> decision_;
+  std::shared_ptr<const std::string> note_;
   Phase phase_ = Phase::Forward;
 };
 

@@ -93,6 +93,12 @@ template <class T> inline bool less(T a, T b) { return a < b; }
 template <class T> inline bool less_equal(T a, T b) { return a <= b; }
 template <class T> inline T where(bool condition, T a, T b) { return condition ? a : b; }
 
+/// The nearest value of the 8-bit integer type T. Ties go to even, and NaN gives 0.
+template <class T> inline T saturate(float a) {
+  constexpr float kLowest = kIsSigned<T> ? -128.0F : 0.0F;
+  return T(int(round(a >= kLowest ? min(a, kLowest + 255.0F) : (a < kLowest ? kLowest : 0.0F))));
+}
+
 /// SplitMix64's finaliser.
 inline Word scramble(Word z) {
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ULL;

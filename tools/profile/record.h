@@ -16,7 +16,7 @@ namespace netlap {
 constexpr int kSchema = 1;
 
 /// In the order of Math.
-constexpr std::array<std::string_view, 3> kMathNames = {"fp32", "tf32", "fp16"};
+constexpr std::array<std::string_view, 5> kMathNames = {"fp32", "tf32", "fp16", "int8", "fp8"};
 
 /// One launch, measured now or read from a saved profile. Times are seconds here and milliseconds
 /// in JSON.

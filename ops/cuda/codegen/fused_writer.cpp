@@ -326,6 +326,8 @@ class Writer {
     if (step.kind == Step::Kind::Load) return fmt::format("raw{}{}[j]", s, walks_[s] ? "[u]" : "");
     if (step.fn == Fn::Cast)
       return fmt::format("convert<{}>({})", name_of(step.dtype), lane(step.args[0]));
+    if (step.fn == Fn::Saturate)
+      return fmt::format("scalar::saturate<{}>({})", name_of(step.dtype), lane(step.args[0]));
     const std::span<const int> args(step.args.data(), info_of(step.fn).arity);
     return fmt::format("scalar::{}({})", info_of(step.fn).name,
                        join(args, ", ", [&](int arg) { return lane(arg); }));

@@ -14,7 +14,7 @@
 // device, so all of it can be tested anywhere.
 namespace netlap::cuda {
 
-/// A 16-bit tensor as TMA moves it.
+/// A tensor of 8-bit or 16-bit elements as TMA moves it.
 struct TensorMap {
   /// In im2col mode, the rows of a box are pixels of channels-last images. They are visited with
   /// `strides`, within bounds that are given from the first and the last pixel of each axis.
@@ -26,7 +26,7 @@ struct TensorMap {
 
   size_t operand = 0;  ///< counting the call's inputs and then its outputs
   View view;           ///< its last axis has unit stride
-  /// What moves at once. Its last size, 32 or 64, is also the width of the swizzle.
+  /// What moves at once. Its last size, 64 or 128 bytes, is also the width of the swizzle.
   Shape box;
   std::optional<Im2col> im2col;
 
