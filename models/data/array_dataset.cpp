@@ -1,5 +1,6 @@
 #include "models/data/array_dataset.h"
 
+#include <algorithm>
 #include <array>
 
 #include "models/files/file_kind.h"
@@ -76,7 +77,8 @@ std::shared_ptr<const Dataset> make_array_dataset(NamedTensors arrays,
 }
 
 std::shared_ptr<const Dataset> open_array_dataset(const std::filesystem::path& path,
-                                                  const std::vector<Signature>& inputs) {
+                                                  const std::vector<Signature>& inputs,
+                                                  const std::string& target) {
   std::vector<std::string> in_order;
   in_order.reserve(inputs.size() + 1);
   for (const Signature& input : inputs) in_order.push_back(input.name);
@@ -85,7 +87,16 @@ std::shared_ptr<const Dataset> open_array_dataset(const std::filesystem::path& p
   for (size_t i = 0; i < in_order.size(); ++i) {
     needed.insert(needed.end(), {in_order[i], unnamed_array(i)});
   }
+  needed.push_back(target);
   NamedTensors arrays = read_tensors(path, needed);
+  if (!target.empty() && target != kTarget) {
+    if (!arrays.contains(target)) {
+      fail("{} has no array \"{}\" for --target, but holds {}", path.string(), target,
+           describe(arrays));
+    }
+    arrays[kTarget] = arrays.at(target);
+    if (std::ranges::count(inputs, target, &Signature::name) == 0) arrays.erase(target);
+  }
   for (size_t i = 0; i < in_order.size(); ++i) {
     if (arrays.contains(in_order[i]) || !arrays.contains(unnamed_array(i))) continue;
     arrays.emplace(in_order[i], arrays.extract(unnamed_array(i)).mapped());

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "models/train/batch.h"
 
@@ -33,6 +34,7 @@ class Dataset {
 struct Datasets {
   std::shared_ptr<const Dataset> training;
   std::shared_ptr<const Dataset> validation;  ///< null if there is none
+  std::vector<std::string> classes;           ///< their names by number, if the data has names
 };
 
 }  // namespace netlap

@@ -101,6 +101,7 @@ class ImageFolder : public Dataset {
   int64_t size() const override { return std::ssize(files_); }
 
   BatchTypes sample_types(int /*bucket*/) const override {
+    if (files_[0].second == kIgnoredClass) return {{input_.name, type_}};
     return {{input_.name, type_}, {kTarget, {DType::I64, {}}}};
   }
 
@@ -136,6 +137,21 @@ std::vector<std::string> list_classes(const fs::path& folder) {
   }
   std::ranges::sort(classes);
   return classes;
+}
+
+std::vector<fs::path> list_images(const fs::path& folder) { return images_under(folder); }
+
+std::shared_ptr<const Dataset> open_unlabelled_images(const fs::path& folder,
+                                                      const Signature& input, int64_t size,
+                                                      const ImageOptions& options) {
+  auto images = std::make_shared<ImageFolder>(with_image_size(input, size), options);
+  for (fs::path& file : images_under(folder)) {
+    PlannedOutputs::expect_spared(file);
+    images->add(std::move(file), kIgnoredClass);
+  }
+  if (images->size() == 0)
+    fail("{} holds neither IDX files nor JPEG or PNG images", folder.string());
+  return images;
 }
 
 std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,

@@ -1,5 +1,8 @@
 #include "models/data/open_datasets.h"
 
+#include <algorithm>
+#include <set>
+
 #include "models/data/array_dataset.h"
 #include "models/data/audio_manifest.h"
 #include "models/data/idx_dataset.h"
@@ -44,25 +47,44 @@ int64_t scored_classes(const Network& network) {
   return scores.shape && scores.shape->size() == 2 ? scores.shape->back().size.value_or(0) : 0;
 }
 
+ImageSplits splits_of(const Network& network, const DataSources& sources) {
+  if (sources.folders_are_classes) return {sources.training};
+  return find_image_splits(sources.training, scored_classes(network));
+}
+
+/// See `DataSources::classes`.
+std::vector<std::string> numbered_classes(const fs::path& folder, const DataSources& sources) {
+  const std::vector<std::string> present = list_classes(folder);
+  const std::set<std::string> known(sources.classes.begin(), sources.classes.end());
+  return std::ranges::includes(known, present) ? sources.classes : present;
+}
+
+std::shared_ptr<const Dataset> open_classes(const Network& network, const DataSources& sources,
+                                            const fs::path& folder,
+                                            const std::vector<std::string>& classes) {
+  if (folder.empty()) return nullptr;
+  return open_image_folder(folder, classes, sole_input(network, "a folder of images"),
+                           sources.image_size, sources.image);
+}
+
 Datasets open_images(const Network& network, const DataSources& sources) {
-  const Signature& input = sole_input(network, "a folder of images");
-  const int64_t scored = scored_classes(network);
-  ImageSplits splits = sources.folders_are_classes ? ImageSplits{sources.training}
-                                                   : find_image_splits(sources.training, scored);
+  ImageSplits splits = splits_of(network, sources);
   if (!sources.validation.empty()) splits.validation = sources.validation;
-  const std::vector<std::string> classes = list_classes(splits.training);
-  const auto open = [&](const fs::path& folder) {
-    return open_image_folder(folder, classes, input, sources.image_size, sources.image);
-  };
-  Datasets data{open(splits.training),
-                splits.validation.empty() ? nullptr : open(splits.validation)};
-  // A classifier that was exported with its old head trains without complaint.
-  if (scored > std::ssize(classes)) {
-    notice(
-        fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
-                    network.outputs()[0].name, scored, classes.size()));
+  const std::vector<std::string> classes = numbered_classes(splits.training, sources);
+  return {open_classes(network, sources, splits.training, classes),
+          open_classes(network, sources, splits.validation, classes), classes};
+}
+
+OpenSplit open_image_split(const Network& network, const DataSources& sources, Split preferred) {
+  if (list_classes(sources.training).empty()) {
+    return {open_unlabelled_images(sources.training, sole_input(network, "a folder of images"),
+                                   sources.image_size, sources.image)};
   }
-  return data;
+  const ImageSplits splits = splits_of(network, sources);
+  const bool validates = preferred == Split::Validation && !splits.validation.empty();
+  const std::vector<std::string> classes = numbered_classes(splits.training, sources);
+  return {open_classes(network, sources, validates ? splits.validation : splits.training, classes),
+          classes};
 }
 
 std::shared_ptr<const Dataset> open_file(const Network& network, const DataSources& sources,
@@ -70,7 +92,7 @@ std::shared_ptr<const Dataset> open_file(const Network& network, const DataSourc
   if (path.empty()) return nullptr;
   const std::string extension = extension_of(path);
   if (extension == ".npz" || extension == ".safetensors") {
-    return open_array_dataset(path, network.inputs());
+    return open_array_dataset(path, network.inputs(), sources.target);
   }
   if (sources.vocabulary) {
     return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio,
@@ -101,6 +123,17 @@ Datasets open_datasets(const Network& network, const DataSources& sources) {
   if (sources.training.empty()) fail("the path of the training data is empty");
   return {open_file(network, sources, sources.training),
           open_file(network, sources, sources.validation)};
+}
+
+OpenSplit open_split(const Network& network, const DataSources& sources, Split preferred) {
+  if (!is_folder(sources.training)) return {open_datasets(network, sources).training};
+  const fs::path training = find_idx_images(sources.training, IdxPart::Training);
+  const fs::path test = find_idx_images(sources.training, IdxPart::Test);
+  if (training.empty() && test.empty()) return open_image_split(network, sources, preferred);
+  const bool tests = training.empty() || (preferred == Split::Validation && !test.empty());
+  const fs::path& images = tests ? test : training;
+  notice("reading " + images.string());
+  return {open_idx_dataset(images, sole_input(network, "IDX files"))};
 }
 
 }  // namespace netlap

@@ -22,9 +22,25 @@ struct DataSources {
   std::optional<int64_t> most_unreadable;  ///< see unreadable.h
   std::optional<Vocabulary> vocabulary;
   AudioOptions audio;
+  std::string target;  ///< the array of labels in an array file, unless that is kTarget
+  /// The model's names for its classes, by number. If they include every class of a folder of
+  /// images, the images get these numbers. Otherwise its classes are numbered in sorted order.
+  std::vector<std::string> classes;
 };
 
 /// Throws an InputError that says what is wrong with the data, or why the model cannot take it.
 Datasets open_datasets(const Network& network, const DataSources& sources);
+
+enum class Split : uint8_t { Training, Validation };
+
+/// One data set, for a command that does not train.
+struct OpenSplit {
+  std::shared_ptr<const Dataset> data;
+  std::vector<std::string> classes;  ///< see `Datasets::classes`
+};
+
+/// Opens `sources.training`. If that is a folder with both splits, it opens only the `preferred`
+/// one. Labels are optional: arrays may lack them, and a folder may hold images and no classes.
+OpenSplit open_split(const Network& network, const DataSources& sources, Split preferred);
 
 }  // namespace netlap

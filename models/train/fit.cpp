@@ -139,6 +139,7 @@ class Fitting {
   }
 
   void train_on_next(Loader& loader) {
+    const double seconds_before = timing_.waiting + timing_.computing;
     const Stopwatch waiting;
     const Batch& batch = loader.next();
     timing_.waiting += waiting.seconds();
@@ -147,7 +148,10 @@ class Fitting {
     ++progress_.position;
     progress_.unreadable_samples += std::ssize(batch.unreadable);
     if (batch.samples == 0) return;
-    options_.on_batch(last_);
+    options_.on_batch({last_, ceil_div(progress_.position, training_.batches_an_epoch()),
+                       ceil_div(trained_batches_, trainer_.training().accumulate), ends_step(),
+                       ends_epoch() || is_done(), batch.samples,
+                       timing_.waiting + timing_.computing - seconds_before});
     show_progress();
   }
 

@@ -28,6 +28,16 @@ struct EpochReport {
   std::optional<double> validation_accuracy;  ///< if the targets are classes
 };
 
+/// Of one batch that was trained on.
+struct BatchReport : StepResult {
+  int64_t epoch = 0;        ///< from 1
+  int64_t step = 0;         ///< the optimizer step that it belongs to, from 1
+  bool ends_step = false;   ///< false while gradients accumulate
+  bool ends_epoch = false;  ///< or the run; an EpochReport follows
+  int64_t samples = 0;
+  double seconds = 0;  ///< with the wait for its data, and without compiling
+};
+
 struct FitOptions {
   /// The run ends at whichever of these comes first, counted from its very beginning.
   int64_t batches = 0;
@@ -42,7 +52,7 @@ struct FitOptions {
   bool resume = false;           ///< from the folder's checkpoint, if it has one
 
   std::function<bool()> interrupted = [] { return false; };
-  std::function<void(const StepResult&)> on_batch = [](const StepResult&) {};
+  std::function<void(const BatchReport&)> on_batch = [](const BatchReport&) {};
   std::function<void(const EpochReport&)> on_epoch = [](const EpochReport&) {};
   std::function<void(const UnreadableSample&)> on_unreadable = [](const UnreadableSample&) {};
   /// Writes the results, so that a failure to do so leaves a checkpoint too.

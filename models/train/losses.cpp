@@ -146,6 +146,7 @@ class LossWriter {
   Value class_entropy(Value labels, int64_t axis) {
     const DType real = b_.dtype(y_);
     result_.classes = b_.shape(y_)[axis];
+    result_.class_axis = axis;
     const Value y = pads_classes_ && axis == b_.rank(y_) - 1 ? with_padded_classes(b_, y_) : y_;
     // A kernel loads the number of the class with each score, so it should be no wider than that.
     // The ignored class then wraps around, to a number that no class has.

@@ -12,7 +12,8 @@ struct LossValues {
   /// are scalars of the loss's type. Otherwise they are zero.
   Value labels;
   Value correct;
-  int64_t classes = 0;  ///< 0 unless the target is classes
+  int64_t classes = 0;     ///< 0 unless the target is classes
+  int64_t class_axis = 0;  ///< of the output, if it is
 };
 
 /// The output that the loss is taken of. Throws an InputError that lists the names.

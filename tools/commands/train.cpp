@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <map>
-#include <thread>
 
 #include "models/data/open_datasets.h"
 #include "models/files/file_kind.h"
 #include "models/train/fit.h"
 #include "runtime/base/file_writer.h"
 #include "runtime/base/notice.h"
+#include "tools/cli/data_options.h"
 #include "tools/cli/interruptions.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
@@ -18,45 +18,6 @@ namespace {
 
 /// Keeps products of counts far from overflow.
 constexpr int64_t kMostRounds = 1'000'000'000;
-
-std::optional<int64_t> read_most_unreadable(const Arguments& arguments) {
-  if (!arguments.has("max-unreadable")) return std::nullopt;
-  return arguments.integer("max-unreadable", 0);
-}
-
-DataSources read_data_sources(const Arguments& arguments) {
-  if (!arguments.has("data")) fail("train needs --data PATH");
-  DataSources sources{arguments.text("data"), arguments.text("validation")};
-  sources.image_size = arguments.integer("image-size", sources.image_size, 1, 16384);
-  sources.image = read_input_sources(arguments).image;
-  sources.folders_are_classes = arguments.has("folders-are-classes");
-  sources.most_unreadable = read_most_unreadable(arguments);
-  if (!arguments.has("vocab")) return sources;
-  if (arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
-  sources.vocabulary = Vocabulary::load(arguments.text("vocab"));
-  sources.audio = AudioOptions::beside(arguments.operands[0]);
-  sources.audio.rate = arguments.integer("sample-rate", sources.audio.rate, 1000, 384000);
-  sources.audio.normalize &= !arguments.has("no-normalize");
-  return sources;
-}
-
-Batching read_batching(const Arguments& arguments, const Network& network) {
-  Batching batching{.shuffle = !arguments.has("no-shuffle"),
-                    .augment = !arguments.has("no-augment"),
-                    .seed = static_cast<uint64_t>(arguments.integer("seed", 0))};
-  batching.size = arguments.integer("batch", batching.size, 1, kMostRounds);
-  for (const Signature& input : network.inputs()) {
-    if (!input.shape || input.shape->empty() || !input.shape->front().size) continue;
-    const int64_t fixed = *input.shape->front().size;
-    if (fixed < 1 || (arguments.has("batch") && batching.size != fixed)) {
-      fail("--batch is {}, but input \"{}\" is {}; export the model with a dynamic first axis",
-           batching.size, input.name, to_string(input));
-    }
-    batching.size = fixed;
-    batching.fixed_size = true;
-  }
-  return batching;
-}
 
 std::string read_checkpoint_folder(const Arguments& arguments) {
   const std::string output = arguments.text("output");
@@ -74,11 +35,10 @@ FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& traini
   const int64_t epochs =
       arguments.integer("epochs", arguments.has("steps") ? kMostRounds : 1, 1, kMostRounds);
   const int64_t steps = arguments.integer("steps", kMostRounds, 1, kMostRounds);
-  const int64_t cores = std::clamp<int64_t>(std::thread::hardware_concurrency() / 2, 1, 16);
   FitOptions options{
       .batches = epochs * training.batches_an_epoch(),
       .steps = steps,
-      .workers = static_cast<int>(arguments.integer("workers", cores, 1, 256)),
+      .workers = read_workers(arguments),
       .most_unreadable = read_most_unreadable(arguments),
       .checkpoint_folder = read_checkpoint_folder(arguments),
       .keep_checkpoints = arguments.has("checkpoint") || arguments.has("checkpoint-steps"),
@@ -169,13 +129,27 @@ void check_model_path(const Arguments& arguments) {
   }
 }
 
+/// A classifier that was exported with its old head trains without complaint.
+void note_unused_classes(const Network& network, const Datasets& data) {
+  const Signature& scores = network.outputs().at(0);
+  if (data.classes.empty() || !scores.shape || scores.shape->size() != 2) return;
+  const int64_t scored = scores.shape->back().size.value_or(0);
+  if (scored <= std::ssize(data.classes)) return;
+  notice(fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
+                     scores.name, scored, data.classes.size()));
+}
+
 Status train(const Arguments& arguments) {
   check_model_path(arguments);
-  const DataSources sources = read_data_sources(arguments);
+  if (arguments.has("vocab") && arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
+  const DataSources sources = read_data_sources(arguments, "train");
   const Network network = read_network(arguments);
   network.expect_supported();
   const Datasets data = open_datasets(network, sources);
-  const Batching batching = read_batching(arguments, network);
+  note_unused_classes(network, data);
+  Batching batching = read_batching(arguments, network);
+  batching.shuffle = !arguments.has("no-shuffle");
+  batching.augment = !arguments.has("no-augment");
   const BatchOrder training(data.training, batching);
   std::optional<BatchOrder> validation;
   if (data.validation) {
@@ -226,20 +200,14 @@ Status train(const Arguments& arguments) {
   return static_cast<Status>(128 + received_signal());  // as a shell reports a signal
 }
 
-OptionGroup data_options() {
-  return {
-      "Data",
-      {{"data", "PATH", "An .npz file, IDX files, a folder of images a class, or a manifest"},
-       {"validation", "PATH", "Data to evaluate on after each epoch"},
-       {"batch", "N", "Samples a batch (default: 32, or what the model fixes)"},
+OptionGroup training_data_options() {
+  OptionGroup group = data_options();
+  group.options.insert(
+      group.options.begin() + 1,
+      {{"validation", "PATH", "Data to evaluate on after each epoch"},
        {"no-shuffle", "", "Take the samples in order"},
-       {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
-       {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
-       {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
-       {"folders-are-classes", "",
-        "Take the subfolders for classes, even if they look like splits"},
-       {"max-unreadable", "N", "Unreadable samples to skip in an epoch (default: 1%, or a few)"},
-       {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
+       {"no-augment", "", "Take the centre of each image, not a random crop and flip"}});
+  return group;
 }
 
 OptionGroup run_options() {
@@ -265,7 +233,7 @@ Command train_command() {
           .examples = {"netlap train model.onnx --data train.npz --loss mse -o trained.onnx",
                        "netlap train model.onnx --data photos --precision fp16 --epochs 10 "
                        "--checkpoint run1 -o trained.onnx"},
-          .groups = {data_options(), media_options(), run_options(), train_step_options(),
+          .groups = {training_data_options(), media_options(), run_options(), train_step_options(),
                      model_options(), device_options(), precision_options(), tuning_options()},
           .run = train};
 }
