@@ -106,8 +106,8 @@ def run(netlap, path, x, *options):
     return np.load(path.parent / "y.npz")["y"]
 
 
-def expect_like_pytorch(netlap, model, path, x, device, precision):
-    options = ["--device", device, "--precision", precision, "--tune", "off"]
+def expect_like_pytorch(netlap, model, path, x, device, precision, pins=()):
+    options = ["--device", device, "--precision", precision, "--tune", "off", *pins]
     y = model(x)
     found = run(netlap, path, x, *options)
     errors = {
@@ -133,20 +133,33 @@ def test_left_padding_under_a_causal_mask(netlap, device, tmp_path, keys, precis
     assert netlap("inspect", path, "--graph").stdout.count("= Attention(") == len(FORMS)
 
 
+def profile_on_the_gpu(netlap, path, precision, *options):
+    flags = f"--device=cuda --precision={precision} --warmup=0 --duration=0 --json=-"
+    return json.loads(netlap("profile", path, *flags.split(), *options).stdout)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("keys", [64, 128, 192])
+def test_left_padding_on_our_own_kernels(netlap, tmp_path, keys, precision):
+    """Without tuning or a pin, cuDNN's kernels run."""
+    model, x = Attentions(FORMS, keys), left_padding(keys)
+    path = export(model, x, tmp_path / "model.onnx", dynamic=())
+    record = profile_on_the_gpu(netlap, path, precision, "--tune=off")
+    if record["hardware"]["compute_capability"] != 90:
+        pytest.skip("wgmma-flash needs a Hopper card")
+    pins = [f"--pin={op['name']}=wgmma-flash" for op in record["ops"] if op["op"] == "Attention"]
+    ops = profile_on_the_gpu(netlap, path, precision, "--tune=off", "--train", *pins)["ops"]
+    engines = [op["engine"] for op in ops if op["op"] in ("Attention", "AttentionGrad")]
+    assert engines == ["wgmma-flash"] * 2 * len(FORMS)
+    expect_like_pytorch(netlap, model, path, x, "cuda", precision, pins)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_masked_attention_stays_on_fused_kernels(netlap, tmp_path, precision):
     path = export(Attentions(FORMS, 64), left_padding(64), tmp_path / "model.onnx", dynamic=())
-    options = [
-        "--device=cuda",
-        "--precision",
-        precision,
-        "--warmup=0",
-        "--duration=0",
-        "--json",
-        "-",
-    ]
-    ops = json.loads(netlap("profile", path, "--train", *options).stdout)["ops"]
+    ops = profile_on_the_gpu(netlap, path, precision, "--train")["ops"]
     for kind in ("Attention", "AttentionGrad"):
         engines = [op["engine"] for op in ops if op["op"] == kind]
         assert len(engines) == len(FORMS)
