@@ -21,7 +21,7 @@ from gpu_peer import PROGRAM
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from turns import lock_the_gpu
-from workloads import NETWORKS
+from workloads import network_named
 
 ALLOWED_RATIO = 1.5
 LOSS_SCALE = 128
@@ -44,7 +44,7 @@ class RowsBySample(nn.Module):
 class Check:
     def __init__(self, workload: str, device: str) -> None:
         name, task, batch = workload.split(":")
-        self.network, self.trains, self.device = NETWORKS[name], task == "train", device
+        self.network, self.trains, self.device = network_named(name), task == "train", device
         self.model = seeded_model(name)
         for module in self.model.modules():
             if isinstance(module, nn.Dropout):

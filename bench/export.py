@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from workloads import NETWORKS, settle
+from workloads import network_named, settle
 
 
 def seeded_model(name: str) -> nn.Module:
     torch.manual_seed(0)
-    return settle(NETWORKS[name].build(), NETWORKS[name].inputs(2))
+    return settle(network_named(name).build(), network_named(name).inputs(2))
 
 
 def export_model(model: nn.Module, inputs: list[Tensor], train: bool, path: Path) -> None:
@@ -35,7 +35,7 @@ def export_model(model: nn.Module, inputs: list[Tensor], train: bool, path: Path
 def export(workload: str, path: Path) -> None:
     name, task, batch = workload.split(":")
     model = seeded_model(name)
-    export_model(model, NETWORKS[name].inputs(min(int(batch), 2)), task == "train", path)
+    export_model(model, network_named(name).inputs(min(int(batch), 2)), task == "train", path)
 
 
 if __name__ == "__main__":

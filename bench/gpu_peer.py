@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from turns import Row, time_in_turn
-from workloads import NETWORKS
+from workloads import network_named
 
 HERE = Path(__file__).resolve().parent
 PROGRAM = os.environ.get("NETLAP", str(HERE.parent / "build" / "netlap"))
@@ -70,7 +70,7 @@ def profile_command(workload: str, precision: str, scratch: Path) -> list[str]:
     command = [PROGRAM, "profile", str(scratch / f"{workload}.onnx"), "--device=cuda"]
     command += [f"--batch={batch}", f"--precision={precision}", "--json=-"]
     if task == "train":
-        loss = "cross-entropy" if NETWORKS[name].classifies else "mse"
+        loss = "cross-entropy" if network_named(name).classifies else "mse"
         command += ["--train", f"--loss={loss}", "--optimizer=sgd", "--lr=0.001", "--momentum=0.9"]
     return command
 
