@@ -24,7 +24,7 @@ enum class Width : uint8_t {
   OutOfRange,    ///< made from a constant too large for 16 bits, such as the -3e38 of a mask
 };
 
-bool is_under_policy(DType dtype) { return is_float(dtype) && dtype != DType::F64; }
+bool is_under_policy(DType dtype) { return is_16_bit_float(dtype) || dtype == DType::F32; }
 
 bool overflows(const Tensor& tensor, DType storage) {
   if (!is_16_bit_float(storage) || !is_under_policy(tensor.dtype())) return false;

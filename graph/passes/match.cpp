@@ -17,6 +17,9 @@ std::optional<double> factor_in(const Builder& b, Value value) {
   return number && std::isfinite(*number) && *number != 0 ? number : std::nullopt;
 }
 
+/// A cast to or from 8 bits is a quantisation, which no pattern may ignore.
+bool holds_reals(DType dtype) { return is_float(dtype) && !is_8_bit_float(dtype); }
+
 }  // namespace
 
 const Node* applying(const Builder& b, Fn fn, Value value) {
@@ -42,7 +45,7 @@ Scaled without_factors(const Builder& b, Value value) {
 Value without_casts(const Builder& b, Value value) {
   for (int i = 0; i < kLongestChain; ++i) {
     const Node* cast = applying(b, Fn::Cast, value);
-    if (cast && is_float(b.dtype(value)) && is_float(b.dtype(cast->input(0))))
+    if (cast && holds_reals(b.dtype(value)) && holds_reals(b.dtype(cast->input(0))))
       value = cast->input(0);
   }
   return value;

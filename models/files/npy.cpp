@@ -129,8 +129,12 @@ Tensor read_npy(const std::filesystem::path& path) {
   return parse_npy(read_file(path), path.string());
 }
 
+DType numpy_type(DType dtype) { return dtype == DType::F16 ? dtype : widened(dtype); }
+
 std::string serialize_npy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::BF16) return serialize_npy(tensor.cast(DType::F32));
+  if (const DType dtype = numpy_type(tensor.dtype()); dtype != tensor.dtype()) {
+    return serialize_npy(tensor.cast(dtype));
+  }
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   size_of(tensor.dtype()) == 1 ? '|' : '<', codes().code_of(tensor.dtype()),

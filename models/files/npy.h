@@ -12,7 +12,10 @@ namespace netlap {
 /// NumPy's .npy format, in either byte order and either axis order. `name` is for messages.
 Tensor parse_npy(std::string_view bytes, const std::string& name);
 Tensor read_npy(const std::filesystem::path& path);
-/// NumPy has no bf16, so that is widened to f32.
+/// NumPy has no bf16, 8-bit floats or 4-bit integers, so those are widened.
+DType numpy_type(DType dtype);
+
+/// The elements have their `numpy_type`.
 std::string serialize_npy(const Tensor& tensor);
 
 /// A zip archive of .npy files, compressed or not. If `needed` lists any names, an array of another

@@ -33,7 +33,9 @@ const DTypeCodes<std::string_view>& codes() {
                                                    {DType::F16, "F16"},
                                                    {DType::BF16, "BF16"},
                                                    {DType::F32, "F32"},
-                                                   {DType::F64, "F64"}}};
+                                                   {DType::F64, "F64"},
+                                                   {DType::F8E4M3, "F8_E4M3"},
+                                                   {DType::F8E5M2, "F8_E5M2"}}};
   return table;
 }
 

@@ -70,6 +70,7 @@ std::set<std::string> find_settings(const Document& document) {
 /// Exporters also store a formula's numbers and attention masks as initializers.
 bool looks_like_parameter(const std::string& name, const Tensor& value) {
   if (value.count() == 1 && name.starts_with("val_")) return false;  // the dynamo exporter's
+  if (is_8_bit_float(value.dtype())) return false;
   if (!is_float(value.dtype()) || value.rank() == 0 || value.count() == 0) return false;
   const Tensor numbers = value.cast(DType::F32);
   return std::ranges::none_of(numbers.values<float>(), [](float x) { return x < -1e30F; });

@@ -35,7 +35,11 @@ const DTypeCodes<int64_t>& codes() {
                                           {DType::F16, Proto::FLOAT16},
                                           {DType::BF16, Proto::BFLOAT16},
                                           {DType::F32, Proto::FLOAT},
-                                          {DType::F64, Proto::DOUBLE}}};
+                                          {DType::F64, Proto::DOUBLE},
+                                          {DType::F8E4M3, Proto::FLOAT8E4M3FN},
+                                          {DType::F8E5M2, Proto::FLOAT8E5M2},
+                                          {DType::F8E4M3Fnuz, Proto::FLOAT8E4M3FNUZ},
+                                          {DType::F8E5M2Fnuz, Proto::FLOAT8E5M2FNUZ}}};
   return table;
 }
 

@@ -214,7 +214,7 @@ class Interpreter {
     memory += offset_of(step.operand) * size_of(step.dtype);
     const Tile tile = tile_of(step.operand);
     const bool gapless = tile.column_stride == 1 && (rows_ == 1 || tile.row_stride == columns_);
-    if (borrow && gapless && !is_16_bit_float(step.dtype)) return memory;
+    if (borrow && gapless && size_of(step.dtype) == size_of(widened(step.dtype))) return memory;
     if (!holds(index, memory)) loader(step.dtype)(memory, tile, result);
     return result;
   }

@@ -7,7 +7,9 @@
 namespace netlap::cpu {
 namespace {
 
-/// A 16-bit operand and its F32 copy.
+bool is_narrow(const View& view) { return is_float(view.dtype) && size_of(view.dtype) < 4; }
+
+/// An 8-bit or 16-bit operand and its F32 copy.
 struct Conversion {
   size_t operand = 0;
   DType dtype = DType::F16;
@@ -20,7 +22,7 @@ struct Conversion {
     auto* copy = reinterpret_cast<float*>(static_cast<std::byte*>(workspace) + start);
     parallel_for(elements.size(), 16384, [&](int64_t begin, int64_t end) {
       elements.for_each_run({begin, end - begin}, [&](int64_t offset, int64_t at, int64_t length) {
-        convert(static_cast<uint16_t*>(original) + offset,
+        convert(static_cast<std::byte*>(original) + offset * size_of(dtype),
                 Tile{1, length, 0, elements.run_stride()}, copy + begin + at);
       });
     });
@@ -60,7 +62,7 @@ class WideningKernel final : public Kernel {
     std::vector<Conversion> conversions;
     for (size_t i = 0; i < views.size(); ++i) {
       View& view = views[i];
-      if (!is_16_bit_float(view.dtype)) continue;
+      if (!is_narrow(view)) continue;
       Conversion& conversion = conversions.emplace_back(Conversion{i, view.dtype, {}, bytes_});
       const Axes order = view.order();
       for (const int64_t axis : order)
@@ -80,7 +82,6 @@ class WideningKernel final : public Kernel {
 }  // namespace
 
 std::shared_ptr<Kernel> widening(const Call& call, const MakeKernel& make) {
-  const auto is_narrow = [](const View& view) { return is_16_bit_float(view.dtype); };
   if (std::ranges::none_of(call.inputs, is_narrow) &&
       std::ranges::none_of(call.outputs, is_narrow)) {
     return make(call);

@@ -24,6 +24,7 @@ endfunction()
 file(GLOB_RECURSE texts CONFIGURE_DEPENDS ${here}/*.cuh)
 set(files "")
 foreach(path ${texts} ${PROJECT_SOURCE_DIR}/runtime/tensor/scalar_math.h
+             ${PROJECT_SOURCE_DIR}/runtime/tensor/float8.h
              ${PROJECT_SOURCE_DIR}/ops/primitives/recurrent_cell.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   get_filename_component(name ${path} NAME)

@@ -7,11 +7,18 @@
 #include <type_traits>
 
 #include "runtime/base/error.h"
+#include "runtime/tensor/float8.h"
 #include "runtime/tensor/half.h"
 
 namespace netlap {
 
-enum class DType : uint8_t { Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64 };
+// clang-format off
+/// U4 and I4 take a whole byte each in memory, and act as U8 and I8 there. Only files pack them.
+enum class DType : uint8_t {
+  Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64,
+  F8E4M3, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz, U4, I4,
+};
+// clang-format on
 
 struct DTypeInfo {
   enum class Kind : uint8_t { Bool, Unsigned, Signed, Float };
@@ -25,7 +32,7 @@ struct DTypeInfo {
 
 /// One row for each DType. A new type needs a row here and a case in `dispatch`. Formats and
 /// libraries refuse it until it has a row in their DTypeCodes.
-inline constexpr std::array<DTypeInfo, 13> kDTypes = {{
+inline constexpr std::array<DTypeInfo, 19> kDTypes = {{
     {DType::Bool, "bool", DTypeInfo::Kind::Bool, 1, DType::Bool},
     {DType::U8, "u8", DTypeInfo::Kind::Unsigned, 1, DType::U8},
     {DType::U16, "u16", DTypeInfo::Kind::Unsigned, 2, DType::U16},
@@ -39,29 +46,47 @@ inline constexpr std::array<DTypeInfo, 13> kDTypes = {{
     {DType::BF16, "bf16", DTypeInfo::Kind::Float, 2, DType::F32},
     {DType::F32, "f32", DTypeInfo::Kind::Float, 4, DType::F32},
     {DType::F64, "f64", DTypeInfo::Kind::Float, 8, DType::F64},
+    {DType::F8E4M3, "f8e4m3", DTypeInfo::Kind::Float, 1, DType::F32},
+    {DType::F8E5M2, "f8e5m2", DTypeInfo::Kind::Float, 1, DType::F32},
+    {DType::F8E4M3Fnuz, "f8e4m3fnuz", DTypeInfo::Kind::Float, 1, DType::F32},
+    {DType::F8E5M2Fnuz, "f8e5m2fnuz", DTypeInfo::Kind::Float, 1, DType::F32},
+    {DType::U4, "u4", DTypeInfo::Kind::Unsigned, 1, DType::U8},
+    {DType::I4, "i4", DTypeInfo::Kind::Signed, 1, DType::I8},
 }};
 
 constexpr const DTypeInfo& info_of(DType dtype) { return kDTypes.at(static_cast<size_t>(dtype)); }
 
 constexpr bool is_float(DType dtype) { return info_of(dtype).kind == DTypeInfo::Kind::Float; }
 constexpr bool is_16_bit_float(DType dtype) { return is_float(dtype) && info_of(dtype).bytes == 2; }
+constexpr bool is_8_bit_float(DType dtype) { return is_float(dtype) && info_of(dtype).bytes == 1; }
+constexpr bool is_4_bit(DType dtype) { return dtype == DType::U4 || dtype == DType::I4; }
 constexpr bool is_signed(DType dtype) {
   return is_float(dtype) || info_of(dtype).kind == DTypeInfo::Kind::Signed;
 }
 constexpr int64_t size_of(DType dtype) { return info_of(dtype).bytes; }
 
-/// The type in which arithmetic on `dtype` is done: F32 for the 16-bit floats, else itself.
+/// The type in which arithmetic on `dtype` is done: F32 for the narrower floats, 8 bits for the
+/// 4-bit integers, else itself.
 constexpr DType widened(DType dtype) { return info_of(dtype).arithmetic; }
+
+/// The least and the greatest finite value of a type, as far as a double can say them.
+struct FiniteRange {
+  double lowest;
+  double highest;
+};
+FiniteRange range_of(DType dtype);
 
 /// Calls `f(T{})` with the C++ type of `dtype`.
 template <class F>
 constexpr decltype(auto) dispatch(DType dtype, F&& f) {
   switch (dtype) {
     case DType::Bool: return f(bool{});
+    case DType::U4:
     case DType::U8: return f(uint8_t{});
     case DType::U16: return f(uint16_t{});
     case DType::U32: return f(uint32_t{});
     case DType::U64: return f(uint64_t{});
+    case DType::I4:
     case DType::I8: return f(int8_t{});
     case DType::I16: return f(int16_t{});
     case DType::I32: return f(int32_t{});
@@ -70,6 +95,10 @@ constexpr decltype(auto) dispatch(DType dtype, F&& f) {
     case DType::BF16: return f(BFloat16{});
     case DType::F32: return f(float{});
     case DType::F64: return f(double{});
+    case DType::F8E4M3: return f(Float8E4M3{});
+    case DType::F8E5M2: return f(Float8E5M2{});
+    case DType::F8E4M3Fnuz: return f(Float8E4M3Fnuz{});
+    case DType::F8E5M2Fnuz: return f(Float8E5M2Fnuz{});
   }
   throw Error("unknown element type");
 }

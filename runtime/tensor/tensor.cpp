@@ -61,6 +61,7 @@ Tensor Tensor::clone() const {
 }
 
 void Tensor::expect_dtype(DType dtype) const {
+  if (is_4_bit(type_.dtype) && dtype == widened(type_.dtype)) return;
   if (dtype != type_.dtype) fail("expected {} data, found {}", name_of(dtype), to_string(type_));
 }
 

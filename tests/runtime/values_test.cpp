@@ -113,6 +113,36 @@ TEST(SixteenBits, EveryPatternSurvivesAFloat) {
   }
 }
 
+/// The magnitudes are those of the format's definition: `largest` and `least` bound them.
+template <class T>
+void expect_eight_bit_format(float least, float largest) {
+  const auto decoded = [](unsigned bits) {
+    return static_cast<float>(std::bit_cast<T>(uint8_t(bits)));
+  };
+  EXPECT_EQ(decoded(1), least);
+  EXPECT_EQ(decoded(T::kLargest), largest);
+  EXPECT_EQ(float(T(1e30F)), largest);
+  EXPECT_EQ(float(T(-HUGE_VALF)), T::kHasInfinity ? -HUGE_VALF : -largest);
+  EXPECT_TRUE(std::isnan(float(T(NAN))));
+  for (unsigned bits = 0; bits < T::kLargest; ++bits) {
+    const float middle = (decoded(bits) + decoded(bits + 1)) / 2;
+    ASSERT_EQ(T(decoded(bits)).bits, bits);
+    ASSERT_EQ(T(std::nextafter(middle, 0.0F)).bits, bits);
+    ASSERT_EQ(T(middle).bits, bits + bits % 2);
+    ASSERT_EQ(T(std::nextafter(middle, largest)).bits, bits + 1);
+    ASSERT_EQ(float(T(-decoded(bits + 1))), -decoded(bits + 1));
+  }
+}
+
+TEST(EightBitFloats, RoundToTheNearestEvenPatternAndSaturate) {
+  expect_eight_bit_format<Float8E4M3>(0x1p-9F, 448);
+  expect_eight_bit_format<Float8E5M2>(0x1p-16F, 57344);
+  expect_eight_bit_format<Float8E4M3Fnuz>(0x1p-10F, 240);
+  expect_eight_bit_format<Float8E5M2Fnuz>(0x1p-17F, 57344);
+  EXPECT_EQ(Float8E4M3(-0.0F).bits, 0x80);
+  EXPECT_EQ(Float8E4M3Fnuz(-0.0F).bits, 0);
+}
+
 class ThreadPool : public testing::Test {
   void SetUp() override { set_thread_count(3); }
   void TearDown() override { set_thread_count(before_); }

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "models/files/npy.h"
 #include "models/model.h"
 #include "models/train/trainer.h"
 #include "ops/launch/open_backend.h"
@@ -78,7 +79,7 @@ nb::list describe(const std::vector<Signature>& signatures) {
 nb::dict to_arrays(const NamedTensors& tensors, const nb::callable& empty) {
   nb::dict arrays;
   for (const auto& [name, tensor] : tensors) {
-    const Tensor value = tensor.dtype() == DType::BF16 ? tensor.cast(DType::F32) : tensor;
+    const Tensor value = tensor.cast(numpy_type(tensor.dtype()));
     const auto [array, address] = make_array(empty, value.type());
     std::copy_n(value.data(), value.bytes(), static_cast<std::byte*>(address));
     arrays[nb::cast(name)] = array;

@@ -54,7 +54,9 @@ std::string definition_of(const Stage& stage, const Call& call) {
 }
 
 std::string prelude() {
-  return std::string(embedded_file("scalar_math.h")).append(embedded_file("prelude.cuh"));
+  return std::string(embedded_file("scalar_math.h"))
+      .append(embedded_file("float8.h"))
+      .append(embedded_file("prelude.cuh"));
 }
 
 std::string includes_of(const Stage& stage, std::set<std::string>& seen) {

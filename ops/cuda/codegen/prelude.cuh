@@ -12,6 +12,12 @@ using i32 = int;
 using i64 = long long;
 using f32 = float;
 using f64 = double;
+using f8e4m3 = netlap::Float8E4M3;
+using f8e5m2 = netlap::Float8E5M2;
+using f8e4m3fnuz = netlap::Float8E4M3Fnuz;
+using f8e5m2fnuz = netlap::Float8E5M2Fnuz;
+using u4 = u8;
+using i4 = i8;
 
 // The values of netlap::Fault.
 constexpr unsigned kIndexOutOfRange = 1;
@@ -77,6 +83,7 @@ inline char* dynamic_shared() {
 template <class T> struct Widening { using Type = T; };
 template <> struct Widening<f16> { using Type = float; };
 template <> struct Widening<bf16> { using Type = float; };
+template <int Mantissa, bool Fnuz> struct Widening<netlap::Float8<Mantissa, Fnuz>> { using Type = float; };
 template <class T> constexpr bool kIsBfloat16 = false;
 template <> constexpr bool kIsBfloat16<bf16> = true;
 // clang-format on
