@@ -259,9 +259,12 @@ Items Importer::apply_as_usual(const Operation& operation, Items inputs, Scope& 
 
 Items Importer::apply(const Operation& operation, Items inputs, Scope& scope) {
   const std::string name = operation.qualified_name();
-  if (const Operator* known = find_operator(name, scope.opset)) {
+  const auto own = document_.functions.find(name);
+  const Operator* known = find_operator(name, scope.opset);
+  const bool is_composed = known != nullptr && known->kind == Operator::Composed;
+  if (known != nullptr && (!is_composed || own == document_.functions.end())) {
     const Site site(*this, scope, operation, std::move(inputs));
-    if (!padder_) return known->import(b_, site);
+    if (!padder_ || is_composed) return known->import(b_, site);
     if (name != "If") refuse_dynamic_captures(operation, scope);
     if (!padder_->concerns(site)) return known->import(b_, site);
     padder_->count_work({}, {});
@@ -269,7 +272,6 @@ Items Importer::apply(const Operation& operation, Items inputs, Scope& scope) {
     padder_->count_work(site.items(), results);
     return results;
   }
-  const auto own = document_.functions.find(name);
   if (own == document_.functions.end()) return expand(operation, inputs, scope);
   return call(own->second, operation, inputs, scope, false);
 }

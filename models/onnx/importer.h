@@ -56,6 +56,7 @@ class Importer {
   const ImportOptions& options() const { return options_; }
   Tensor known(Value value) { return tracer_.known(value); }
   Items run_subgraph(const Body& body, const Items& inputs, Scope& outer);
+  Items apply(const Operation& operation, Items inputs, Scope& scope);
   /// For an operator that is written here, whatever the Padder would make of it.
   Items apply_as_usual(const Operation& operation, Items inputs, Scope& scope);
   Items expand(const Operation& operation, const Items& inputs, const Scope& scope);
@@ -67,7 +68,6 @@ class Importer {
   Value initializer(const std::string& name, const Tensor& value);
   Items run_body(Scope& scope, const Items& inputs);
   void run_operation(const Operation& operation, Scope& scope);
-  Items apply(const Operation& operation, Items inputs, Scope& scope);
   void refuse_dynamic_captures(const Operation& operation, Scope& scope);
   Items call(const Function& function, const Operation& operation, const Items& inputs,
              const Scope& scope, bool is_standard);

@@ -16,6 +16,7 @@ struct Operator {
     Smooth,    ///< runs on the device, and a gradient flows through it
     Discrete,  ///< runs on the device, and has no gradient
     Planned,   ///< worked out on the CPU when the plan is made
+    Composed,  ///< written with other operators, whose rules for capacities it thereby gets
   };
 
   std::string_view name;
@@ -49,7 +50,7 @@ Operators sequence_operators();
 Operators shape_operators();
 Operators signal_operators();
 
-/// Sorted by name.
+/// Those of the standard, sorted by name.
 const Operators& all_operators();
 /// Null if that opset has no such operator, or it is not written here.
 const Operator* find_operator(std::string_view name, int opset);

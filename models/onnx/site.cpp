@@ -157,6 +157,17 @@ Items Site::run(const Body& body, const Items& inputs) const {
 
 Items Site::expand() const { return importer_.expand(operation_, inputs_, scope_); }
 
+Items Site::call(const std::string& op, Items inputs, Attributes attributes, size_t outputs,
+                 int opset) const {
+  const Operation part{.source = {operation_.source.name, op, operation_.source.module},
+                       .inputs = Names(inputs.size(), "input"),
+                       .outputs = Names(outputs, "output"),
+                       .attributes = std::move(attributes)};
+  Scope inner{scope_.body,        opset,       &scope_, nullptr, scope_.caller,
+              scope_.is_standard, scope_.depth};
+  return importer_.apply(part, std::move(inputs), inner);
+}
+
 Items Site::import_with(Items inputs) const {
   return importer_.apply_as_usual(operation_, std::move(inputs), scope_);
 }

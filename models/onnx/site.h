@@ -74,6 +74,7 @@ class Site {
   double known_number(size_t input) const;
 
   // Attributes. Without a fallback they are required.
+  const Attributes& attributes() const { return operation_.attributes; }
   const Attribute* find(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const;
@@ -98,6 +99,9 @@ class Site {
   Items run(const Body& body, const Items& inputs) const;
   /// Imports the standard's definition of this operator in terms of others.
   Items expand() const;
+  /// Imports another operator as a part of this node, as `opset` defines it.
+  Items call(const std::string& op, Items inputs, Attributes attributes, size_t outputs,
+             int opset) const;
   /// Imports this node with other inputs.
   Items import_with(Items inputs) const;
   /// f32 numbers in [0, 1): others for each call, and on each step.
