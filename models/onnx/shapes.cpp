@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "models/onnx/limits.h"
-#include "ops/primitives/reduce.h"
 #include "runtime/base/text.h"
 
 namespace netlap::onnx {
@@ -111,8 +110,8 @@ Values split_into(Builder& b, Value x, int64_t axis, const Shape& sizes) {
 }
 
 Value saturate(Builder& b, Value x, DType dtype) {
-  const auto end = [&](Fn combine) { return identity_of(combine, dtype).to_vector<double>()[0]; };
-  return b.cast(b.min(b.max(x, end(Fn::Max)), end(Fn::Min)), dtype);
+  const FiniteRange range = range_of(dtype);
+  return b.cast(b.min(b.max(x, range.lowest), range.highest), dtype);
 }
 
 Value select(Builder& b, Value x, int64_t axis, int64_t index) {

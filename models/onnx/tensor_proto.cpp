@@ -39,7 +39,9 @@ const DTypeCodes<int64_t>& codes() {
                                           {DType::F8E4M3, Proto::FLOAT8E4M3FN},
                                           {DType::F8E5M2, Proto::FLOAT8E5M2},
                                           {DType::F8E4M3Fnuz, Proto::FLOAT8E4M3FNUZ},
-                                          {DType::F8E5M2Fnuz, Proto::FLOAT8E5M2FNUZ}}};
+                                          {DType::F8E5M2Fnuz, Proto::FLOAT8E5M2FNUZ},
+                                          {DType::U4, Proto::UINT4},
+                                          {DType::I4, Proto::INT4}}};
   return table;
 }
 
@@ -157,7 +159,30 @@ Tensor read_elements(const Proto& proto, const TensorType& type, Home& home) {
   }
 }
 
+Tensor unpacked(const Tensor& pairs, const TensorType& type) {
+  const std::span<const uint8_t> from = pairs.values<const uint8_t>();
+  const int sign = type.dtype == DType::I4 ? 8 : 0;
+  Tensor tensor(type);
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+    tensor.data()[i] = static_cast<std::byte>((((from[i / 2] >> (i % 2 * 4)) & 15) ^ sign) - sign);
+  }
+  return tensor;
+}
+
 }  // namespace
+
+TensorType stored_type(const TensorType& type) {
+  return is_4_bit(type.dtype) ? TensorType{DType::U8, {ceil_div(type.count(), 2)}} : type;
+}
+
+Tensor stored_form(const Tensor& tensor) {
+  if (!is_4_bit(tensor.dtype())) return tensor;
+  Tensor pairs = Tensor::full(stored_type(tensor.type()), 0);
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+    pairs.data()[i / 2] |= (tensor.data()[i] & std::byte{15}) << (i % 2 * 4);
+  }
+  return pairs;
+}
 
 std::optional<DType> find_dtype(int64_t code) { return codes().find(code); }
 
@@ -177,8 +202,9 @@ DType dtype_named(const std::string& name) {
 }
 
 Tensor to_tensor(const Proto& proto, Home& home) {
-  Tensor tensor =
-      read_elements(proto, {dtype_from(proto.data_type()), shape_from(proto.dims())}, home);
+  const TensorType type{dtype_from(proto.data_type()), shape_from(proto.dims())};
+  Tensor tensor = read_elements(proto, stored_type(type), home);
+  if (is_4_bit(type.dtype)) return unpacked(tensor, type);
   if (tensor.dtype() != DType::Bool) return tensor;
   // A byte other than 0 or 1 is not a valid bool.
   return Tensor({DType::U8, tensor.shape()}, tensor.memory()).cast(DType::Bool);
@@ -226,7 +252,8 @@ void store(const Tensor& tensor, Proto& proto) {
   drop_data(proto);
   proto.set_data_type(code_of(tensor.dtype()));
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.set_raw_data(tensor.data(), tensor.bytes());
+  const Tensor stored = stored_form(tensor);
+  proto.set_raw_data(stored.data(), stored.bytes());
 }
 
 StoredTensor read_tensor_proto(const fs::path& path) {

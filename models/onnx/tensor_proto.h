@@ -24,4 +24,9 @@ DType dtype_from(int64_t code);
 DType dtype_named(const std::string& name);
 int32_t code_of(DType dtype);
 
+/// A tensor's raw data in a file, where 4-bit integers lie two to a byte, the first in the low
+/// half.
+TensorType stored_type(const TensorType& type);
+Tensor stored_form(const Tensor& tensor);
+
 }  // namespace netlap::onnx

@@ -232,6 +232,9 @@ void write_document(const Document& document, LazyTensors initializers,
                     const std::filesystem::path& path, int64_t most_bytes) {
   if (!document.refusal.empty()) fail("{}: {}", document.name, document.refusal);
   initializers.merge(as_lazy(document.body.initializers));
+  for (auto& [name, value] : initializers) {
+    value = {stored_type(value.type), [fetch = value.fetch] { return stored_form(fetch()); }};
+  }
   pb::ModelProto model = to_model(document);
   const auto expect_encodable = [&](int64_t bytes) {
     if (bytes > INT32_MAX) fail("{} is too large for an ONNX file", document.name);

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "models/onnx/conversion.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/tensor_proto.h"
 
@@ -110,16 +111,21 @@ Items is_inf(Builder& b, const Site& op) {
 /// Before opset 6, the type is given by name.
 Items cast(Builder& b, const Site& op) {
   const auto* name = std::get_if<std::string>(op.find("to"));
-  return b.cast(op[0], name ? dtype_named(*name) : dtype_from(op.integer("to")));
+  const DType to = name ? dtype_named(*name) : dtype_from(op.integer("to"));
+  return convert(b, op[0], to, op.flag("saturate", true));
 }
 
-Items cast_like(Builder& b, const Site& op) { return b.cast(op[0], b.dtype(op[1])); }
+Items cast_like(Builder& b, const Site& op) {
+  return convert(b, op[0], b.dtype(op[1]), op.flag("saturate", true));
+}
 
 Items bit_cast(Builder& b, const Site& op) {
   const DType from = b.dtype(op[0]);
   const DType to = dtype_from(op.integer("to"));
-  if (size_of(to) != size_of(from)) fail("{} and {} differ in width", name_of(from), name_of(to));
-  if (from == to || (!is_float(from) && !is_float(to))) return b.cast(op[0], to);
+  if (size_of(to) != size_of(from) || is_4_bit(to) != is_4_bit(from)) {
+    fail("{} and {} differ in width", name_of(from), name_of(to));
+  }
+  if (from == to || (!is_float(from) && !is_float(to))) return convert(b, op[0], to, false);
   return b.constant(Tensor({to, b.shape(op[0])}, op.known(op[0]).memory()));
 }
 

@@ -1,4 +1,5 @@
 // Quantised models get the standard's numbers, through floats: they are right here, not fast.
+#include "models/onnx/conversion.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/windows.h"
 
@@ -19,8 +20,12 @@ Value laid_out(Builder& b, const Site& op, Value x, Value parameter) {
   return b.take(parameter, source, axis);
 }
 
-Value quantize(Builder& b, Value scaled, Value zero) {
+Value quantize(Builder& b, Value scaled, Value zero, bool saturating = true) {
   const DType dtype = b.dtype(zero);
+  if (is_8_bit_float(dtype)) {
+    return convert(b, b.add(b.widen(scaled), b.cast(zero, widened(b.dtype(scaled)))), dtype,
+                   saturating);
+  }
   if (!accepts(Domain::Integer, dtype)) fail("cannot quantise to {}", name_of(dtype));
   const Value whole = b.apply(Fn::Round, {b.widen(scaled)});
   return saturate(b, b.add(whole, b.cast(zero, b.dtype(whole))), dtype);
@@ -32,7 +37,8 @@ Items quantize_linear(Builder& b, const Site& op) {
       op.dtype("precision", is_float(b.dtype(scale)) ? b.dtype(scale) : DType::F32);
   const Value zero =
       op.has(2) ? laid_out(b, op, op[0], op[2]) : b.scalar(0, op.dtype("output_dtype", DType::U8));
-  return quantize(b, b.div(b.cast(op[0], precision), b.cast(scale, precision)), zero);
+  return quantize(b, b.div(b.cast(op[0], precision), b.cast(scale, precision)), zero,
+                  op.flag("saturate", true));
 }
 
 Items dequantize_linear(Builder& b, const Site& op) {
