@@ -54,6 +54,7 @@ class Importer {
   // For Site.
   Builder& builder() { return b_; }
   const ImportOptions& options() const { return options_; }
+  Padder* padder() const { return padder_; }
   Tensor known(Value value) { return tracer_.known(value); }
   Items run_subgraph(const Body& body, const Items& inputs, Scope& outer);
   Items apply(const Operation& operation, Items inputs, Scope& scope);

@@ -27,6 +27,7 @@ T only(const std::vector<T>& values, size_t input) {
 const Builder& Site::builder() const { return importer_.builder(); }
 int Site::opset() const { return scope_.opset; }
 const ImportOptions& Site::options() const { return importer_.options(); }
+Padder* Site::padder() const { return importer_.padder(); }
 
 bool Site::wants(size_t output) const {
   return output < output_count() && !operation_.outputs[output].empty();

@@ -37,6 +37,7 @@ struct Items : std::vector<Item> {
 };
 
 class Importer;
+class Padder;
 struct Scope;
 
 /// One node as its operator's function sees it. Whatever is missing, of the wrong kind or out of
@@ -49,6 +50,8 @@ class Site {
   const std::string& name() const { return operation_.source.op; }
   int opset() const;
   const ImportOptions& options() const;
+  /// Null unless the import is for capacities.
+  Padder* padder() const;
   size_t output_count() const { return operation_.outputs.size(); }
   /// Whether the model names this output.
   bool wants(size_t output) const;
