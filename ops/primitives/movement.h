@@ -45,6 +45,7 @@ struct Gather {
 
   TensorType infer(Types inputs) const;
   std::string attributes() const;
+  Layouts layouts(std::span<const View> inputs, Types outputs) const;
 };
 
 /// (data, i64 indices, updates): `data`, with each update put where Gather would have read it.

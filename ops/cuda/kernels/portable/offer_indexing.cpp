@@ -37,7 +37,7 @@ OwnKernel gather(const Call& call, int64_t axis) {
   const View& indices = call.inputs[1];
   const View& result = call.outputs[0];
   // Where whole rows are picked, a thread moves a vector of one.
-  const int64_t last = result.rank() - 1;
+  const int64_t last = result.rank() > 1 && result.strides[1] == 1 ? 1 : result.rank() - 1;
   const bool rows = axis != last && indices.strides[last] == 0;
   int64_t width = rows ? std::gcd(16 / size_of(data.dtype), result.shape[last]) : 1;
   width = vector_alignment(result, last, vector_alignment(data, last, width));
