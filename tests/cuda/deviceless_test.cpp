@@ -13,7 +13,7 @@
 #include "tests/support/attention_cases.h"
 #include "tests/support/cases.h"
 #include "tests/support/emulated_gpu.h"
-#include "tests/support/narrow_cases.h"
+#include "tests/support/product_cases.h"
 
 namespace netlap::cuda {
 namespace {

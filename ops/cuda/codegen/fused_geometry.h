@@ -30,6 +30,8 @@ struct FusedProblem {
   /// Instead, each thread has its own `batch` results of a tile. `next()` only moves on and
   /// `multiply()` computes; `is_inside(u)`, `position(u)` and `values(u)` describe result `u`.
   bool tiles_in_registers = false;
+  /// The one output takes the place of the `tiled_operand` in its tile.
+  bool overwrites_tile = false;
 
   static FusedProblem of(const Call& call);
 
@@ -60,11 +62,14 @@ struct Geometry {
   /// With a `tiled_operand`: each tile takes the place of a block, and is number `tiles.index()`.
   /// Its threads are those of `tiles.thread()` and `tiles.sync()`.
   bool block_per_tile = false;
+  /// The same threads and number take the place of a block for all of their tiles.
+  bool block_per_warpgroup = false;
 
   static Geometry choose(const FusedProblem& problem, int multiprocessors);
 
   /// If so, a team's threads lie `fixed_threads` apart; else they are adjacent.
   bool innermost_is_fixed() const { return is_fixed.back(); }
+  bool has_virtual_blocks() const { return block_per_tile || block_per_warpgroup; }
   int64_t fixed_blocks() const { return ceil_div(fixed_count, fixed_threads); }
   bool walks(const FusedProblem& problem, size_t operand) const;
   /// What a thread loads on each trip.

@@ -146,8 +146,8 @@ class Writer {
 
   void place_thread() {
     const bool strided = g_.innermost_is_fixed();
-    const char* thread = g_.block_per_tile ? "tiles.thread()" : "threadIdx.x";
-    const char* block = g_.block_per_tile ? "tiles.index()" : "blockIdx.x";
+    const char* thread = g_.has_virtual_blocks() ? "tiles.thread()" : "threadIdx.x";
+    const char* block = g_.has_virtual_blocks() ? "tiles.index()" : "blockIdx.x";
     code_.line("const int member = {} {} {};", thread, strided ? '/' : '%',
                strided ? g_.fixed_threads : g_.team);
     code_.line("const int team = {} {} {};", thread, strided ? '%' : '/',
@@ -198,12 +198,15 @@ class Writer {
     return aligned;
   }
 
+  std::string place_in_tile() const { return fmt::format("tiles.at(row, team * {})", g_.width); }
+
   struct Access {
     std::string address;
     std::string condition;  ///< empty if the operand has no padding
   };
 
   Access access(size_t operand, bool by_lane) const {
+    if (p_.overwrites_tile && operand >= p_.inputs) return {place_in_tile()};
     std::vector<std::string> positions = names_;
     if (by_lane) positions.back() = fmt::format("({} + j)", names_.back());
     const bool is_packed = p_.fused.is_packed(operand);
@@ -231,7 +234,7 @@ class Writer {
       return;
     }
     if (p_.tiled_operand == operand) {
-      code_.line("{0} = load<{1}>(tiles.at(row, team * {1}));", target, g_.width);
+      code_.line("{} = load<{}>({});", target, g_.width, place_in_tile());
       return;
     }
     if (p_.fused.is_packed(operand)) {
@@ -427,7 +430,7 @@ class Writer {
     const std::string combine = combiner_text(steps_[s].fn);
     if (g_.innermost_is_fixed()) {
       code_.line("across_strided<{}, {}, {}>(v{}, shared, {}{});", g_.team, g_.fixed_threads,
-                 for_all, s, combine, g_.block_per_tile ? ", tiles" : "");
+                 for_all, s, combine, g_.has_virtual_blocks() ? ", tiles" : "");
     } else {
       code_.line("v{0}[0] = across_adjacent<{1}>(v{0}[0], {2});", s, g_.team, combine);
     }

@@ -1,12 +1,14 @@
 // See tiled_product.cuh.
 #include <algorithm>
 
+#include "ops/cuda/codegen/chained_tail.h"
 #include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/fused_stages.h"
 #include "ops/cuda/kernels/pipeline/implicit_gemm.h"
 #include "ops/cuda/kernels/pipeline/mma_atom.h"
 #include "ops/cuda/kernels/pipeline/sizes.h"
 #include "ops/cuda/kernels/pipeline/tile_epilogue.h"
+#include "ops/cuda/kernels/pipeline/tile_prologue.h"
 
 namespace netlap::cuda {
 namespace {
@@ -16,7 +18,7 @@ constexpr int64_t kTileRows = TileEpilogue::kTileRows;
 /// One way to run the kernel.
 struct Schedule {
   std::string engine;
-  const char* class_name = nullptr;  ///< in tiled_product.cuh
+  const char* class_name = nullptr;  ///< in `file`
   Geometry epilogue;
   int64_t blocks = 0;
   int threads = 0;
@@ -24,8 +26,12 @@ struct Schedule {
   int cluster = 1;
   int64_t staged_tiles = 1;  ///< results that lie in shared memory at once
   int64_t stages = 0;
+  int64_t parts = 1;  ///< in which the epilogue takes a tile's columns
+  const char* file = "tiled_product.cuh";
 
-  int64_t tile_columns() const { return epilogue.fixed_threads * epilogue.width; }
+  int64_t part_columns() const { return epilogue.fixed_threads * epilogue.width; }
+  int64_t tile_columns() const { return parts * part_columns(); }
+  int64_t column_tiles() const { return ceil_div(epilogue.fixed_blocks(), parts); }
   int64_t shared_bytes() const {
     const int64_t stage_bytes = (kTileRows + tile_columns()) / 64 * kBoxBytes;
     return stages * stage_bytes + staged_tiles * kTileRows * tile_columns() * 2 + kBarrierBytes;
@@ -85,8 +91,34 @@ Schedule ping_pong(const TileEpilogue& epilogue, int64_t depth, const Target& ta
   return s;
 }
 
+Schedule wide(const TileEpilogue& epilogue, int64_t tile_columns, const Target& target) {
+  const bool is_widest = tile_columns == 256;
+  /// Of an epilogue thread's 72 or 96, for its columns and the loads of two batches.
+  const int64_t registers = is_widest ? 32 : 56;
+  Schedule s{.engine = fmt::format("wgmma-{}x{}", kTileRows, tile_columns),
+             .class_name = "Wide",
+             .threads = 5 * kWarpgroupThreads,
+             .cluster = 2,
+             .stages = is_widest ? 3 : 4,
+             .parts = is_widest ? 2 : 3,
+             .file = "wide_product.cuh"};
+  Geometry& g = s.epilogue = epilogue.geometry(tile_columns / s.parts, kWarpgroupThreads);
+  g.block_per_tile = g.prefetches = true;
+  const int64_t row_tiles = round_up(ceil_div(epilogue.rows, kTileRows), s.cluster);
+  g.splits = 2 * row_tiles;
+  g.trips /= 2;
+  g.batch = 4;
+  while (g.batch > 1 &&
+         2 * epilogue.prefetch_registers(g) + epilogue.column_registers(g) > registers) {
+    g.batch /= 2;
+  }
+  s.blocks = std::min<int64_t>(row_tiles * s.column_tiles(),
+                               target.multiprocessors - target.multiprocessors % s.cluster);
+  return s;
+}
+
 OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedProblem& tail,
-                     const Schedule& s, const Target& target) {
+                     const Schedule& s, const Target& target, const std::string& prologue = "") {
   const GemmProblem& gemm = product.gemm;
   Code code;
   code.declare_constants("Shape",
@@ -97,7 +129,8 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
                           {"kRowMajorB", gemm.b.row_major},
                           {"kHasBias", gemm.epilogue.bias},
                           {"kTileColumns", s.tile_columns()},
-                          {"kColumnTiles", s.epilogue.fixed_blocks()},
+                          {"kPartColumns", s.part_columns()},
+                          {"kColumnTiles", s.column_tiles()},
                           {"kStages", s.stages},
                           {"kBlocks", s.blocks},
                           {"kCluster", s.cluster},
@@ -105,20 +138,22 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
                           {"kBackwards", tail.reduces()},
                           {"kSharedBytes", s.shared_bytes()}});
   code.line("namespace scalar = netlap::fast_math;");
-  code.line("netlap::tiled_product::{}<{}, Shape, {}> tiles(maps.of, {});", s.class_name,
-            name_of(gemm.types.a), window_text(product.window),
-            gemm.epilogue.bias ? "in2" : "nullptr");
+  code.line("{}netlap::tiled_product::{}<{}, Shape, {}{}> tiles(maps.of, {}{});", prologue,
+            s.class_name, name_of(gemm.types.a), window_text(product.window),
+            prologue.empty() ? "" : ", decltype(prologue)", gemm.epilogue.bias ? "in2" : "nullptr",
+            prologue.empty() ? "" : ", prologue");
   code.line("tiles.run([&] {{");
 
   OwnKernel kernel = fused_stages(call, tail, s.epilogue, target, code.text());
   kernel.name = s.engine;
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
-  stage.name.insert(stage.name.find('_'), "_wgmma");
+  stage.name =
+      "netlap_wgmma" + (call.op.traits().chainable ? "" : stage.name.substr(stage.name.find('_')));
   stage.body += "});\n";
   stage.blocks = s.blocks;
   stage.threads = s.threads;
-  stage.includes = {"tiled_product.cuh"};
+  stage.includes = {s.file};
   stage.declarations = mma_atom(gemm.types.a, s.tile_columns());
   stage.shared_bytes = static_cast<int>(s.shared_bytes());
   stage.cluster = s.cluster;
@@ -132,14 +167,41 @@ bool fills_tiles(int64_t columns, int64_t tile_columns) {
   return 4 * columns >= 3 * round_up(columns, tile_columns);
 }
 
+/// Memory limits these products, so half-empty tiles cost little. Each column of tiles repeats the
+/// prologue, which soon costs more than storing its result.
+void offer_with_prologue(const Call& call, const ChainedPrologue& op, const Target& target,
+                         std::vector<OwnKernel>& kernels) {
+  constexpr int64_t kMostColumnTiles = 3;
+  const auto* with_tail = op.product.op.as<Chained>();
+  const Chained chain = with_tail ? *with_tail : with_storing_tail(op.product);
+  std::optional<ImplicitGemm> product = ImplicitGemm::of(chain.product, kTileRows);
+  if (!product || !product->window.empty() || !product->gemm.is_unscaled_float()) return;
+  const std::optional<TilePrologue> prologue = TilePrologue::of(op, product->gemm);
+  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(chain, product->gemm);
+  if (!prologue || !epilogue) return;
+  product->a = TensorMap::of(prologue->source_operand, prologue->source, kTileRows);
+  for (const int64_t columns : {128, 64}) {
+    Schedule s = cooperative(*epilogue, columns, target);
+    if (2 * epilogue->columns <= columns && columns > 64) continue;
+    if (s.epilogue.fixed_blocks() > kMostColumnTiles) continue;
+    s.engine += "-prologue";
+    s.epilogue.prefetches &= columns == 64;  // else the prologue needs those registers
+    kernels.push_back(kernel_for(call, *product, epilogue->tail, s, target, prologue->text(call)));
+  }
+}
+
 }  // namespace
 
 void offer_tiled_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
-  const auto* op = call.op.as<Chained>();
-  if (!op || !target.features.wgmma) return;
-  const std::optional<ImplicitGemm> product = ImplicitGemm::of(op->product, kTileRows);
+  if (!target.features.wgmma) return;
+  if (const auto* op = call.op.as<ChainedPrologue>())
+    offer_with_prologue(call, *op, target, kernels);
+  const auto* chained = call.op.as<Chained>();
+  if (!chained && !call.op.traits().chainable) return;
+  const Chained op = chained ? *chained : with_storing_tail(call);
+  const std::optional<ImplicitGemm> product = ImplicitGemm::of(op.product, kTileRows);
   if (!product) return;
-  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(*op, product->gemm);
+  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, product->gemm);
   if (!epilogue) return;
   const auto offer = [&](const Schedule& schedule) {
     if (fills_tiles(epilogue->columns, schedule.tile_columns()) &&
@@ -147,9 +209,20 @@ void offer_tiled_product(const Call& call, const Target& target, std::vector<Own
       kernels.push_back(kernel_for(call, *product, epilogue->tail, schedule, target));
     }
   };
-  offer(cooperative(*epilogue, 128, target));
-  offer(cooperative(*epilogue, 64, target));
-  offer(ping_pong(*epilogue, product->taps * product->gemm.a.columns, target));
+  const int64_t depth = product->taps * product->gemm.a.columns;
+  // Without a tail, the libraries have faster kernels with these small tiles.
+  if (chained) {
+    offer(cooperative(*epilogue, 128, target));
+    offer(cooperative(*epilogue, 64, target));
+    offer(ping_pong(*epilogue, depth, target));
+  }
+  /// Memory limits shallower products, whatever their tiles. A cluster takes two tiles of rows.
+  constexpr int64_t kLeastDepthForWideTiles = 128;
+  for (const int64_t columns : {256, 192}) {
+    if (depth >= kLeastDepthForWideTiles && epilogue->rows > kTileRows) {
+      offer(wide(*epilogue, columns, target));
+    }
+  }
 }
 
 }  // namespace netlap::cuda

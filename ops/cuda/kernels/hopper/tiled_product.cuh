@@ -3,7 +3,7 @@
 // product may be a convolution, or its data gradient, as an implicit GEMM.
 //
 // Blocks are persistent, and the ring of K tiles runs on from one tile into the next, so loads are
-// in flight during the epilogue. There are two schedules:
+// in flight during the epilogue. There are two schedules here, and one in wide_product.cuh:
 //
 // - Ping-pong, for products that the tensor cores limit. A block has a producer warp, and two
 //   consumer warpgroups that take whole tiles in turn: one runs its epilogue while the other has
@@ -11,7 +11,7 @@
 //   other.
 // - Cooperative, for products that memory limits. Two warpgroups share each tile, and refill the
 //   ring themselves. That leaves room for two blocks on a multiprocessor, and so for twice as many
-//   threads in the epilogue.
+//   threads in the epilogue. It may also have a generated prologue; see tile_prologue.h.
 #include "ops/cuda/kernels/pipeline/epilogue.cuh"
 #include "ops/cuda/kernels/pipeline/im2col.cuh"
 #include "ops/cuda/kernels/pipeline/stage_ring.cuh"
@@ -63,6 +63,17 @@ class Mainloop {
       const int column = Scheduler::column(turn) * S::kTileColumns + 64 * box;
       tma_load<S::kCluster>(stage.b[box], full, maps_[1], filter + (S::kRowMajorB ? column : k),
                             S::kRowMajorB ? k : column);
+    }
+  }
+
+  /// By one thread of a producer warp, for all of the block's tiles.
+  template <class Ring>
+  void produce(Ring& ring, Stage* stages) const {
+    State state;
+    for (int turn = 0; Scheduler::has_tile(turn); ++turn) {
+      NO_UNROLL for (int k_tile = 0; k_tile < kKTiles; ++k_tile, ++state) {
+        load(stages[state.index()], ring.producer_acquire(state, sizeof(Stage)), turn, k_tile);
+      }
     }
   }
 
@@ -121,7 +132,7 @@ class PingPong {
   template <class Epilogue>
   void run(Epilogue epilogue) {
     shared_.ring.init(threadIdx.x);
-    run_warp_specialized(warp_, [&] { produce(); }, epilogue);
+    run_warp_specialized(warp_, [&] { mainloop_.produce(shared_.ring, shared_.stages); }, epilogue);
   }
 
   bool next() { return Scheduler::has_tile(turn_ += 2); }
@@ -175,27 +186,20 @@ class PingPong {
   int warpgroup() const { return warp_ / 4; }
   auto& tile() const { return shared_.tiles[warpgroup()]; }
 
-  void produce() const {
-    State state;
-    for (int turn = 0; Scheduler::has_tile(turn); ++turn) {
-      NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
-        auto& stage = shared_.stages[state.index()];
-        mainloop_.load(stage, shared_.ring.producer_acquire(state, sizeof stage), turn, k_tile);
-      }
-    }
-  }
-
   Loop mainloop_;
   Shared& shared_ = *reinterpret_cast<Shared*>(dynamic_shared());
   int warp_ = uniform_warp_index();
   int turn_ = warpgroup() - 2;
 };
 
+struct NoPrologue {};
+
 /// The same without `block_per_tile`.
-template <class T, class S, SlidingWindow kWindow>
+template <class T, class S, SlidingWindow kWindow, class Prologue = NoPrologue>
 class Cooperative : public WholeBlock {
  public:
-  Cooperative(const TensorMap* maps, const T* bias) : mainloop_(maps, bias) {
+  Cooperative(const TensorMap* maps, const T* bias, Prologue prologue = {})
+      : mainloop_(maps, bias), prologue_(prologue) {
     static_assert(sizeof(Shared) <= S::kSharedBytes);
   }
 
@@ -212,8 +216,7 @@ class Cooperative : public WholeBlock {
     mainloop_.init(d, turn_);
     State state{u32(turn_ * Loop::kKTiles)};
     NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
-      shared_.ring.consumer_wait(state);
-      __syncwarp();
+      await_operands(prologue_, state, k_tile);
       fence_accumulators(d);
       Loop::multiply(d, shared_.stages[state.index()], warpgroup_);
       // The ring is short, so a stage is released at once. Three other warpgroups fill the gap.
@@ -243,6 +246,36 @@ class Cooperative : public WholeBlock {
     RefillRing<S::kStages, 8> ring;
   };
 
+  /// A warpgroup's rows of a K tile, as the `tiles` of the generated prologue.
+  struct Box {
+    const Cooperative& owner;
+    State state;
+    u32 k_tile;
+    int visits = 0;
+
+    bool next() { return visits++ == 0; }
+    void multiply() const { owner.shared_.ring.consumer_wait(state); }
+    u32 index() const { return k_tile; }
+    int first_row() const { return owner.first_row() + 64 * owner.warpgroup_; }
+    static u32 thread() { return threadIdx.x % 128; }
+    T* at(int row, int column) const {
+      char* box = owner.shared_.stages[state.index()].a[owner.warpgroup_];
+      return reinterpret_cast<SwizzledTile<64, 64>*>(box)->at<T>(row, column);
+    }
+  };
+
+  void await_operands(NoPrologue, State state, int) const {
+    shared_.ring.consumer_wait(state);
+    __syncwarp();
+  }
+
+  template <class Generated>
+  void await_operands(const Generated& prologue, State state, u32 k_tile) const {
+    prologue(Box{*this, state, k_tile});
+    fence_async_proxy();
+    named_barrier_sync<128>(1 + warpgroup_);
+  }
+
   void load(State state) const {
     const int turn = state.count / Loop::kKTiles;
     if (!Scheduler::has_tile(turn)) return;
@@ -252,6 +285,7 @@ class Cooperative : public WholeBlock {
   }
 
   Loop mainloop_;
+  Prologue prologue_;
   Shared& shared_ = *reinterpret_cast<Shared*>(dynamic_shared());
   int warpgroup_ = uniform_warp_index() / 4;
   int turn_ = -1;

@@ -47,9 +47,15 @@ class SwizzledTile {
     return reinterpret_cast<const T*>(bytes_ + offset_of(row, column / 8));
   }
 
-  /// By a whole warp. `first_row` is a multiple of 8.
-  void store(const Fragments<kColumns>& fragments, int first_row = 0) {
-    UNROLL for (int step = 0; step < kColumns / 16; ++step) {
+  template <class T>
+  T* at(int row, int column) {
+    return reinterpret_cast<T*>(bytes_ + offset_of(row, column / 8));
+  }
+
+  /// By a whole warp, from the first column on. `first_row` is a multiple of 8.
+  template <int kStored = kColumns>
+  void store(const Fragments<kStored>& fragments, int first_row = 0) {
+    UNROLL for (int step = 0; step < kStored / 16; ++step) {
       stmatrix(address_for_lane(first_row, step), fragments.at[step]);
     }
   }

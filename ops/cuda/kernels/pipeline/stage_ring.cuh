@@ -76,13 +76,14 @@ class RefillRing : public LoadRing<kStages> {
  public:
   using State = PipelineState<kStages>;
 
-  /// By the whole block. One thread calls `load(state)` for each stage.
+  /// By the whole block, whose threads are numbered from 0 for each ring. One of them calls
+  /// `load(state)` for each stage.
   template <class Load>
-  void start(Load load) {
-    this->init(threadIdx.x);
-    if (threadIdx.x < kStages) releases_[threadIdx.x] = 0;
+  void start(Load load, u32 thread = threadIdx.x) {
+    this->init(thread);
+    if (thread < kStages) releases_[thread] = 0;
     __syncthreads();
-    if (threadIdx.x == 0) {
+    if (thread == 0) {
       UNROLL for (u32 count = 0; count < kStages; ++count) load(State{count});
     }
     __syncwarp();

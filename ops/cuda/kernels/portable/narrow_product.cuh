@@ -40,14 +40,14 @@ class NarrowProduct {
   bool next() { return (first_row_ += S::kSplits * kTileRows) < S::kRows; }
 
   void multiply() {
-    Pixel pixels[S::kResults];
+    Origin origins[S::kResults];
     UNROLL for (int u = 0; u < S::kResults; ++u) {
-      pixels[u] = pixel_of(is_inside(u) ? position(u) : S::kRows - 1);
+      origins[u] = Origin::of(is_inside(u) ? position(u) : S::kRows - 1);
       UNROLL for (int i = 0; i < S::kWidth; ++i) sums_[u / 2][i / 2][u % 2 * 2 + i % 2] = bias_[i];
     }
     UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       Unit rows[S::kResults];
-      UNROLL for (int u = 0; u < S::kResults; ++u) rows[u] = load_unit(pixels[u], chunk);
+      UNROLL for (int u = 0; u < S::kResults; ++u) rows[u] = load_unit(origins[u], chunk);
       UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
         const Unit w =
             load<S::kUnit / 2>(&weights()[(chunk * kAtoms + atom) * 32 + threadIdx.x % 32][0]);
@@ -83,6 +83,7 @@ class NarrowProduct {
 
  private:
   using Unit = Vector<u32, S::kUnit / 2>;
+  using Origin = WindowOrigin<kWindow>;
 
   static constexpr int kTaps = kWindow.taps();
   static constexpr int kUnitsOfTap = S::kChannels / S::kUnit;
@@ -90,12 +91,6 @@ class NarrowProduct {
   static constexpr int kChunks = (kUnits + 3) / 4;
   static constexpr int kAtoms = S::kWidth / 2;  // of 8 columns each
   static constexpr int kTileRows = S::kThreads / 4 * S::kResults;
-
-  /// Where an output's first tap lies in the input, which may be in the padding.
-  struct Pixel {
-    int at[3];
-    int index;
-  };
 
   static Unit* weights() { return reinterpret_cast<Unit*>(dynamic_shared()); }
 
@@ -112,40 +107,15 @@ class NarrowProduct {
     return words;
   }
 
-  static Pixel pixel_of(u32 row) {
-    constexpr SlidingWindow window = kWindow;
-    Pixel pixel{};
-    int pitch = 1;
-    UNROLL for (int i = 0; i < window.rank; ++i) {
-      const SlidingWindow::Axis axis = window.axes[i];
-      pixel.at[i] = int(row % axis.outputs) * axis.stride - axis.pad;
-      pixel.index += pixel.at[i] * pitch;
-      row /= axis.outputs;
-      pitch *= axis.inputs;
-    }
-    pixel.index += row * pitch;
-    return pixel;
-  }
-
   /// Zeros in the padding, and past the last unit.
-  Unit load_unit(const Pixel& pixel, int chunk) const {
-    constexpr SlidingWindow window = kWindow;
+  Unit load_unit(const Origin& origin, int chunk) const {
     const u32 unit = 4 * chunk + threadIdx.x % 4;
-    u32 tap = (kUnitsOfTap % 4 == 0 ? 4 * chunk : unit) / kUnitsOfTap;
+    const u32 tap = (kUnitsOfTap % 4 == 0 ? 4 * chunk : unit) / kUnitsOfTap;
     const int channel = (unit - tap * kUnitsOfTap) * S::kUnit;
-    bool exists = 4 * chunk + 3 < kUnits || unit < kUnits;
-    int offset = 0;
-    int pitch = 1;
-    UNROLL for (int i = 0; i < window.rank; ++i) {
-      const SlidingWindow::Axis axis = window.axes[i];
-      const int moved = tap % axis.taps * axis.dilation;
-      exists &= u32(pixel.at[i] + moved) < u32(axis.inputs);
-      offset += moved * pitch;
-      tap /= axis.taps;
-      pitch *= axis.inputs;
-    }
+    const bool exists = (4 * chunk + 3 < kUnits || unit < kUnits) & origin.is_inside(tap);
     Unit words{};
-    const T* from = a_ + i64(pixel.index) * S::kPitch + (offset * i64(S::kPitch) + channel);
+    const T* from =
+        a_ + i64(origin.pixel) * S::kPitch + (Origin::offset(tap) * i64(S::kPitch) + channel);
     if (exists) words = load<S::kUnit / 2>(reinterpret_cast<const u32*>(from));
     return words;
   }

@@ -4,7 +4,7 @@
 #include "ops/cuda/codegen/chained_tail.h"
 #include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/fused_stages.h"
-#include "ops/cuda/codegen/window_axes.h"
+#include "ops/cuda/codegen/windowed_product.h"
 #include "ops/cuda/kernels/pipeline/tile_epilogue.h"
 
 namespace netlap::cuda {
@@ -13,38 +13,7 @@ namespace {
 constexpr int64_t kThreads = 256;
 constexpr int64_t kLanesOfRow = 4;
 
-struct Problem {
-  GemmProblem gemm;  ///< the columns of a are the channels of one tap
-  std::vector<WindowAxis> window;
-  int64_t taps = 1;
-  int64_t tap_stride = 0;  ///< in b
-  bool reverses_taps = false;
-
-  int64_t channels() const { return gemm.a.columns; }
-  int64_t depth() const { return taps * channels(); }
-};
-
-std::optional<Problem> problem_of(const Call& call) {
-  const std::optional<ConvProblem> conv = ConvProblem::of(call);
-  if (!conv) {
-    const std::optional<GemmProblem> gemm = GemmProblem::of(call);
-    if (!gemm || gemm->c.batch != 1 || !gemm->a.row_major || !gemm->c.row_major) return {};
-    return Problem{*gemm};
-  }
-  Problem p{.window = window_axes(*conv),
-            .taps = element_count(spatial(conv->w.shape)),
-            .tap_stride = conv->w.shape[1],
-            .reverses_taps = conv->result == ConvProblem::Result::X};
-  if (p.window.empty()) return {};
-  p.gemm = implicit_gemm_of(*conv);
-  const auto is_identity = [](const WindowAxis& a) {
-    return a.taps == 1 && a.stride == 1 && a.pad == 0 && a.inputs == a.outputs;
-  };
-  if (std::ranges::all_of(p.window, is_identity)) p.window.clear();
-  return p;
-}
-
-bool suits(const Problem& p, const Call& call) {
+bool suits(const WindowedProduct& p, const Call& call) {
   /// From this many channels on both sides, the libraries' tiles are full.
   constexpr int64_t kWide = 64;
   /// Each block of 32 columns reads all of a again, and each block of rows the weights.
@@ -53,9 +22,9 @@ bool suits(const Problem& p, const Call& call) {
   const GemmProblem& g = p.gemm;
   return g.is_unscaled_float() && is_16_bit_float(g.types.result) && p.channels() % 4 == 0 &&
          g.a.leading % 4 == 0 && call.inputs[0].alignment() >= 16 &&
-         std::min(p.channels(), g.c.columns) < kWide &&
-         p.depth() * round_up(g.c.columns, 32) <= kMostWeights && g.c.rows >= kFewestRows &&
-         g.c.rows <= 1 << 30 && g.b.leading <= kMostWeights;
+         std::min(p.channels(), g.c.columns) < kWide && p.groups == 1 &&
+         p.taps * p.channels() * round_up(g.c.columns, 32) <= kMostWeights &&
+         g.c.rows >= kFewestRows && g.c.rows <= 1 << 30 && g.b.leading <= kMostWeights;
 }
 
 }  // namespace
@@ -63,7 +32,7 @@ bool suits(const Problem& p, const Call& call) {
 void offer_narrow_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
   const auto* chained = call.op.as<Chained>();
   const Call& product = chained ? chained->product : call;
-  const std::optional<Problem> p = problem_of(product);
+  const std::optional<WindowedProduct> p = WindowedProduct::of(product);
   if (!target.features.mma_m16n8k16 || !p || !suits(*p, product)) return;
   const GemmProblem& gemm = p->gemm;
   const Chained op = chained ? *chained : with_storing_tail(call);
@@ -78,7 +47,8 @@ void offer_narrow_product(const Call& call, const Target& target, std::vector<Ow
     if (step.operand == static_cast<int>(op.link)) step.dtype = result;
   }
 
-  const int64_t unit = p->depth() > 16 && p->channels() % 8 == 0 && gemm.a.leading % 8 == 0 ? 8 : 4;
+  const int64_t depth = p->taps * p->channels();
+  const int64_t unit = depth > 16 && p->channels() % 8 == 0 && gemm.a.leading % 8 == 0 ? 8 : 4;
   const int64_t width = gemm.c.columns <= 16 && tail.fused.packed.empty() ? 4 : 8;
   Geometry g{.is_fixed = std::vector<bool>(tail.loops.size()),
              .width = width,
@@ -129,7 +99,7 @@ void offer_narrow_product(const Call& call, const Target& target, std::vector<Ow
   // The weights, and later the partial sums of a tail: up to 8 bytes a column for each warp.
   const int64_t columns = kLanesOfRow * width;
   stage.shared_bytes = static_cast<int>(
-      columns * std::max(2 * round_up(p->depth(), kLanesOfRow * unit), kThreads / 32 * 8));
+      columns * std::max(2 * round_up(depth, kLanesOfRow * unit), kThreads / 32 * 8));
   kernels.push_back(std::move(kernel));
 }
 

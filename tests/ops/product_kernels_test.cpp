@@ -1,0 +1,57 @@
+#include "tests/support/devices.h"
+#include "tests/support/product_cases.h"
+
+namespace netlap {
+namespace {
+
+class ProductKernels : public test::OnEveryDevice {
+ protected:
+  /// A pin that cannot be met throws, so this also shows that each case is offered its engine.
+  void expect_one_launch_each(const std::vector<test::Case>& cases,
+                              const std::vector<Pin>& pins) const {
+    const CompileOptions pinned{.tune = false, .pins = pins};
+    // The emulation then has all the kernels, and starts the host's compiler only once.
+    for (const test::Case& one : cases) {
+      EXPECT_EQ(compile(one.graph, pinned).launches.size(), 1) << one.name;
+    }
+    for (const test::Case& one : cases) {
+      SCOPED_TRACE(one.name + " " + pins.back().candidate);
+      expect_matches_interpreter(one.graph, one.tolerance, pinned);
+    }
+  }
+};
+
+TEST_P(ProductKernels, NarrowOnesMatchTheInterpreterInOneLaunch) {
+  if (!backend()->target().features.mma_m16n8k16) GTEST_SKIP() << "the kernel needs sm_80";
+  expect_one_launch_each(test::narrow_cases(), {{"product", "mma-narrow"}});
+}
+
+TEST_P(ProductKernels, HaloTilesMatchTheInterpreter) {
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
+  const std::vector<test::Case> cases = test::halo_cases();
+  expect_one_launch_each(cases, {{"product", "wgmma-halo-256"}});
+  expect_one_launch_each({cases[0], cases[1]}, {{"product", "wgmma-halo-384"}});
+}
+
+TEST_P(ProductKernels, WideTilesMatchTheInterpreter) {
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
+  for (const char* engine : {"wgmma-128x192", "wgmma-128x256"}) {
+    expect_one_launch_each(test::wide_cases(), {{"product", engine}});
+  }
+}
+
+TEST_P(ProductKernels, ProloguesMatchTheInterpreter) {
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
+  const std::vector<test::Case> cases = test::prologue_cases();
+  for (const std::string engine : {"wgmma-128x64", "wgmma-128x128"}) {
+    const Pin with_prologue{"product", engine + "-prologue"};
+    expect_one_launch_each({cases[0], cases[1]}, {with_prologue});
+    expect_one_launch_each({cases[2]}, {{"product", engine}, with_prologue});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, ProductKernels, testing::Values("emulated_small", "gpu"),
+                         [](const auto& device) { return device.param; });
+
+}  // namespace
+}  // namespace netlap
