@@ -35,9 +35,7 @@ TEST_P(ProductKernels, HaloTilesMatchTheInterpreter) {
 
 TEST_P(ProductKernels, WideTilesMatchTheInterpreter) {
   if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
-  for (const char* engine : {"wgmma-128x192", "wgmma-128x256"}) {
-    expect_one_launch_each(test::wide_cases(), {{"product", engine}});
-  }
+  expect_one_launch_each(test::wide_cases(), {{"product", "wgmma-128x256"}});
 }
 
 TEST_P(ProductKernels, ProloguesMatchTheInterpreter) {

@@ -82,10 +82,10 @@ std::vector<Case> halo_cases() {
 
 std::vector<Case> wide_cases() {
   return {product_case("residual", DType::F16, MatMul{{true, true}},
-                       {{300, 200}, {200, 384}, {384}, {300, 384}}, stored),
-          product_case("sums", DType::BF16, MatMul{}, {{520, 128}, {128, 192}}, column_sums),
+                       {{140, 200}, {200, 384}, {384}, {140, 384}}, stored),
+          product_case("sums", DType::BF16, MatMul{}, {{400, 128}, {128, 200}}, column_sums),
           product_case("window", DType::F16, Conv{Window::plain(1, 1), 1, {.bias = true}},
-                       {{2, 70, 48}, {576, 3, 48}, {576}}, silu)};
+                       {{2, 70, 48}, {256, 3, 48}, {256}}, silu)};
 }
 
 std::vector<Case> prologue_cases() {

@@ -10,7 +10,7 @@ std::vector<Case> narrow_cases();
 /// The same with convolutions of several taps, for the kernel that keeps their weights.
 std::vector<Case> halo_cases();
 
-/// The same with products that fill tiles of 192 and of 256 columns.
+/// The same with products that fill tiles of 256 columns.
 std::vector<Case> wide_cases();
 
 /// Each has pointwise work before its node "product", and at most one launch of other work after.

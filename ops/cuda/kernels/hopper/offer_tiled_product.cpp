@@ -91,25 +91,24 @@ Schedule ping_pong(const TileEpilogue& epilogue, int64_t depth, const Target& ta
   return s;
 }
 
-Schedule wide(const TileEpilogue& epilogue, int64_t tile_columns, const Target& target) {
-  const bool is_widest = tile_columns == 256;
-  /// Of an epilogue thread's 72 or 96, for its columns and the loads of two batches.
-  const int64_t registers = is_widest ? 32 : 56;
-  Schedule s{.engine = fmt::format("wgmma-{}x{}", kTileRows, tile_columns),
+Schedule wide(const TileEpilogue& epilogue, const Target& target) {
+  /// Of an epilogue thread's 64, for its columns and the loads of two batches.
+  constexpr int64_t kRegistersForData = 24;
+  Schedule s{.engine = "wgmma-128x256",
              .class_name = "Wide",
              .threads = 5 * kWarpgroupThreads,
              .cluster = 2,
-             .stages = is_widest ? 3 : 4,
-             .parts = is_widest ? 2 : 3,
+             .stages = 3,
+             .parts = 2,
              .file = "wide_product.cuh"};
-  Geometry& g = s.epilogue = epilogue.geometry(tile_columns / s.parts, kWarpgroupThreads);
+  Geometry& g = s.epilogue = epilogue.geometry(128, kWarpgroupThreads);
   g.block_per_tile = g.prefetches = true;
   const int64_t row_tiles = round_up(ceil_div(epilogue.rows, kTileRows), s.cluster);
   g.splits = 2 * row_tiles;
   g.trips /= 2;
   g.batch = 4;
   while (g.batch > 1 &&
-         2 * epilogue.prefetch_registers(g) + epilogue.column_registers(g) > registers) {
+         2 * epilogue.prefetch_registers(g) + epilogue.column_registers(g) > kRegistersForData) {
     g.batch /= 2;
   }
   s.blocks = std::min<int64_t>(row_tiles * s.column_tiles(),
@@ -129,7 +128,6 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
                           {"kRowMajorB", gemm.b.row_major},
                           {"kHasBias", gemm.epilogue.bias},
                           {"kTileColumns", s.tile_columns()},
-                          {"kPartColumns", s.part_columns()},
                           {"kColumnTiles", s.column_tiles()},
                           {"kStages", s.stages},
                           {"kBlocks", s.blocks},
@@ -154,7 +152,7 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
   stage.blocks = s.blocks;
   stage.threads = s.threads;
   stage.includes = {s.file};
-  stage.declarations = mma_atom(gemm.types.a, s.tile_columns());
+  stage.declarations = mma_atom(gemm.types.a, s.part_columns());
   stage.shared_bytes = static_cast<int>(s.shared_bytes());
   stage.cluster = s.cluster;
   stage.blocks_per_multiprocessor = s.blocks_per_multiprocessor;
@@ -218,11 +216,8 @@ void offer_tiled_product(const Call& call, const Target& target, std::vector<Own
   }
   /// Memory limits shallower products, whatever their tiles. A cluster takes two tiles of rows.
   constexpr int64_t kLeastDepthForWideTiles = 128;
-  for (const int64_t columns : {256, 192}) {
-    if (depth >= kLeastDepthForWideTiles && epilogue->rows > kTileRows) {
-      offer(wide(*epilogue, columns, target));
-    }
-  }
+  if (depth >= kLeastDepthForWideTiles && epilogue->rows > kTileRows)
+    offer(wide(*epilogue, target));
 }
 
 }  // namespace netlap::cuda

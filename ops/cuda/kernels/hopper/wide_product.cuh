@@ -1,4 +1,4 @@
-// A third schedule for tiled_product.cuh, with tiles of 192 or 256 columns. These load a third less
+// A third schedule for tiled_product.cuh, with tiles of 256 columns. These load a third less
 // for each multiplication than ping-pong's, whose loads keep it from the tensor cores' full rate.
 // Their accumulators fill the registers of two warpgroups, so each of those hands its 64 rows to a
 // further warpgroup, which runs the epilogue while the next tile is multiplied.
@@ -6,7 +6,7 @@
 
 namespace netlap::tiled_product {
 
-/// The epilogue takes a warpgroup's rows in *parts* of `S::kPartColumns`, which are its tiles.
+/// The epilogue takes a warpgroup's rows in two *parts* of 128 columns, which are its tiles.
 template <class T, class S, SlidingWindow kWindow>
 class Wide {
  public:
@@ -24,7 +24,7 @@ class Wide {
       multiply_tiles();
       leave();
     } else if (warpgroup_ < 4) {
-      if constexpr (kEpilogueRegisters < kFirstRegisters) give_up_registers<kEpilogueRegisters>();
+      give_up_registers<kEpilogueRegisters>();
       epilogue();
       leave();
     } else {
@@ -61,15 +61,15 @@ class Wide {
   using Loop = Mainloop<T, S, kWindow>;
   using Scheduler = typename Loop::Scheduler;
 
-  static constexpr int kParts = S::kTileColumns / S::kPartColumns;
-  static constexpr int kColumnParts = (S::kColumns + S::kPartColumns - 1) / S::kPartColumns;
+  static constexpr int kPartColumns = 128;
+  static constexpr int kParts = S::kTileColumns / kPartColumns;
+  static constexpr int kColumnParts = (S::kColumns + kPartColumns - 1) / kPartColumns;
+  using Parts = float[kParts][kPartColumns / 2];
 
-  // A thread's. Each of the five warpgroups starts with kFirstRegisters.
-  static constexpr int kFirstRegisters = 96;
+  // A thread's. Each of the five warpgroups starts with 96.
+  static constexpr int kMmaRegisters = 160;
+  static constexpr int kEpilogueRegisters = 64;
   static constexpr int kProducerRegisters = 32;
-  static constexpr int kMmaRegisters = S::kTileColumns == 256 ? 152 : 128;
-  static constexpr int kEpilogueRegisters =
-      (5 * kFirstRegisters - kProducerRegisters) / 2 - kMmaRegisters;
 
   // Named barriers, one of each kind for each half of the rows.
   static constexpr int kStagedBarriers = 1;
@@ -78,7 +78,7 @@ class Wide {
 
   struct Shared {
     typename Loop::Stage stages[S::kStages];
-    SwizzledTile<64, S::kPartColumns> parts[2][kParts];
+    SwizzledTile<64, kPartColumns> parts[2][kParts];
     ProducerRing<S::kStages, 8, S::kCluster> ring;
   };
 
@@ -92,15 +92,29 @@ class Wide {
     cluster_sync();
   }
 
+  /// ptxas 13.0 takes only an instruction that fits the registers with which a thread starts, so
+  /// each part has its own.
+  void multiply_k_tile(Parts& sums, const typename Loop::Stage& stage) const {
+    wgmma_fence();
+    UNROLL for (int step = 0; step < kTileDepth / 16; ++step) {
+      UNROLL for (int number = 0; number < kParts; ++number) {
+        wgmma<T, S::kRowMajorB>(sums[number], k_tile_descriptor(stage.a[half()], step),
+                                k_tile_descriptor<S::kRowMajorB>(stage.b[2 * number], step));
+      }
+    }
+    wgmma_commit();
+  }
+
   void multiply_tiles() const {
     typename Loop::State state;
     for (int turn = 0; Scheduler::has_tile(turn); ++turn) {
       typename Loop::Accumulators d[1];
       mainloop_.init(d, turn);
+      auto& sums = reinterpret_cast<Parts&>(d);
       fence_accumulators(d);
       NO_UNROLL for (int k_tile = 0; k_tile < Loop::kKTiles; ++k_tile, ++state) {
         shared_.ring.consumer_wait(state);
-        Loop::multiply(d, shared_.stages[state.index()], half());
+        multiply_k_tile(sums, shared_.stages[state.index()]);
         wgmma_wait<1>();
         if (k_tile > 0) shared_.ring.consumer_release(state - 1);
       }
@@ -109,11 +123,7 @@ class Wide {
       fence_accumulators(d);
       shared_.ring.consumer_release(state - 1);
       UNROLL for (int number = 0; number < kParts; ++number) {
-        constexpr int kCount = S::kPartColumns / 2;
-        float sums[kCount];
-        UNROLL for (int i = 0; i < kCount; ++i) sums[i] = d[0][number * kCount + i];
-        part(number).store(Fragments<S::kPartColumns>::template round_to<T>(sums),
-                           thread() / 32 * 16);
+        part(number).store(Fragments<kPartColumns>::round_to<T>(sums[number]), thread() / 32 * 16);
       }
       named_barrier_arrive<256>(kStagedBarriers + half());
     }

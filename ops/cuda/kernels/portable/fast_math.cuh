@@ -44,19 +44,22 @@ inline float erf(float x) {
   return size < 1.0F / 128 ? 1.12837917F * x : copysignf(1.0F - exp2_approx(series * size), x);
 }
 
-/// The normal distribution beyond |x|, by Abramowitz and Stegun's formula 7.1.26, whose erf is
-/// within 1.5e-7. A kernel that has both GELU and its slope computes this once.
+/// The normal distribution beyond |x|. The area, and its product with |x|, are within 2.2e-7: the
+/// polynomial is a minimax fit to the area's logarithm. A kernel that has both GELU and its slope
+/// computes this once.
 struct NormalTail {
   explicit NormalTail(float x)
-      : size(fminf(fabsf(x), 20.0F)),  // or an infinite x would give NaN
-        gaussian(exp2_approx(-0.72134752F * x * x)) {
-    const float t = rcp_approx(1.0F + 0.23164189F * size);
-    const float series =
-        0.12741480F + t * (-0.14224837F + t * (0.71070687F + t * (-0.72657601F + t * 0.53070271F)));
-    area = t * series * gaussian;
+      : size(scalar::min(fabsf(x), 10.0F)) {  // or an infinite x would give NaN
+    constexpr float kFit[] = {2.386148e-5F,  -6.89340103e-4F, 7.82349973e-3F, -5.30276584e-2F,
+                              -0.459041521F, -1.15112184F,    -1.0F};
+    float series = kFit[0];
+    UNROLL for (int i = 1; i < 7; ++i) series = series * size + kFit[i];
+    area = exp2_approx(series);
   }
 
-  float size, gaussian, area;
+  float density() const { return exp2_approx(-0.72134752F * size * size - 1.32574806F); }
+
+  float size, area;
 };
 
 inline float gelu(float x) {
@@ -66,7 +69,7 @@ inline float gelu(float x) {
 
 inline float gelu_slope(float x) {
   const NormalTail tail(x);
-  const float of_negative = tail.area - 0.39894228F * tail.size * tail.gaussian;
+  const float of_negative = tail.area - tail.size * tail.density();
   return x < 0 ? of_negative : 1.0F - of_negative;
 }
 
