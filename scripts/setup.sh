@@ -93,7 +93,7 @@ build)
   ;;
 test)
   apt_install dataset-fashion-mnist pocketsphinx-testdata chromium fonts-dejavu-core \
-    python3-dev python-matplotlib-data
+    python3-dev python-matplotlib-data openmpi-bin
   pip_install test
   # Current releases of ONNX no longer ship its test cases for opset 6.
   unpack_wheels old-onnx-cases onnx==1.20.0

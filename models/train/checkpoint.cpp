@@ -21,7 +21,7 @@ constexpr int64_t kVersion = 1;
 
 /// What gives a position its meaning.
 Metadata describe(const BatchOrder& order) {
-  return {{"batch", std::to_string(order.batching().size)},
+  return {{"batch", std::to_string(order.global_size())},
           {"data_samples", std::to_string(order.data().size())},
           {"seed", std::to_string(order.batching().seed)},
           {"shuffle", order.batching().shuffle ? "on" : "off"}};
@@ -118,8 +118,9 @@ Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
     if (fields.text(key) == value || (key == "data_samples" && met_bad_samples && removed > 0)) {
       continue;
     }
-    fail("cannot resume from {}: its {} is {}, but this run's is {}", name, key, fields.text(key),
-         value);
+    const int ranks = order.batching().ranks;
+    fail("cannot resume from {}: its {} is {}, but this run's is {}{}", name, key, fields.text(key),
+         value, key == "batch" && ranks > 1 ? fmt::format(", over all {} ranks", ranks) : "");
   }
   if (removed > 0) {
     notice(fmt::format(

@@ -81,10 +81,11 @@ std::string describe(const Graph& graph, Value value, std::string_view what) {
 
 }  // namespace
 
-std::string find_non_finite(const Graph& graph, Value symptom, const GraphRunner& run) {
+std::optional<std::string> find_non_finite(const Graph& graph, Value symptom,
+                                           const GraphRunner& run) {
   symptom = behind_views(graph, symptom);
   const ValueMap<Health> health = probe(graph, symptom, run);
-  if (health.at(symptom) == Health::Finite) return "a second run of the step did not repeat that";
+  if (health.at(symptom) == Health::Finite) return std::nullopt;
   const Value first = first_in_same_state(graph, health, symptom);
   if (health.at(first) == Health::Infinite) return describe(graph, first, "the first infinity");
   const std::string text = describe(graph, first, "the first NaN");

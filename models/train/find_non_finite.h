@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,9 @@ using GraphRunner = std::function<std::vector<Tensor>(Graph)>;
 
 /// Says which op made `symptom` NaN or infinite. It runs the graph once more, without its updates
 /// and with a probe on each value, and follows the damage upstream. An infinity that does no harm,
-/// as in an attention mask, is therefore never blamed.
-std::string find_non_finite(const Graph& graph, Value symptom, const GraphRunner& run);
+/// as in an attention mask, is therefore never blamed. Returns nothing if `symptom` is finite this
+/// time.
+std::optional<std::string> find_non_finite(const Graph& graph, Value symptom,
+                                           const GraphRunner& run);
 
 }  // namespace netlap

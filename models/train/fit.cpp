@@ -5,6 +5,7 @@
 #include "models/data/loader.h"
 #include "models/train/checkpoint_keeper.h"
 #include "models/train/find_non_finite.h"
+#include "models/train/global_batch.h"
 #include "models/train/update.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/stopwatch.h"
@@ -12,6 +13,11 @@
 
 namespace netlap {
 namespace {
+
+/// The tensors of a batch without samples mean nothing.
+NamedTensors share_of(const Batch& batch) {
+  return batch.samples > 0 ? batch.tensors : NamedTensors();
+}
 
 std::string with_samples(const InputError& error, const Loader& loader) {
   return fmt::format("{}; the batch holds {}", error.what(), loader.describe_last());
@@ -22,6 +28,7 @@ class Fitting {
   Fitting(Trainer& trainer, const BatchOrder& training, const std::optional<BatchOrder>& validation,
           const FitOptions& options)
       : trainer_(trainer),
+        ranks_(trainer.ranks()),
         training_(training),
         validation_(validation),
         options_(options),
@@ -32,17 +39,25 @@ class Fitting {
     FitResult result;
     try {
       if (train()) {
-        options_.on_finish();
+        ranks_.meet();
+        if (ranks_.leads()) options_.on_finish();
+        ranks_.meet();
         return {.finished = true};
       }
     } catch (...) {
       result.error = std::current_exception();
     }
-    if (!result.error || trained_batches_ > 0) rescue(result);
+    if (result.error) result.error = ranks_.agree_on(result.error);
+    const Mishap mishap{
+        static_cast<uint8_t>(std::ranges::max(ranks_.gather(static_cast<double>(mishap_))))};
+    if (ranks_.leads() && (!result.error || trained_batches_ > 0)) rescue(result, mishap);
     return result;
   }
 
  private:
+  /// What a batch did to the step that failed on it.
+  enum class Mishap : uint8_t { None, Refused, NonFinite, Applied };
+
   /// What the clock has seen of this epoch.
   struct Timing {
     int64_t samples = 0;
@@ -68,6 +83,22 @@ class Fitting {
   }
 
   void start() {
+    ranks_.expect_same(fmt::format("{} samples\n{} samples for validation", training_.data().size(),
+                                   validation_ ? validation_->data().size() : 0));
+    const bool resumes = ranks_.leads() && open_checkpoints();
+    const bool any_resumes = ranks_.sum({resumes ? 1.0 : 0.0})[0] > 0;
+    trainer_.plan(training_.largest_types());
+    if (!any_resumes) return;
+    // Only rank 0 reports, so the others do without the epoch's totals.
+    progress_.position = std::stoll(ranks_.broadcast(std::to_string(progress_.position)));
+    trained_batches_ = batches_on_device();
+    notice(fmt::format("resuming from {} after step {}{}",
+                       checkpoint_file(options_.checkpoint_folder).string(), steps(),
+                       is_done() ? ", with nothing left to do" : ""));
+  }
+
+  /// True if the run goes on from a checkpoint.
+  bool open_checkpoints() {
     const std::string file = checkpoint_file(options_.checkpoint_folder).string();
     if (options_.keep_checkpoints) prepare_checkpoint_folder(options_.checkpoint_folder);
     const bool exists = checkpoints_.has_file();
@@ -80,24 +111,20 @@ class Fitting {
     } else if (exists) {
       notice(fmt::format("{} exists, but without --resume training starts afresh", file));
     }
-    trainer_.plan(training_.largest_types());
-    if (!options_.resume || !exists) return;
-    trained_batches_ = batches_on_device();
-    notice(fmt::format("resuming from {} after step {}{}", file, steps(),
-                       is_done() ? ", with nothing left to do" : ""));
+    return options_.resume && exists;
   }
 
   /// False if it was interrupted.
   bool train() {
     Loader loader(training_, trainer_.device(), options_.workers, progress_.position);
     while (!is_done()) {
-      if (options_.interrupted()) return false;
-      train_on_next(loader);
+      if (!train_on_next(loader)) return false;
       const bool reports = ends_epoch() || is_done();
       const EpochReport report = summary();
       if (ends_epoch()) progress_ = {progress_.position};
       if (options_.keep_checkpoints && (reports || is_checkpoint_step())) {
-        checkpoints_.save(progress_);
+        ranks_.meet();  // The step may have failed on another rank.
+        if (ranks_.leads()) checkpoints_.save(progress_);
       }
       if (reports) finish_epoch(report);
     }
@@ -105,16 +132,18 @@ class Fitting {
   }
 
   /// Saves first and speaks afterwards, since the output may be what failed.
-  void rescue(FitResult& result) {
-    bool was_applied = false;
+  void rescue(FitResult& result, Mishap mishap) {
+    bool was_applied = mishap == Mishap::Applied;
+    if (mishap != Mishap::None) checkpoints_.note_bad_samples();
     try {
-      was_applied = batches_on_device() > trained_batches_;
-      if (was_applied) {
+      if (batches_on_device() > trained_batches_) {
+        was_applied = true;
         ++trained_batches_;
         ++progress_.position;
         if (ends_epoch()) progress_ = {progress_.position};
       }
-      result.checkpoint_folder = checkpoints_.rescue(progress_, was_applied || met_non_finite_);
+      result.checkpoint_folder =
+          checkpoints_.rescue(progress_, was_applied || mishap == Mishap::NonFinite);
     } catch (const std::exception& error) {
       notice(fmt::format("no checkpoint could be saved after step {}: {}", steps(), error.what()));
       if (!result.error) result.error = std::current_exception();
@@ -129,47 +158,52 @@ class Fitting {
   }
 
   /// `count` is of those that this pass over `data` has met so far.
-  void skip_unreadable(const Batch& batch, const Dataset& data, int64_t& count) {
+  void skip_unreadable(const GlobalBatch& batch, const Dataset& data, int64_t& count) {
     for (const UnreadableSample& sample : batch.unreadable) {
       checkpoints_.note_bad_samples();
-      options_.on_unreadable(sample);
+      if (ranks_.leads()) options_.on_unreadable(sample);
       expect_few_unreadable(++count, data.size(), options_.most_unreadable, sample.reason);
       notice("skipping a sample: " + sample.reason);
     }
   }
 
-  void train_on_next(Loader& loader) {
+  /// False if it was interrupted.
+  bool train_on_next(Loader& loader) {
     const double seconds_before = timing_.waiting + timing_.computing;
     const Stopwatch waiting;
-    const Batch& batch = loader.next();
+    const Batch& share = loader.next();
+    const GlobalBatch batch = pool_shares(ranks_, share, options_.interrupted());
+    if (batch.interrupted) return false;
     timing_.waiting += waiting.seconds();
     skip_unreadable(batch, training_.data(), unreadable_);
-    if (batch.samples > 0) step_on(batch, loader);
+    if (batch.samples > 0) step_on(share, batch.samples, loader);
     ++progress_.position;
     progress_.unreadable_samples += std::ssize(batch.unreadable);
-    if (batch.samples == 0) return;
+    if (batch.samples == 0 || !ranks_.leads()) return true;
     options_.on_batch({last_, ceil_div(progress_.position, training_.batches_an_epoch()),
                        ceil_div(trained_batches_, trainer_.training().accumulate), ends_step(),
                        ends_epoch() || is_done(), batch.samples,
                        timing_.waiting + timing_.computing - seconds_before});
     show_progress();
+    return true;
   }
 
-  void step_on(const Batch& batch, const Loader& loader) {
+  /// `samples` are those of all ranks.
+  void step_on(const Batch& share, int64_t samples, const Loader& loader) {
     try {
-      trainer_.plan(batch_types(batch.tensors));
+      const double planning = trainer_.planning_seconds();
       const Stopwatch computing;
-      last_ = trainer_.step(batch.tensors);
-      timing_.computing += computing.seconds();
+      last_ = trainer_.step(share_of(share));
+      timing_.computing += computing.seconds() - (trainer_.planning_seconds() - planning);
     } catch (const InputError& error) {
-      met_non_finite_ = dynamic_cast<const NonFiniteStep*>(&error) != nullptr;
-      checkpoints_.note_bad_samples();
+      mishap_ = batches_on_device() > trained_batches_ ? Mishap::Applied : Mishap::Refused;
+      if (dynamic_cast<const NonFiniteStep*>(&error) != nullptr) mishap_ = Mishap::NonFinite;
       fail("step {}: {}", steps() + 1, with_samples(error, loader));
     }
     ++trained_batches_;
-    timing_.samples += batch.samples;
-    progress_.samples += batch.samples;
-    progress_.loss_sum += last_.loss * static_cast<double>(batch.samples);
+    timing_.samples += samples;
+    progress_.samples += samples;
+    progress_.loss_sum += last_.loss * static_cast<double>(samples);
     progress_.skipped_steps += ends_step() && !last_.updated ? 1 : 0;
   }
 
@@ -210,7 +244,7 @@ class Fitting {
     if (!std::isfinite(report.validation_loss.value_or(0))) {
       notice("the validation loss is not finite: its data holds NaN, or the model overflows on it");
     }
-    options_.on_epoch(report);
+    if (ranks_.leads()) options_.on_epoch(report);
   }
 
   /// An interruption leaves the report without validation.
@@ -219,13 +253,14 @@ class Fitting {
     Loader loader(*validation_, trainer_.device(), options_.workers);
     Evaluation total;
     for (int64_t i = 0; i < validation_->batches_an_epoch(); ++i) {
-      if (options_.interrupted()) return;
-      const Batch& batch = loader.next();
+      const Batch& share = loader.next();
+      const GlobalBatch batch = pool_shares(ranks_, share, options_.interrupted());
+      if (batch.interrupted) return;
       skip_unreadable(batch, validation_->data(), report.unreadable_validation_samples);
       if (batch.samples == 0) continue;
       Evaluation part;
       try {
-        part = trainer_.evaluate(batch.tensors);
+        part = trainer_.evaluate(share_of(share));
       } catch (const InputError& error) {
         throw InputError(with_samples(error, loader));
       }
@@ -241,6 +276,7 @@ class Fitting {
   }
 
   Trainer& trainer_;
+  ProcessGroup& ranks_;
   const BatchOrder& training_;
   const std::optional<BatchOrder>& validation_;
   const FitOptions& options_;
@@ -250,7 +286,7 @@ class Fitting {
   int64_t trained_batches_ = 0;
   /// Of this epoch since the run was last resumed: those met earlier may have been mended.
   int64_t unreadable_ = 0;
-  bool met_non_finite_ = false;
+  Mishap mishap_ = Mishap::None;
   Timing timing_;
   StepResult last_;
   Stopwatch since_shown_;

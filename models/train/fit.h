@@ -69,6 +69,9 @@ struct FitResult {
 /// Trains batch after batch, and validates after each epoch. Throws only before the first step.
 /// Whatever ends the run after that, it saves a checkpoint if the state can be read and is finite,
 /// and gives notice of how to go on.
+///
+/// All of the trainer's ranks call it, and end together. Only rank 0 reads and writes checkpoints,
+/// and calls the functions whose names begin with `on_`.
 FitResult fit(Trainer& trainer, const BatchOrder& training,
               const std::optional<BatchOrder>& validation, const FitOptions& options);
 

@@ -77,7 +77,17 @@ class LossWriter {
       case Loss::Kind::Ctc: return ctc();
       case Loss::Kind::Output: break;
     }
-    return mean(y_);
+    const Value loss = mean(y_);
+    if (b_.type(y_).count() == 1) count_as_mean_of_batch(loss);
+    return loss;
+  }
+
+  /// A model that gives one number has taken the mean over the samples itself.
+  void count_as_mean_of_batch(Value loss) {
+    if (batch_.empty() || batch_.begin()->second.rank() == 0) return;
+    const auto rows = static_cast<double>(batch_.begin()->second.shape[0]);
+    result_.weight = b_.scalar(rows, b_.dtype(loss));
+    result_.total = b_.mul(loss, rows);
   }
 
   [[noreturn]] void reject_output(std::string_view expected) const {
@@ -113,10 +123,11 @@ class LossWriter {
   }
 
   Value mean(Value terms) {
-    if (!batch_.contains(kSampleWeight)) {
-      return b_.div(total(terms), static_cast<double>(b_.type(terms).count()));
-    }
-    return b_.div(total(weighted(terms)), total(weighted(b_.full(b_.type(terms), 1))));
+    result_.total = total(weighted(terms));
+    result_.weight = batch_.contains(kSampleWeight)
+                         ? total(weighted(b_.full(b_.type(terms), 1)))
+                         : b_.scalar(static_cast<double>(b_.type(terms).count()), b_.dtype(terms));
+    return b_.div(result_.total, result_.weight);
   }
 
   Value cross_entropy() {
@@ -128,7 +139,7 @@ class LossWriter {
     }
     if (b_.shape(target) != b_.shape(y_)) reject_target("a class a sample, or probabilities");
     const Value logs = b_.emit(Softmax{1, true}, {scores_behind(b_, y_, 1)});
-    return b_.neg(mean(smoothed(b_.sum(b_.mul(dense_target(), logs), {1}), logs, 1)));
+    return mean(b_.neg(smoothed(b_.sum(b_.mul(dense_target(), logs), {1}), logs, 1)));
   }
 
   Value smoothed(Value picked, Value logs, int64_t axis) {
@@ -162,8 +173,9 @@ class LossWriter {
         Fn::Min, b_.where(below_best, static_cast<double>(result_.classes), classes), {axis});
     result_.labels = total(counts);
     result_.correct = total(b_.where(b_.equal(best, wanted), counts, 0.0));
-    return b_.div(b_.neg(total(b_.mul(smoothed(picked, logs, axis), counts))),
-                  b_.max(result_.labels, 1e-30));
+    result_.total = b_.neg(total(b_.mul(smoothed(picked, logs, axis), counts)));
+    result_.weight = result_.labels;
+    return b_.div(result_.total, b_.max(result_.weight, kLeastWeight));
   }
 
   Value binary_cross_entropy() {

@@ -6,8 +6,14 @@
 
 namespace netlap {
 
+/// Divides the loss of a batch in which nothing counts, which is then zero.
+constexpr double kLeastWeight = 1e-30;
+
 struct LossValues {
   Value loss;  ///< a scalar of the output's widened type
+  /// The loss is the first over the second. Unlike the loss, they add up over batches.
+  Value total;
+  Value weight;
   /// If the target is classes: how many count, and how many of those had the highest score. Both
   /// are scalars of the loss's type. Otherwise they are zero.
   Value labels;

@@ -18,6 +18,9 @@ constexpr std::string_view kLeafPrefix = "netlap.leaf.";
 /// No more than that, since each gap in the flat gradient costs a launch to clear.
 int64_t padded_count(const Shape& shape) { return round_up(element_count(shape), 8); }
 
+/// Whether a parameter's size keeps the 128-byte alignment of tensor-core loads.
+bool is_aligned(const Shape& shape) { return padded_count(shape) % 64 == 0; }
+
 /// The elements in the type and order that a buffer holds them in.
 Tensor laid_out(const Tensor& value, DType dtype, const Axes& order) {
   const Tensor converted = value.cast(dtype);
@@ -36,6 +39,7 @@ struct Usage {
   const Variable* variable = nullptr;
   std::optional<DType> dtype;
   bool as_filter = false;
+  int first_use = -1;  ///< a node
 
   void note(DType read_as) {
     dtype = !dtype || dtype == read_as ? read_as : widened(variable->initial.dtype());
@@ -66,6 +70,7 @@ std::map<int, Usage> find_usage(const Graph& graph, Value scored) {
       if (usage == nullptr) continue;
       const TensorType& type = graph.type(node.input(k));
       usage->note(type.dtype);
+      if (usage->first_use < 0) usage->first_use = i;
       usage->as_filter |= k == 1 && (node.as<Conv>() || node.as<ConvGradInput>()) &&
                           type.shape == usage->variable->initial.shape();
     }
@@ -81,10 +86,8 @@ ParameterPack::ParameterPack(const Graph& graph, Value scored) {
   NamedTensors initial;
   std::vector<Usage> usages;
   for (const auto& [node, usage] : find_usage(graph, scored)) usages.push_back(usage);
-  // The sizes that keep the 128-byte alignment of tensor-core loads go first.
-  std::ranges::stable_partition(usages, [](const Usage& usage) {
-    return padded_count(usage.variable->initial.shape()) % 64 == 0;
-  });
+  std::ranges::stable_partition(
+      usages, [](const Usage& usage) { return is_aligned(usage.variable->initial.shape()); });
   for (const Usage& usage : usages) {
     const Tensor& value = initial[usage.variable->name] = usage.variable->initial;
     const DType dtype = usage.dtype.value_or(value.dtype());
@@ -96,7 +99,7 @@ ParameterPack::ParameterPack(const Graph& graph, Value scored) {
     slot_by_name_[usage.variable->name] = slots_.size();
     slots_.push_back({usage.variable->name, value.shape(),
                       usage.as_filter ? channels_last(value.rank()) : all_axes(value.rank()),
-                      buffer, sizes[buffer]});
+                      buffer, sizes[buffer], usage.first_use});
     sizes[buffer] += padded_count(value.shape());
   }
   std::vector<Tensor> weights;
@@ -186,17 +189,51 @@ void ParameterPack::place_leaves(Graph& graph) const {
 }
 
 Values ParameterPack::flatten(Builder& b, const Values& parts) const {
-  std::vector<Values> runs(buffers_.size());
-  for (size_t i = 0; i < slots_.size(); ++i) {
+  std::vector<Bucket> wholes(buffers_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) wholes[slots_[i].buffer].parameters.push_back(i);
+  Values flat;
+  for (const Bucket& whole : wholes) flat.push_back(flatten(b, parts, whole));
+  return flat;
+}
+
+Value ParameterPack::flatten(Builder& b, const Values& parts, const Bucket& bucket) const {
+  Values run;
+  for (const size_t i : bucket.parameters) {
     const Slot& slot = slots_[i];
     const int64_t count = element_count(slot.shape);
-    runs[slot.buffer].push_back(b.reshape(b.transpose(parts[i], slot.order), {count}));
-    runs[slot.buffer].push_back(
-        b.full({working_type(slot.buffer), {padded_count(slot.shape) - count}}, 0));
+    run.push_back(b.reshape(b.transpose(parts[i], slot.order), {count}));
+    run.push_back(b.full({working_type(slot.buffer), {padded_count(slot.shape) - count}}, 0));
   }
-  Values flat;
-  for (const Values& run : runs) flat.push_back(b.concat(run, 0));
-  return flat;
+  return b.concat(run, 0);
+}
+
+std::vector<ParameterPack::Bucket> ParameterPack::buckets(int64_t most_bytes) const {
+  // The first layers' gradients come last, when nothing is left to hide their sum behind. So the
+  // buckets start small, and grow.
+  constexpr int64_t kFirstBytes = 1 << 20;
+  constexpr int64_t kGrowth = 4;
+  std::vector<Bucket> found;
+  for (size_t buffer = 0; buffer < buffers_.size(); ++buffer) {
+    int64_t limit = kFirstBytes / kGrowth;
+    int64_t room = -1;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (slots_[i].buffer != buffer) continue;
+      const int64_t bytes = padded_count(slots_[i].shape) * size_of(working_type(buffer));
+      // The odd sizes at a buffer's end are from anywhere in the model, and would hold up the last
+      // layers' bucket.
+      const bool starts_over = room >= 0 &&
+                               is_aligned(slots_[found.back().parameters.back()].shape) &&
+                               !is_aligned(slots_[i].shape);
+      if (bytes > room || starts_over) {
+        room = limit = std::min(limit * kGrowth, most_bytes);
+        found.push_back({.buffer = buffer, .first_use = slots_[i].first_use});
+      }
+      room -= bytes;
+      found.back().parameters.push_back(i);
+      found.back().first_use = std::min(found.back().first_use, slots_[i].first_use);
+    }
+  }
+  return found;
 }
 
 NamedTensors ParameterPack::unpack(const std::vector<Tensor>& buffers) const {

@@ -22,6 +22,13 @@ class ParameterPack {
   static constexpr std::string_view kWeights = "weights";
   static constexpr std::string_view kWorkingCopy = "working_copy";
 
+  /// Parameters that lie side by side in one buffer.
+  struct Bucket {
+    size_t buffer = 0;
+    std::vector<size_t> parameters;  ///< as indices of `names`
+    int first_use = 0;               ///< orders the buckets as the forward pass first reads them
+  };
+
   /// Takes the trainable Variables that `scored` depends on in a prepared graph.
   ParameterPack(const Graph& graph, Value scored);
 
@@ -42,6 +49,10 @@ class ParameterPack {
 
   /// Lays one value a parameter out as the buffers are.
   Values flatten(Builder& b, const Values& parts) const;
+  /// The same for one bucket's part of its buffer.
+  Value flatten(Builder& b, const Values& parts, const Bucket& bucket) const;
+  /// Cuts each buffer in turn into buckets of up to `most_bytes`, or of one parameter.
+  std::vector<Bucket> buckets(int64_t most_bytes) const;
   /// A role other than the two above starts as zeros.
   Value variable(Builder& b, std::string_view role, size_t buffer) const;
 
@@ -60,6 +71,7 @@ class ParameterPack {
     Axes order;  ///< of the axes in memory
     size_t buffer = 0;
     int64_t offset = 0;
+    int first_use = 0;
   };
 
   /// Initial values.

@@ -6,7 +6,7 @@
 #include "graph/passes/join_conv_norms.h"
 #include "graph/passes/merge_products.h"
 #include "graph/prepare.h"
-#include "models/train/losses.h"
+#include "models/train/gradient_buckets.h"
 #include "models/train/lossy_export.h"
 #include "models/train/trainable.h"
 #include "models/train/update.h"
@@ -37,27 +37,15 @@ void expect_known_names(const Network& network, const BatchTypes& batch) {
   }
 }
 
-void add_backward_and_update(Builder& b, const ParameterPack& pack, const TrainOptions& training,
-                             Value loss) {
-  const Value scale = computes_in_fp16(b.graph()) ? loss_scale_variable(b, training) : Value{};
-  const Value seed = scale ? b.cast(scale, b.dtype(loss)) : b.scalar(1, b.dtype(loss));
-  const Values each = add_gradients(b, loss, seed, pack.leaves(b));
-  b.set_origin(Origin({"gradients", "Gradients", "optimizer"}, Phase::Update));
-  const Values gradients = pack.flatten(b, each);
-  b.output("netlap.report", add_update(b, pack, training, loss, gradients, scale));
-  for (const Value gradient : gradients) {
-    b.output(fmt::format("netlap.gradients.{}", name_of(b.dtype(gradient))), gradient);
-  }
-}
-
 }  // namespace
 
 StepWriter::StepWriter(Network network, TrainOptions training, CompileOptions options,
-                       const Target& target)
+                       const Target& target, const ProcessGroup* ranks)
     : network_(std::move(network)),
       training_(std::move(training)),
       options_(std::move(options)),
-      target_(target) {
+      target_(target),
+      ranks_(ranks) {
   check(training_);
 }
 
@@ -90,16 +78,63 @@ Graph StepWriter::forward(const BatchTypes& batch, Purpose purpose) {
   return graph;
 }
 
+void StepWriter::add_backward_and_update(Builder& b, const LossValues& loss,
+                                         bool sums_over_ranks) const {
+  const DType real = needs_.loss_type;
+  const Value scale = needs_.loss_scale ? loss_scale_variable(b, training_) : Value{};
+  Value seed = scale ? b.cast(scale, real) : b.scalar(1, real);
+  Value mean = loss.loss;
+  if (sums_over_ranks) {
+    // Each rank divides by the weight of the global batch. The gradients then add up to those of
+    // one rank with all the samples, however unequal the shares are.
+    const Values sums = sum_over_ranks(b, *ranks_, {loss.total, loss.weight});
+    const Value weight = b.max(sums[1], kLeastWeight);
+    mean = b.div(sums[0], weight);
+    seed = b.where(b.less(0.0, sums[1]), b.div(seed, weight), 0.0);
+  }
+  Values each = pack_->leaves(b);
+  if (loss.loss) {
+    each = add_gradients(b, sums_over_ranks ? loss.total : loss.loss, seed, each);
+  } else {
+    for (Value& leaf : each) leaf = b.full(b.type(leaf), 0);
+  }
+  b.set_origin(Origin({"gradients", "Gradients", "optimizer"}, Phase::Update));
+  const Values gradients =
+      sums_over_ranks ? flatten_and_sum(b, *ranks_, *pack_, each) : pack_->flatten(b, each);
+  b.output("netlap.report", add_update(b, *pack_, training_, mean, gradients, scale));
+  for (const Value gradient : gradients) {
+    b.output(fmt::format("netlap.gradients.{}", name_of(b.dtype(gradient))), gradient);
+  }
+}
+
+Graph StepWriter::write_idle() const {
+  Builder b;
+  if (needs_.random_state) b.variable(kRandomState, Tensor::full({DType::I64, {}}, 0), false);
+  const Value zero = b.scalar(0, needs_.loss_type);
+  add_backward_and_update(b, {.total = zero, .weight = zero}, true);
+  return std::move(b).finish();
+}
+
 StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose) {
+  const bool sums = purpose == Purpose::Training && ranks_ != nullptr && ranks_->communicator();
+  return sums && pack_ && batch.empty() ? StepGraph{write_idle()} : write(batch, purpose, sums);
+}
+
+Graph StepWriter::write_alone(const BatchTypes& batch) {
+  return write(batch, Purpose::Training, false).graph;
+}
+
+StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose, bool sums_over_ranks) {
   Builder b(forward(batch, purpose));
   const std::vector<Output> outputs = b.graph().outputs;
   const bool keeps_outputs = purpose == Purpose::Evaluation || training_.keep_outputs;
   const LossValues loss = add_loss(b, training_.loss, batch, target_.is_gpu && !keeps_outputs);
   b.clear_outputs();
   if (purpose == Purpose::Training) {
-    add_backward_and_update(b, *pack_, training_, loss.loss);
+    needs_ = {b.dtype(loss.loss), computes_in_fp16(b.graph()), uses_random_state(b.graph())};
+    add_backward_and_update(b, loss, sums_over_ranks);
   } else {
-    Values report = {loss.loss, loss.labels, loss.correct};
+    Values report = {loss.loss, loss.labels, loss.correct, loss.weight};
     for (Value& entry : report) entry = b.reshape(entry, {1});
     b.output("netlap.report", b.concat(report, 0));
   }
@@ -108,6 +143,7 @@ StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose) {
   }
   Graph graph = std::move(b).finish();
   pack_->place_leaves(graph);
+  if (sums_over_ranks) start_collectives_early(graph);
   return {std::move(graph), loss.classes};
 }
 

@@ -12,11 +12,14 @@
 #include "models/train/step_plans.h"
 #include "models/train/update.h"
 #include "ops/launch/open_backend.h"
+#include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/convert.h"
 
 namespace netlap {
 namespace {
+
+constexpr size_t kEvaluationEntries = 4;
 
 std::vector<Tensor> in_port_order(const Executable& executable, const NamedTensors& batch) {
   std::vector<Tensor> inputs;
@@ -44,11 +47,12 @@ int64_t count_non_finite(const Tensor& tensor) {
 
 struct Trainer::State {
   State(Network network, TrainOptions training, std::shared_ptr<Backend> opened,
-        CompileOptions options)
+        CompileOptions options, std::shared_ptr<ProcessGroup> group)
       : backend(std::move(opened)),
+        ranks(group ? std::move(group) : std::make_shared<ProcessGroup>()),
         original(std::move(network)),
         writer(with_stochastic_depth_as_dropout(original), std::move(training), options,
-               backend->target()),
+               backend->target(), ranks.get()),
         compiler(backend, std::move(options)),
         variables(backend->device(), writer),
         plans(writer, compiler, variables) {}
@@ -61,22 +65,46 @@ struct Trainer::State {
     return copy;
   }
 
+  TrainingPlan plan_together(const BatchTypes& types, Purpose purpose,
+                             const StepPlans::Check& check) {
+    last = {};  // Its arena may have to make way for a larger one.
+    const bool is_first = !variables.is_uploaded();
+    const Stopwatch watch;
+    TrainingPlan plan = plans.find_together(*ranks, types, purpose, check);
+    planning_seconds += watch.seconds();
+    if (is_first && ranks->size() > 1) variables.broadcast(*ranks);
+    return plan;
+  }
+
   /// Returns the step's report.
   std::vector<double> run(const NamedTensors& batch, Purpose purpose) {
-    last = {};  // Its arena may have to make way for a larger one.
-    TrainingPlan plan = plans.find(batch_types(batch), purpose);
-    if (plan.classes > 0) expect_classes(on_host(batch.at(kTarget)), plan.classes);
-    last = std::move(plan);
+    last = plan_together(batch_types(batch), purpose, [&](const TrainingPlan& plan) {
+      if (plan.classes > 0) expect_classes(on_host(batch.at(kTarget)), plan.classes);
+    });
+    if (!last.executable) return std::vector<double>(kEvaluationEntries);
     const std::vector<Tensor> inputs = in_port_order(*last.executable, batch);
-    for (size_t i = 0; i < inputs.size(); ++i) last.executable->set_input(i, inputs[i]);
-    last.executable->start();
+    if (purpose == Purpose::Training) statistics_differ = ranks->size() > 1;
+    ranks->watch([&] {
+      for (size_t i = 0; i < inputs.size(); ++i) last.executable->set_input(i, inputs[i]);
+      last.executable->start();
+      backend->device().synchronize();
+    });
     last.executable->finish();
     return last.executable->output(0).to_vector<double>();
   }
 
-  /// An unsound step has changed nothing that it read, so it can be run again.
+  /// Every rank sees an unsound step, and the first whose own samples explain it reports it.
   std::string find_cause(const NamedTensors& batch, Reported symptom) {
-    const Graph graph = writer.write(last.batch, Purpose::Training).graph;
+    const std::optional<std::string> cause =
+        batch.empty() && ranks->size() > 1 ? std::nullopt : probe(batch, symptom);
+    const std::vector<double> found = ranks->gather(cause ? 1.0 : 0.0);
+    if (std::ranges::max_element(found) - found.begin() != ranks->rank()) ranks->meet();
+    return cause.value_or("a second run of the step did not repeat that");
+  }
+
+  /// An unsound step has changed nothing that it read, so it can be run again.
+  std::optional<std::string> probe(const NamedTensors& batch, Reported symptom) {
+    const Graph graph = writer.write_alone(last.batch);
     last = {};
     CompileOptions quick = compiler.options();
     quick.tune = false;
@@ -99,6 +127,7 @@ struct Trainer::State {
   }
 
   std::shared_ptr<Backend> backend;
+  std::shared_ptr<ProcessGroup> ranks;
   Network original;
   StepWriter writer;
   Compiler compiler;
@@ -106,6 +135,8 @@ struct Trainer::State {
   StepPlans plans;
   TrainingPlan last;
   double last_loss_scale = 1;
+  double planning_seconds = 0;
+  bool statistics_differ = false;  ///< among the ranks
 };
 
 Trainer::Trainer(Network network, TrainOptions training, const std::string& device,
@@ -114,8 +145,13 @@ Trainer::Trainer(Network network, TrainOptions training, const std::string& devi
 
 Trainer::Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
                  CompileOptions options)
+    : Trainer(std::move(network), std::move(training), std::move(backend), std::move(options),
+              nullptr) {}
+
+Trainer::Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
+                 CompileOptions options, std::shared_ptr<ProcessGroup> ranks)
     : state_(std::make_unique<State>(std::move(network), std::move(training), std::move(backend),
-                                     std::move(options))) {}
+                                     std::move(options), std::move(ranks))) {}
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
@@ -123,9 +159,11 @@ Trainer::~Trainer() = default;
 
 Backend& Trainer::backend() const { return *state_->backend; }
 Device& Trainer::device() const { return state_->backend->device(); }
+ProcessGroup& Trainer::ranks() const { return *state_->ranks; }
 const TrainOptions& Trainer::training() const { return state_->writer.training(); }
 const CompileOptions& Trainer::options() const { return state_->compiler.options(); }
 double Trainer::tuning_seconds() const { return state_->compiler.tuning_seconds(); }
+double Trainer::planning_seconds() const { return state_->planning_seconds; }
 
 StepResult Trainer::step(const NamedTensors& batch) {
   const std::vector<double> report = state_->run(batch, Purpose::Training);
@@ -145,7 +183,14 @@ StepResult Trainer::step(const NamedTensors& batch) {
 }
 
 Evaluation Trainer::evaluate(const NamedTensors& batch) {
-  const std::vector<double> report = state_->run(batch, Purpose::Evaluation);
+  if (std::exchange(state_->statistics_differ, false))
+    state_->variables.broadcast_statistics(ranks());
+  std::vector<double> report = state_->run(batch, Purpose::Evaluation);
+  if (ranks().size() > 1) {
+    report[0] = report[3] > 0 ? report[0] * report[3] : 0;
+    report = ranks().sum(report);
+    report[0] /= std::max(report[3], kLeastWeight);
+  }
   return {report[0], std::llround(report[1]), std::llround(report[2])};
 }
 
@@ -190,7 +235,7 @@ void Trainer::restore_lazily(const LazyTensors& state) {
       fail("a state in which release 1 untied parameters must be restored before the first step");
     state_->original = *std::move(untied);
     state_->writer = StepWriter(with_stochastic_depth_as_dropout(state_->original), training(),
-                                options(), state_->backend->target());
+                                options(), state_->backend->target(), &ranks());
   }
   state_->variables.restore(state);
 }
@@ -221,6 +266,9 @@ void Trainer::expect_finite_parameters() const {
 }
 
 std::shared_ptr<Executable> Trainer::plan(const BatchTypes& types) {
+  if (!state_->variables.is_uploaded()) {
+    return state_->plan_together(types, Purpose::Training, [](const TrainingPlan&) {}).executable;
+  }
   state_->last = {};
   return state_->plans.find(types, Purpose::Training).executable;
 }

@@ -15,6 +15,7 @@
 namespace netlap {
 
 class Backend;
+class ProcessGroup;
 
 struct StepResult {
   double loss = 0;           ///< before the update
@@ -47,12 +48,18 @@ class Trainer {
                    CompileOptions options = {});
   Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
           CompileOptions options);
+  /// One replica of a data-parallel run. All ranks make their first `plan`, and each `step` and
+  /// `evaluate`, together, and get the results of the global batch. A rank without samples passes
+  /// an empty batch. At the first plan, all take rank 0's state.
+  Trainer(Network network, TrainOptions training, std::shared_ptr<Backend> backend,
+          CompileOptions options, std::shared_ptr<ProcessGroup> ranks);
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
   Backend& backend() const;
   Device& device() const;
+  ProcessGroup& ranks() const;
   const TrainOptions& training() const;
   const CompileOptions& options() const;
 
@@ -98,6 +105,8 @@ class Trainer {
   std::shared_ptr<Executable> plan_with_random_targets(NamedTensors inputs);
   /// Wall time spent timing candidates so far.
   double tuning_seconds() const;
+  /// Wall time that steps and evaluations have spent on finding or making their plans.
+  double planning_seconds() const;
 
  private:
   struct State;

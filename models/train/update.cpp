@@ -72,7 +72,7 @@ class UpdateWriter {
     count_if(batches, sound);
     update_number_ = b_.add(b_.cast(counter(b_, kUpdateCount), real_), 1.0);
     count_if(counter(b_, kUpdateCount), applies_);
-    if (uses_random_state()) count_if(counter(b_, kRandomState), sound);
+    if (uses_random_state(b_.graph())) count_if(counter(b_, kRandomState), sound);
     if (loss_scale) adapt(loss_scale, both(b_, due, b_.logical_not(finite)));
     const Value clip = options_.clip_norm > 0
                            ? b_.min(b_.div(options_.clip_norm, b_.add(norm, 1e-6)), 1.0)
@@ -94,12 +94,6 @@ class UpdateWriter {
  private:
   void begin(std::string name, std::string op) {
     b_.set_origin(Origin({std::move(name), std::move(op), "optimizer"}, Phase::Update));
-  }
-
-  bool uses_random_state() const {
-    return std::ranges::any_of(b_.graph().nodes, [](const Node& node) {
-      return node.as<Variable>() && node.as<Variable>()->name == kRandomState;
-    });
   }
 
   Value times(Value buffer, Value factor) {
@@ -209,6 +203,12 @@ std::vector<std::string_view> optimizer_roles(const TrainOptions& options) {
   if (options.optimizer.momentum > 0) roles.push_back(kMomentum);
   if (options.accumulate > 1) roles.push_back(kAccumulated);
   return roles;
+}
+
+bool uses_random_state(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.as<Variable>() && node.as<Variable>()->name == kRandomState;
+  });
 }
 
 Value loss_scale_variable(Builder& b, const TrainOptions& options) {

@@ -22,6 +22,9 @@ enum class Reported : uint8_t { Loss, GradientNorm, LearningRate, LossScale, Upd
 /// The roles, other than weights, in which these options keep the pack's buffers.
 std::vector<std::string_view> optimizer_roles(const TrainOptions& options);
 
+/// If so, an update advances it.
+bool uses_random_state(const Graph& graph);
+
 /// The Variable that the loss is multiplied by before gradients are taken.
 Value loss_scale_variable(Builder& b, const TrainOptions& options);
 

@@ -36,7 +36,8 @@ void VariableStore::upload(const Graph& step) {
     const auto* variable = node.as<Variable>();
     if (variable == nullptr) continue;
     residents_.write(variable->name, variable->initial);
-    if (!ParameterPack::is_buffer(variable->name)) unpacked_[variable->name] = node.types[0];
+    (ParameterPack::is_buffer(variable->name) ? packed_ : unpacked_)[variable->name] =
+        node.types[0];
   }
   if (unpacked_.contains(kRandomState)) {
     const auto key = static_cast<int64_t>(scalar::scramble(writer_.training().seed + 1));
@@ -122,6 +123,39 @@ void VariableStore::restore(const LazyTensors& state) {
   }
   for (const auto& [name, type] : unpacked_) {
     if (saved.contains(name)) residents_.write(name, saved.at(name).fetch().cast(type.dtype));
+  }
+}
+
+void VariableStore::broadcast(ProcessGroup& ranks) {
+  std::string layout;
+  for (const BatchTypes& variables : {packed_, unpacked_}) {
+    for (const auto& [name, type] : variables) {
+      layout += fmt::format("\"{}\" as {}\n", name, to_string(type));
+    }
+  }
+  for (const std::string& name : writer_.pack().names()) {
+    layout += fmt::format("the parameter \"{}\"\n", name);
+  }
+  ranks.expect_same(layout);
+  for (const auto& [name, type] : packed_) {
+    const Tensor value = residents_.read(name);
+    ranks.broadcast(value);
+    residents_.write(name, value);
+  }
+  broadcast_statistics(ranks);
+}
+
+void VariableStore::broadcast_statistics(ProcessGroup& ranks) {
+  // The state counts the steps, so streams this far apart never meet.
+  constexpr uint64_t kStreamSpacing = uint64_t{1} << 40;
+  for (const auto& [name, type] : unpacked_) {
+    const Tensor value = residents_.read(name);
+    ranks.broadcast(value);
+    if (name == kRandomState) {
+      int64_t& key = value.values<int64_t>()[0];
+      key = static_cast<int64_t>(static_cast<uint64_t>(key) + kStreamSpacing * ranks.rank());
+    }
+    residents_.write(name, value);
   }
 }
 

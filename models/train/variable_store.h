@@ -25,6 +25,12 @@ class VariableStore {
   LazyTensors state();
   void restore(const LazyTensors& state);
 
+  /// All ranks take rank 0's values. Each keeps a random stream of its own.
+  void broadcast(ProcessGroup& ranks);
+  /// The same for the Variables outside the pack. Only these can differ after a step, since each
+  /// rank's batch norms track its own samples.
+  void broadcast_statistics(ProcessGroup& ranks);
+
  private:
   /// Throws unless `given` has the names and shapes of the present state.
   void expect_like_state(const LazyTensors& given);
@@ -35,6 +41,7 @@ class VariableStore {
   Residents residents_;
   bool uploaded_ = false;
   double learning_rate_;
+  BatchTypes packed_;
   BatchTypes unpacked_;  ///< the Variables outside the pack
   LazyTensors pending_;
 };

@@ -1,6 +1,7 @@
 #include "ops/cpu/cpu_backend.h"
 
 #include "ops/cpu/offers.h"
+#include "ops/launch/collectives.h"
 
 namespace netlap::cpu {
 
@@ -16,6 +17,7 @@ std::vector<Engine> engines(const Call& call) {
   offer_indexing(call, found);
   offer_recurrent(call, found);
   offer_ctc(call, found);
+  offer_collective(call, found);
   return found;
 }
 

@@ -86,7 +86,8 @@ list(REMOVE_DUPLICATES prefixes)
 list(JOIN prefixes ":" prefixes)
 set_property(SOURCE ${here}/driver/library.cpp PROPERTY COMPILE_DEFINITIONS
              NETLAP_CUDA_PREFIXES="${prefixes}")
-set_property(SOURCE launch/open_backend.cpp PROPERTY COMPILE_DEFINITIONS NETLAP_WITH_CUDA)
+set_property(SOURCE launch/collectives.cpp launch/open_backend.cpp PROPERTY COMPILE_DEFINITIONS
+             NETLAP_WITH_CUDA)
 
 add_library(netlap_cuda_headers INTERFACE IMPORTED GLOBAL)
 target_include_directories(netlap_cuda_headers INTERFACE ${includes})

@@ -51,6 +51,9 @@ std::vector<Interval> lifetimes(const Program& program, Concurrency concurrency)
     for (const Operand& operand : launch.inputs) use(operand.buffer);
     for (const Operand& operand : launch.outputs) use(operand.buffer);
     if (launch.workspace >= 0) use(launch.workspace);
+    // A collective lasts as long as its link needs, and whatever reused its operand would wait.
+    if (slack.empty() || !launch.has_side_effects) continue;
+    for (const Operand& operand : launch.inputs) lives[operand.buffer].cover({i, count - 1});
   }
   for (size_t i = 0; i < lives.size(); ++i) {
     if (program.buffers[i].kind == Buffer::Kind::Input) lives[i] = {0, count};

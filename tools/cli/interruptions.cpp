@@ -46,8 +46,8 @@ void defer_interruptions() {
   action.sa_handler = note_signal;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  // Job schedulers warn with some of these. One that is ignored, as under nohup, stays so.
-  for (const int number : {SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGPWR}) {
+  // Any other that is ignored, as under nohup, stays so.
+  for (const int number : kInterruptions) {
     struct sigaction present{};
     sigaction(number, nullptr, &present);
     if (present.sa_handler == SIG_DFL) sigaction(number, &action, nullptr);

@@ -1,6 +1,13 @@
 #pragma once
 
+#include <array>
+#include <csignal>
+
 namespace netlap {
+
+/// The signals that ask a process to end. Job schedulers warn with some of them.
+inline constexpr std::array kInterruptions = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT, SIGUSR1,
+                                              SIGUSR2, SIGALRM, SIGXCPU, SIGPWR};
 
 /// Keeps signals, and output that can no longer be written, from ending the process before it has
 /// saved its work. A signal that asks the process to end is only noted, and a write to a closed

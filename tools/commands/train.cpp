@@ -8,12 +8,16 @@
 #include "runtime/base/notice.h"
 #include "tools/cli/data_options.h"
 #include "tools/cli/interruptions.h"
+#include "tools/cli/ranks.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/profile/record.h"
 #include "tools/profile/saved_choices.h"
 
 namespace netlap {
+
+Command train_command();
+
 namespace {
 
 /// Keeps products of counts far from overflow.
@@ -109,6 +113,8 @@ Json run_json(const Trainer& trainer, const BatchOrder& training, const FitResul
                        {"device", trainer.device().info().name},
                        {"precision", name_of(trainer.options().precision)},
                        {"batch", training.batching().size},
+                       {"ranks", training.batching().ranks},
+                       {"global_batch", training.global_size()},
                        {"finished", result.finished},
                        {"checkpoint", checkpoint},
                        {"epochs", history.epochs},
@@ -139,7 +145,7 @@ void note_unused_classes(const Network& network, const Datasets& data) {
                      scores.name, scored, data.classes.size()));
 }
 
-Status train(const Arguments& arguments) {
+Status train_as(const Arguments& arguments, const Rank& rank) {
   check_model_path(arguments);
   if (arguments.has("vocab") && arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   const DataSources sources = read_data_sources(arguments, "train");
@@ -150,11 +156,12 @@ Status train(const Arguments& arguments) {
   Batching batching = read_batching(arguments, network);
   batching.shuffle = !arguments.has("no-shuffle");
   batching.augment = !arguments.has("no-augment");
+  batching.rank = rank.group->rank();
+  batching.ranks = rank.group->size();
   const BatchOrder training(data.training, batching);
   std::optional<BatchOrder> validation;
-  if (data.validation) {
-    validation.emplace(data.validation, Batching{batching.size, batching.fixed_size, false, false});
-  }
+  batching.shuffle = batching.augment = false;
+  if (data.validation) validation.emplace(data.validation, batching);
 
   defer_interruptions();
   FitOptions run = read_fit_options(arguments, training);
@@ -162,7 +169,7 @@ Status train(const Arguments& arguments) {
   TrainOptions options =
       read_train_options(arguments, planned_batches(run, accumulate) / accumulate);
   if (sources.vocabulary) options.loss.blank = sources.vocabulary->blank();
-  Trainer trainer(network, options, read_device(arguments), read_compile_options(arguments));
+  Trainer trainer(network, options, rank.backend(), read_compile_options(arguments), rank.group);
   if (!arguments.has("output")) notice("without -o the trained model will not be written");
 
   History history;
@@ -200,6 +207,10 @@ Status train(const Arguments& arguments) {
   return static_cast<Status>(128 + received_signal());  // as a shell reports a signal
 }
 
+Status train(const Arguments& arguments) {
+  return run_on_ranks(train_command(), arguments, train_as);
+}
+
 OptionGroup training_data_options() {
   OptionGroup group = data_options();
   group.options.insert(
@@ -234,7 +245,8 @@ Command train_command() {
                        "netlap train model.onnx --data photos --precision fp16 --epochs 10 "
                        "--checkpoint run1 -o trained.onnx"},
           .groups = {training_data_options(), media_options(), run_options(), train_step_options(),
-                     model_options(), device_options(), precision_options(), tuning_options()},
+                     rank_options(), model_options(), device_options(), precision_options(),
+                     tuning_options()},
           .run = train};
 }
 

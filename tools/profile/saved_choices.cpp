@@ -4,6 +4,7 @@
 
 #include "models/files/file_kind.h"
 #include "runtime/base/text.h"
+#include "runtime/execute/launch_choices.h"
 #include "tools/cli/shared_options.h"
 #include "tools/profile/record.h"
 
@@ -14,10 +15,8 @@ void save_choices(const Arguments& arguments, const Program& program) {
   Json choices = Json::array();
   std::set<std::string> seen;
   for (const Launch& launch : program.launches) {
-    std::vector<Choice> made = launch.info.absorbed_choices;
-    made.insert(made.begin(), {launch.info.region_choice, launch.info.engine_choice});
-    for (const Choice& choice : made) {
-      if (choice.key.empty() || !seen.insert(choice.key).second) continue;
+    for (const Choice& choice : choices_behind(launch.info)) {
+      if (!seen.insert(choice.key).second) continue;
       choices.push(Json::object({{"layer", launch.info.origin.layer()},
                                  {"winner", choice.winner},
                                  {"work", choice.key}}));

@@ -11,6 +11,7 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(Context& context) : context_(context) {}
 
+  Context& context() const { return context_; }
   const DeviceInfo& info() const override { return context_.info(); }
 
   int64_t free_bytes() override {
@@ -61,5 +62,7 @@ class CudaDevice final : public Device {
 std::unique_ptr<Device> make_device(Context& context) {
   return std::make_unique<CudaDevice>(context);
 }
+
+Context& context_of(Device& device) { return dynamic_cast<CudaDevice&>(device).context(); }
 
 }  // namespace netlap::cuda

@@ -202,6 +202,21 @@ class GraphRecording final : public Recording {
     owners_ = std::move(kept);
   }
 
+  /// CUPTI has no record of the events and host functions that NCCL adds to a graph.
+  std::vector<int> owners_of_traced_nodes() const {
+    const std::vector<CUgraphNode> all = nodes();
+    std::vector<int> owners;
+    for (size_t i = 0; i < all.size(); ++i) {
+      CUgraphNodeType type{};
+      NETLAP_CU(cuGraphNodeGetType, all[i], &type);
+      if (type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_MEMCPY ||
+          type == CU_GRAPH_NODE_TYPE_MEMSET) {
+        owners.push_back(owners_[i]);
+      }
+    }
+    return owners;
+  }
+
   Timeline trace_with_cupti(int steps) const {
     const std::vector<std::vector<Activity>> traced = trace_activities(steps + 1, [&] {
       // Some drivers do not report the nodes of a graph that was instantiated before tracing began.
@@ -210,21 +225,23 @@ class GraphRecording final : public Recording {
       NETLAP_CU(cuStreamSynchronize, stream_);
     });
     Timeline timeline{"CUPTI"};
+    const std::vector<int> owners = owners_of_traced_nodes();
     for (const std::vector<Activity>& step : std::span(traced).subspan(1)) {
-      timeline.steps.push_back(spans_of(step));
+      timeline.steps.push_back(spans_of(step, owners));
     }
     return timeline;
   }
 
-  std::vector<Span> spans_of(const std::vector<Activity>& activities) const {
+  std::vector<Span> spans_of(const std::vector<Activity>& activities,
+                             const std::vector<int>& owners) const {
     std::vector<Span> spans;
     std::vector<double> ends(launches_.size());
-    if (activities.size() != owners_.size()) {
-      fail_device("CUPTI reports {} of the graph's {} nodes", activities.size(), owners_.size());
+    if (activities.size() != owners.size()) {
+      fail_device("CUPTI reports {} of the graph's {} nodes", activities.size(), owners.size());
     }
     for (size_t i = 0; i < activities.size(); ++i) {
       const Activity& activity = activities[i];
-      const int launch = owners_[i];
+      const int launch = owners[i];
       if (launch == kNoLaunch) continue;
       // A kernel that is launched early only waits until those before it have ended.
       double start = std::max(activity.start, ends[launch]);
