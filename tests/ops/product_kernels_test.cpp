@@ -1,3 +1,6 @@
+#include "graph/candidates/candidate.h"
+#include "graph/ir/builder.h"
+#include "ops/primitives/movement.h"
 #include "tests/support/devices.h"
 #include "tests/support/product_cases.h"
 
@@ -24,6 +27,19 @@ class ProductKernels : public test::OnEveryDevice {
 TEST_P(ProductKernels, NarrowOnesMatchTheInterpreterInOneLaunch) {
   if (!backend()->target().features.mma_m16n8k16) GTEST_SKIP() << "the kernel needs sm_80";
   expect_one_launch_each(test::narrow_cases(), {{"product", "mma-narrow"}});
+}
+
+TEST_P(ProductKernels, AFirstLayerReadsThePlanesOfItsInput) {
+  if (!backend()->target().features.mma_m16n8k16) GTEST_SKIP() << "the kernel needs sm_80";
+  Builder b;
+  const Value images = b.cast(b.input("x", {DType::F32, {3, 3, 44, 37}}), DType::F16);
+  const Value padded = b.emit(Pad{Shape(4), Shape(4, 1), {3, 4, 44, 37}}, {images});
+  const Value w = from_channels_last(b, b.input("w", {DType::F16, {16, 3, 3, 4}}));
+  b.set_origin(Origin({"product", "Conv"}));
+  const Value y = b.emit(Conv{{{2, 2}, {1, 1}, {1, 1}, {1, 0}}}, {padded, w});
+  b.output("", to_channels_last(b, b.exp(y)));
+  expect_one_launch_each({{"stem", std::move(b).finish(), 2e-3}},
+                         {{"product", "mma-narrow"}, {"product", "mma-narrow-planes"}});
 }
 
 TEST_P(ProductKernels, HaloTilesMatchTheInterpreter) {

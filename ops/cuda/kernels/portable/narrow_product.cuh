@@ -6,7 +6,7 @@
 // here so that what a lane loads from a row, 8 or 16 adjacent bytes, is its share of the tensor
 // cores' operand as it is, and so that its accumulators are adjacent channels of the result. The
 // activations therefore never pass through shared memory. Only the weights lie there, in that
-// order.
+// order. A first layer can also read the planes of a model's input, in any type, where they lie.
 #include "ops/cuda/kernels/portable/sliding_window.cuh"
 #include "ops/cuda/kernels/portable/warp_mma.cuh"
 
@@ -15,11 +15,11 @@ namespace netlap {
 /// The `tiles` of a generated kernel; see FusedProblem. `S` has the constants that
 /// offer_narrow_product.cpp writes. A *unit* is the channels of one tap that a lane loads at once,
 /// and a *chunk* is four units, one for each of the lanes that share a row.
-template <class T, class Result, class S, SlidingWindow kWindow>
+template <class T, class Source, class Result, class S, SlidingWindow kWindow>
 class NarrowProduct {
  public:
   /// `bias` may be null.
-  NarrowProduct(const T* a, const T* b, const T* bias) : a_(a) {
+  NarrowProduct(const Source* a, const T* b, const T* bias) : a_(a) {
     const int first_column = blockIdx.x % S::kColumnBlocks * 4 * S::kWidth;
     UNROLL for (int done = 0; done < kChunks * kAtoms * 32; done += S::kThreads) {
       const u32 slot = done + threadIdx.x;
@@ -114,13 +114,25 @@ class NarrowProduct {
     const int channel = (unit - tap * kUnitsOfTap) * S::kUnit;
     const bool exists = (4 * chunk + 3 < kUnits || unit < kUnits) & origin.is_inside(tap);
     Unit words{};
-    const T* from =
-        a_ + i64(origin.pixel) * S::kPitch + (Origin::offset(tap) * i64(S::kPitch) + channel);
-    if (exists) words = load<S::kUnit / 2>(reinterpret_cast<const u32*>(from));
+    if constexpr (S::kPlanes > 0) {
+      const Source* from =
+          a_ + (origin.image * (S::kPlanes - 1) * S::kPitch + origin.pixel + Origin::offset(tap));
+      float values[S::kUnit] = {};
+      UNROLL for (int i = 0; i < S::kPlanes; ++i) {
+        if (exists) values[i] = from[i * S::kPitch];
+      }
+      UNROLL for (int i = 0; i < S::kUnit / 2; ++i) {
+        words[i] = pack_pair(T(), values[2 * i], values[2 * i + 1]);
+      }
+    } else {
+      const T* from =
+          a_ + i64(origin.pixel) * S::kPitch + (Origin::offset(tap) * i64(S::kPitch) + channel);
+      if (exists) words = load<S::kUnit / 2>(reinterpret_cast<const u32*>(from));
+    }
     return words;
   }
 
-  const T* a_;
+  const Source* a_;
   int first_row_ = (int(blockIdx.x / S::kColumnBlocks) - S::kSplits) * kTileRows;
   float bias_[S::kWidth];
   float sums_[S::kResults / 2][kAtoms][4];

@@ -23,6 +23,7 @@ template <SlidingWindow kWindow>
 struct WindowOrigin {
   int at[3];
   int pixel;
+  int image;
 
   static WindowOrigin of(u32 output) {
     constexpr SlidingWindow window = kWindow;
@@ -35,6 +36,7 @@ struct WindowOrigin {
       output /= axis.outputs;
       pitch *= axis.inputs;
     }
+    origin.image = output;
     origin.pixel += output * pitch;
     return origin;
   }
