@@ -1,12 +1,13 @@
 """Times netlap beside PyTorch on one GPU, in one run, and prints the tables of docs/performance.md.
 
 First the networks are exported and the peers compile, all side by side. Each peer is then timed
-while the others wait. Once they have ended, netlap tunes and times PyTorch's own ONNX export of
-each network, one after the other and from an empty cache. Every profile, and the peers' figures,
+while the others wait. Once they have ended, netlap tunes PyTorch's own ONNX export of each network
+from an empty cache, and then times one after the other. Every profile, and the peers' figures,
 are saved in the folder as they come. The tables show all that the folder holds.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -80,30 +81,37 @@ def export(workload: str, scratch: Path) -> bool:
     return path.exists() or output_of(script("export.py", workload, str(path))) is not None
 
 
-def time_netlap(workload: str, arguments: argparse.Namespace, scratch: Path) -> bool:
-    succeeded = True
-    for precision in arguments.precisions:
-        command = profile_command(workload, precision, scratch)
-        command.append(f"--tune-budget={arguments.tune_budget}")
-        text = output_of(command, NETLAP_CACHE_DIR=str(scratch / workload))
-        succeeded &= text is not None
-        if text is not None:
-            record = json.loads(text) | {"workload": workload}
-            name = f"{workload}-netlap-{precision}"
-            save(arguments.out, name, record, record["step_ms"]["median"])
-    return succeeded
-
-
-def time_cached_start(workload: str, folder: Path, scratch: Path) -> None:
-    """The wall time of a second start, which times only ten steps. Needs the machine to itself."""
-    path = folder / f"{workload.replace(':', '-')}-netlap-fp16.json"
-    command = profile_command(workload, "fp16", scratch)
+def profile(
+    workload: str, precision: str, arguments: argparse.Namespace, scratch: Path, *options: str
+) -> Row | None:
+    """The profile's record, with the wall time of the whole command."""
+    command = profile_command(workload, precision, scratch)
+    command += [f"--tune-budget={arguments.tune_budget}", *options]
     start = time.monotonic()
-    if path.exists() and output_of(
-        [*command, "--warmup=0", "--duration=0"], NETLAP_CACHE_DIR=str(scratch / workload)
-    ):
-        seconds = time.monotonic() - start
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"cached_seconds": seconds}))
+    text = output_of(command, NETLAP_CACHE_DIR=str(scratch / workload))
+    if text is None:
+        return None
+    record: Row = json.loads(text)
+    return record | {"workload": workload, "wall_seconds": time.monotonic() - start}
+
+
+def time_netlap(workloads: list[str], arguments: argparse.Namespace, scratch: Path) -> bool:
+    """The first runs fill the caches. Then each workload is timed with the machine to itself."""
+
+    def first_run(job: tuple[str, str]) -> Row | None:
+        return profile(*job, arguments, scratch, "--warmup=0", "--duration=0")
+
+    jobs = list(itertools.product(workloads, arguments.precisions))
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        first_runs = list(pool.map(first_run, jobs))
+    timed = 0
+    for (workload, precision), first in zip(jobs, first_runs):
+        if first and (record := profile(workload, precision, arguments, scratch)):
+            name = f"{workload}-netlap-{precision}"
+            record["first_run"] = {key: first[key] for key in ("wall_seconds", "tuning_seconds")}
+            save(arguments.out, name, record, record["step_ms"]["median"])
+            timed += 1
+    return timed == len(jobs)
 
 
 def check_accuracy(workload: str, folder: Path, scratch: Path) -> bool:
@@ -169,12 +177,9 @@ def print_tables(folder: Path) -> None:
             names
             | {"netlap MiB": str(record["peak_bytes"] >> 20)}
             | {name: str(row["peak_mib"]) for name, row in rivals.items()}
-            | {"Tuning s": f"{record['tuning_seconds']:.0f}"}
-            | (
-                {"Cached s": f"{record['cached_seconds']:.1f}"}
-                if "cached_seconds" in record
-                else {}
-            )
+            | {"First run s": f"{record['first_run']['wall_seconds']:.0f}"}
+            | {"Of that, tuning": f"{record['first_run']['tuning_seconds']:.0f}"}
+            | {"Cached start s": f"{record['compile_seconds']:.1f}"}
         )
     print_table(times)
     print_table(costs)
@@ -202,6 +207,7 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     parser.add_argument("--precisions", type=listed, default="fp16", help="netlap's")
     parser.add_argument("--tune-budget", type=float, default=100, help="netlap's, in seconds")
+    parser.add_argument("--jobs", type=int, default=1, help="first runs at once; they take turns")
     parser.add_argument("--work", type=Path, help="keeps the exports and netlap's caches")
     parser.add_argument("--variants", type=listed, default="fp16-graph,fp16-compile")
     parser.add_argument("--mode", default="default", help="torch.compile's")
@@ -220,10 +226,8 @@ def main() -> int:
         with ThreadPoolExecutor(len(arguments.workloads)) as pool:
             exports = pool.map(lambda workload: export(workload, scratch), ours)
             results = [time_peers(arguments)]
-        for workload, is_exported in zip(ours, exports):
-            results.append(is_exported and time_netlap(workload, arguments, scratch))
-            if "fp16" in arguments.precisions:
-                time_cached_start(workload, arguments.out, scratch)
+        exported = list(itertools.compress(ours, exports))
+        results += [exported == ours, time_netlap(exported, arguments, scratch)]
         with ThreadPoolExecutor(len(arguments.workloads)) as pool:
             checked = arguments.workloads if arguments.check else []
             results += pool.map(lambda name: check_accuracy(name, arguments.out, scratch), checked)
