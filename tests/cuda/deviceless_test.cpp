@@ -10,6 +10,7 @@
 #include "ops/cuda/libraries/cudnn_conv.h"
 #include "ops/cuda/libraries/cudnn_engines.h"
 #include "ops/primitives/chained.h"
+#include "ops/primitives/chained_prologue.h"
 #include "tests/support/attention_cases.h"
 #include "tests/support/cases.h"
 #include "tests/support/emulated_gpu.h"
@@ -36,13 +37,12 @@ Call product_in(const Graph& graph) {
 }
 
 void expect_compiles(const Call& call, int capability) {
-  const std::vector<OwnKernel> kernels = own_kernels(call, test::h100());
+  const Target target = Target::of(test::described_gpu(capability));
+  const std::vector<OwnKernel> kernels = own_kernels(call, target);
   ASSERT_FALSE(kernels.empty());
   for (const OwnKernel& kernel : kernels) {
     for (const Stage& stage : kernel.stages) {
-      EXPECT_THAT(
-          compile_to_cubin(source_of(stage, call), Target::of(test::described_gpu(capability))),
-          testing::StartsWith("\177ELF"));
+      EXPECT_THAT(compile_to_cubin(source_of(stage, call), target), testing::StartsWith("\177ELF"));
     }
   }
 }
@@ -88,9 +88,23 @@ TEST(Nvrtc, CompilesNarrowProducts) {
   for (const test::Case& one : test::narrow_cases()) {
     SCOPED_TRACE(one.name);
     const Call call = product_in(one.graph);
-    EXPECT_EQ(own_kernels(call, test::h100()).at(0).name, "mma-narrow");
+    EXPECT_EQ(own_kernels(call, Target::of(test::described_gpu(80))).at(0).name, "mma-narrow");
     expect_compiles(call, 80);
   }
+}
+
+TEST(Nvrtc, CompilesHaloAndWideKernels) {
+  for (const test::Case& one :
+       {test::halo_cases()[0], test::halo_cases()[6], test::wide_cases()[0]}) {
+    SCOPED_TRACE(one.name);
+    expect_compiles(product_in(one.graph), 90);
+  }
+}
+
+TEST(Nvrtc, CompilesPrologues) {
+  const std::vector<Call> calls = lower(test::prologue_cases()[1].graph, {}).calls;
+  ASSERT_EQ(calls.size(), 2);
+  expect_compiles(ChainedPrologue{calls[0], calls[1]}.call(), 90);
 }
 
 TEST(Nvrtc, CompilesRowKernels) {
