@@ -104,6 +104,16 @@ std::vector<OperatorUse> Network::operators() const {
 void Network::expect_supported() const {
   std::vector<OperatorUse> missing = operators();
   std::erase_if(missing, [](const OperatorUse& use) { return use.supported; });
+  const auto is_blocked = [](const OperatorUse& use) {
+    return use.name.starts_with("com.microsoft.nchwc.");
+  };
+  if (std::ranges::any_of(missing, is_blocked)) {
+    fail(
+        "{} has com.microsoft.nchwc operators, whose weights ONNX Runtime has laid out for one CPU "
+        "in "
+        "a way that the file does not record; save it with the level ORT_ENABLE_EXTENDED",
+        name());
+  }
   if (!missing.empty()) {
     fail("{} (opset {}) has unsupported operators: {}", name(), opset(),
          join(missing, ", ", [](const OperatorUse& use) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -47,6 +48,25 @@ const Signature* find_input(const Network& network, const std::string& name) {
   return nullptr;
 }
 
+void note_reused_axis_names(const Network& network, const NamedTensors& inputs) {
+  std::map<std::string, std::map<int64_t, std::string>> uses;
+  for (const Signature& input : network.inputs()) {
+    const auto given = inputs.find(input.name);
+    if (given == inputs.end() || !input.shape || !fits(input, given->second.shape())) continue;
+    for (size_t i = 0; i < input.shape->size(); ++i) {
+      const std::string& name = (*input.shape)[i].name;
+      if (!name.empty()) uses[name].emplace(given->second.shape()[i], input.name);
+    }
+  }
+  for (const auto& [name, sizes] : uses) {
+    if (sizes.size() == 1) continue;
+    notice(fmt::format("the axis name \"{}\" stands for different lengths: {}", name,
+                       join(sizes, ", ", [](const auto& use) {
+                         return fmt::format("{} in \"{}\"", use.first, use.second);
+                       })));
+  }
+}
+
 InputSizes::InputSizes(const Network& network, const InputSources& sources)
     : network_(network), sources_(sources), named_(sources.dimensions) {
   const std::set<std::string> names = axis_names(network);
@@ -62,6 +82,7 @@ InputSizes::InputSizes(const Network& network, const InputSources& sources)
       }
     }
   }
+  stated_ = named_;
   for (const auto& [name, shape] : sources.shapes) {
     const Signature* input = find_input(network, name);
     if (input == nullptr) refuse_input(network, "there is no input \"" + name + '"');
@@ -72,7 +93,7 @@ InputSizes::InputSizes(const Network& network, const InputSources& sources)
       const Dimension& axis = (*input->shape)[i];
       if (axis.size || axis.name.empty()) continue;
       if (const int64_t size = named_.emplace(axis.name, shape[i]).first->second;
-          size != shape[i]) {
+          size != shape[i] && stated_.contains(axis.name)) {
         refuse_input(network,
                      fmt::format("\"{}\" is given as both {} and {}", axis.name, size, shape[i]));
       }
@@ -90,21 +111,23 @@ void InputSizes::check_batch(int64_t batch) const {
   }
 }
 
-Signature InputSizes::narrowed(Signature input) const {
+Signature InputSizes::narrowed(Signature input) const { return narrowed(std::move(input), named_); }
+
+Signature InputSizes::narrowed(Signature input, const std::map<std::string, int64_t>& sizes) const {
   if (const auto stated = sources_.shapes.find(input.name); stated != sources_.shapes.end()) {
     input.shape.emplace();
     for (const int64_t size : stated->second) input.shape->push_back({size});
   }
   for (size_t i = 0; input.shape && i < input.shape->size(); ++i) {
     Dimension& axis = (*input.shape)[i];
-    if (!axis.size && named_.contains(axis.name)) axis.size = named_.at(axis.name);
+    if (!axis.size && sizes.contains(axis.name)) axis.size = sizes.at(axis.name);
     if (!axis.size && i == 0) axis.size = sources_.batch;
   }
   return input;
 }
 
 void InputSizes::observe(const Signature& input, const Shape& shape, const std::string& source) {
-  const Signature expected = narrowed(input);
+  const Signature expected = narrowed(input, stated_);
   if (!fits(expected, shape)) {
     refuse_input(network_, fmt::format("input \"{}\" must be {}, but {} has the shape {}",
                                        input.name, to_string(expected), source, to_string(shape)));

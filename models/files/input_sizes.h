@@ -10,8 +10,13 @@ namespace netlap {
 /// One of the network's inputs, optional ones included; null if there is none of that name.
 const Signature* find_input(const Network& network, const std::string& name);
 
+/// Gives a notice for each axis name that has two sizes among these inputs. Exporters often use
+/// one name, such as "sequence", for lengths that have nothing to do with each other.
+void note_reused_axis_names(const Network& network, const NamedTensors& inputs);
+
 /// Settles the dynamic axes of a network's inputs, from what the user states and from the values
-/// seen so far. Axes of one name get one size. Every mismatch goes to `refuse_input`.
+/// seen so far. An axis whose size is not given takes that of the first of its name. Every mismatch
+/// with what the model or the user states goes to `refuse_input`.
 class InputSizes {
  public:
   InputSizes(const Network& network, const InputSources& sources);
@@ -25,10 +30,12 @@ class InputSizes {
 
  private:
   void check_batch(int64_t batch) const;
+  Signature narrowed(Signature input, const std::map<std::string, int64_t>& sizes) const;
 
   const Network& network_;
   const InputSources& sources_;
-  std::map<std::string, int64_t> named_;
+  std::map<std::string, int64_t> stated_;  ///< by --dim and --batch
+  std::map<std::string, int64_t> named_;   ///< those, and what was seen since
   std::optional<int64_t> seen_batch_;
 };
 

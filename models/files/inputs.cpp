@@ -170,6 +170,7 @@ NamedTensors bind_inputs(const Network& network, const InputSources& sources) {
       notice(fmt::format("input \"{}\" was not given, so it is random data", input.name));
     }
   }
+  note_reused_axis_names(network, values);
   return values;
 }
 

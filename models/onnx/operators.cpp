@@ -2,7 +2,18 @@
 
 #include <algorithm>
 
+#include "models/onnx/contrib/contrib.h"
+#include "models/onnx/model_file.h"
+
 namespace netlap::onnx {
+namespace {
+
+const Operator* find_in(const Operators& rows, std::string_view name) {
+  const auto found = std::ranges::lower_bound(rows, name, {}, &Operator::name);
+  return found != rows.end() && found->name == name ? &*found : nullptr;
+}
+
+}  // namespace
 
 const Operators& all_operators() {
   static const Operators all = [] {
@@ -22,9 +33,10 @@ const Operators& all_operators() {
 }
 
 const Operator* find_operator(std::string_view name, int opset) {
-  const auto found = std::ranges::lower_bound(all_operators(), name, {}, &Operator::name);
-  if (found == all_operators().end() || found->name != name) return nullptr;
-  return opset >= found->since ? &*found : nullptr;
+  const Operator* standard = find_in(all_operators(), name);
+  if (standard != nullptr && opset >= standard->since) return standard;
+  const Operator* other = find_in(contrib_operators(), name);
+  return other != nullptr && !has_standard_function(std::string(name), opset) ? other : nullptr;
 }
 
 }  // namespace netlap::onnx

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "models/onnx/contrib/contrib.h"
 #include "models/onnx/model_file.h"
 #include "runtime/base/file.h"
 
@@ -14,7 +15,8 @@ namespace {
 std::optional<int> first_supported(const std::string& name) {
   std::optional<int> first;
   for (int opset = kNewestOpset; opset >= kOldestOpset; --opset) {
-    if (!find_operator(name, opset) && !has_standard_function(name, opset)) break;
+    const Operator* row = find_operator(name, opset);
+    if ((!row || row->kind == Operator::Composed) && !has_standard_function(name, opset)) break;
     first = opset;
   }
   return first;
@@ -44,6 +46,16 @@ TEST(Operators, BeginWhereTheStandardSays) {
   const std::map<std::string, int> standard = standard_operators();
   for (const Operator& row : all_operators()) {
     EXPECT_EQ(row.since, std::max(standard.at(std::string(row.name)), kOldestOpset)) << row.name;
+  }
+}
+
+TEST(Operators, OutsideTheStandardAreNamedInTheManual) {
+  const std::filesystem::path path = "docs/operators.md";
+  if (!exists(path)) GTEST_SKIP() << "not run from the project's folder";
+  const std::string manual = read_file(path);
+  for (const Operator& row : contrib_operators()) {
+    const std::string_view name = row.name.substr(row.name.rfind('.') + 1);
+    EXPECT_NE(manual.find(fmt::format("`{}`", name)), std::string::npos) << row.name;
   }
 }
 

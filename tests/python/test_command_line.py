@@ -208,7 +208,6 @@ def test_made_up_inputs_follow_the_seed(netlap, difference):
     [
         "-i c=a.npy",
         "-i flat.npy",
-        "-i a.npy -i wide.npy",
         "-i a.npy -i a.npy -i a.npy",
         "-i a.npy --batch 3",
         "--inputs other.npz",
@@ -219,7 +218,7 @@ def test_made_up_inputs_follow_the_seed(netlap, difference):
     ],
 )
 def test_a_wrong_name_or_shape_gets_the_list_of_right_ones(netlap, difference, tmp_path, wrong):
-    for name, value in {"a": A, "flat": A.ravel(), "wide": np.tile(A, 2)}.items():
+    for name, value in {"a": A, "flat": A.ravel()}.items():
         np.save(tmp_path / f"{name}.npy", value)
     np.savez(tmp_path / "other.npz", a=A, c=B)
     done = netlap("run", difference, *CPU, *wrong.split(), status=2, cwd=tmp_path)

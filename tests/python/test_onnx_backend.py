@@ -9,6 +9,13 @@ from onnx_cases import unpassed, verify_on, write_case
 
 # The case disagrees with the specification; docs/operators.md says how.
 DISAGREEING = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# These cast floats that 4 bits cannot hold, which the specification leaves undefined.
+DISAGREEING |= {
+    f"test_{op}_{source}_to_{target}{form}"
+    for op, form in (("cast", ""), ("castlike", ""), ("castlike", "_expanded"))
+    for source in ("FLOAT", "FLOAT16")
+    for target in ("INT4", "UINT4")
+}
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # which corrected these
     DISAGREEING |= {
         "test_maxunpool_export_with_output_shape",
@@ -19,6 +26,7 @@ if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # which correcte
 T = onnx.TensorProto
 ORDINARY = {T.BOOL, T.FLOAT16, T.BFLOAT16, T.FLOAT, T.DOUBLE}
 ORDINARY |= {T.INT8, T.INT16, T.INT32, T.INT64, T.UINT8, T.UINT16, T.UINT32, T.UINT64}
+ORDINARY |= {T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ, T.INT4, T.UINT4}
 
 
 def has_ordinary_tensors(graph):

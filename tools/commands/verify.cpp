@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "models/files/input_sizes.h"
 #include "models/model.h"
 #include "models/onnx/test_data.h"
 #include "ops/launch/open_backend.h"
@@ -37,6 +38,7 @@ struct Checker {
     Outcome outcome;
     for (const fs::path& set : onnx::test_data_sets(folder)) {
       const onnx::TestData data = onnx::read_test_data(model.network(), set);
+      note_reused_axis_names(model.network(), data.inputs);
       const std::vector<Tensor> outputs = model.run(data.inputs);
       for (size_t i = 0; i < outputs.size(); ++i) {
         const onnx::Agreement agreement = onnx::compare(outputs[i], data.outputs[i], tolerance);
