@@ -5,12 +5,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <set>
 
-#include "models/data/array_dataset.h"
 #include "models/files/file_kind.h"
-#include "runtime/base/file.h"
+#include "models/files/stored_array.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -18,26 +16,30 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kLargestHeader = 4 + 4 * 255;
+constexpr int64_t kLargestHeader = 4 + 4 * 255;
 
-/// Stops once it has more than `limit` bytes, so a file cannot take more memory than it declares.
-std::string gunzip(std::string_view bytes, size_t limit, const std::string& name) {
+/// Stops once it has more than `limit` bytes, so a file cannot take more room than it declares.
+ByteSource gunzip(const ByteSource& zipped, int64_t limit, const std::string& name) {
   z_stream stream{};
   if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK)
     fail_device<OutOfMemory>("zlib is out of memory");
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
-  std::string plain;
-  std::array<unsigned char, 1 << 16> chunk{};
+  Spool plain = reading(name, [&] { return Spool(limit > kLargestHeldArray); });
+  std::string input;
+  std::array<char, 1 << 16> chunk{};
   for (int status = Z_OK; status != Z_STREAM_END && plain.size() <= limit;) {
-    stream.next_in = reinterpret_cast<const Bytef*>(bytes.data()) + stream.total_in;
-    stream.avail_in = std::min(bytes.size() - stream.total_in, chunk.size());
-    stream.next_out = chunk.data();
+    if (stream.avail_in == 0) {
+      input = zipped.text(static_cast<int64_t>(stream.total_in), chunk.size());
+      stream.next_in = reinterpret_cast<const Bytef*>(input.data());
+      stream.avail_in = input.size();
+    }
+    stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
     stream.avail_out = chunk.size();
     status = inflate(&stream, Z_NO_FLUSH);
     if (status != Z_OK && status != Z_STREAM_END) fail("{} is cut short or damaged", name);
-    plain.append(reinterpret_cast<const char*>(chunk.data()), chunk.size() - stream.avail_out);
+    reading(name, [&] { plain.append({chunk.data(), chunk.size() - stream.avail_out}); });
   }
-  return plain;
+  return std::move(plain).finish();
 }
 
 TensorType parse_header(std::string_view bytes, const std::string& name) {
@@ -87,50 +89,52 @@ Shape sample_shape(const Signature& input, const Shape& image) {
 
 class IdxDataset : public Dataset {
  public:
-  IdxDataset(Tensor images, Tensor labels, const Signature& input)
+  IdxDataset(StoredArray images, StoredArray labels, const Signature& input)
       : images_(std::move(images)),
         labels_(std::move(labels)),
         input_(input.name),
-        type_{input.dtype, sample_shape(input, row_of(images_, 0).shape())} {}
+        type_{input.dtype, sample_shape(input, {images_.type.shape[1], images_.type.shape[2]})} {}
 
-  int64_t size() const override { return labels_.count(); }
+  int64_t size() const override { return labels_.type.count(); }
 
   BatchTypes sample_types(int /*bucket*/) const override {
     return {{input_, type_}, {kTarget, {DType::I64, {}}}};
   }
 
   NamedTensors sample(int64_t index, std::optional<uint64_t> /*variation*/) const override {
-    Tensor pixels = row_of(images_, index);
+    Tensor pixels = images_.rows(index, 1);
     if (is_float(type_.dtype)) {
       pixels = pixels.cast(DType::F32);
       for (float& pixel : pixels.values<float>()) pixel /= 255;
     }
-    return {{input_, pixels}, {kTarget, row_of(labels_, index)}};
+    return {{input_, pixels}, {kTarget, labels_.rows(index, 1).reshaped({})}};
   }
 
  private:
-  Tensor images_;
-  Tensor labels_;
+  StoredArray images_;
+  StoredArray labels_;
   std::string input_;
   TensorType type_;
 };
 
+StoredArray index_idx(const ByteSource& file, const std::string& name) {
+  reject_placeholder(file.text(0, 64), name);
+  const bool zipped = file.text(0, 2) == "\x1f\x8b";
+  const ByteSource start = zipped ? gunzip(file, kLargestHeader, name) : file;
+  const TensorType type = parse_header(start.text(0, kLargestHeader), name);
+  const int64_t header = 4 + 4 * type.rank();
+  const ByteSource bytes = zipped ? gunzip(file, header + type.bytes(), name) : file;
+  if (bytes.size() - header != type.bytes()) {
+    fail("{} declares {}, but holds {}", name, to_string(type),
+         bytes.size() - header < type.bytes() ? "less" : "more");
+  }
+  return {type, bytes.part(header, type.bytes())};
+}
+
 }  // namespace
 
 Tensor parse_idx(std::string_view bytes, const std::string& name) {
-  reject_placeholder(bytes, name);
-  const bool zipped = bytes.starts_with("\x1f\x8b");
-  std::string plain = zipped ? gunzip(bytes, kLargestHeader, name) : "";
-  const TensorType type = parse_header(zipped ? plain : bytes, name);
-  const size_t size = 4 + 4 * type.rank() + type.bytes();
-  if (zipped) bytes = plain = gunzip(bytes, size, name);
-  if (bytes.size() != size) {
-    fail("{} declares {}, but holds {}", name, to_string(type),
-         bytes.size() < size ? "less" : "more");
-  }
-  Tensor array(type);
-  std::memcpy(array.data(), bytes.data() + size - type.bytes(), type.bytes());
-  return array;
+  return index_idx(ByteSource::viewing(bytes), name).whole();
 }
 
 bool is_idx_images(const fs::path& path) {
@@ -151,13 +155,14 @@ fs::path find_idx_images(const fs::path& folder, IdxPart part) {
 
 std::shared_ptr<const Dataset> open_idx_dataset(const fs::path& images, const Signature& input) {
   const fs::path labels = labels_of(images);
-  Tensor pixels = parse_idx(read_file(images), images.string());
-  Tensor classes = parse_idx(read_file(labels), labels.string());
-  if (pixels.rank() != 3 || pixels.count() == 0 || classes.shape() != Shape{pixels.shape()[0]}) {
+  const StoredArray pixels = index_idx(ByteSource::open(images), images.string());
+  const StoredArray classes = index_idx(ByteSource::open(labels), labels.string());
+  const Shape& shape = pixels.type.shape;
+  if (shape.size() != 3 || pixels.type.count() == 0 || classes.type.shape != Shape{shape[0]}) {
     fail("expected images [n,height,width] and labels [n], but {} is {} and {} is {}",
-         images.string(), to_string(pixels.shape()), labels.string(), to_string(classes.shape()));
+         images.string(), to_string(shape), labels.string(), to_string(classes.type.shape));
   }
-  return std::make_shared<IdxDataset>(std::move(pixels), std::move(classes), input);
+  return std::make_shared<IdxDataset>(pixels.by_rows(), classes.by_rows(), input);
 }
 
 }  // namespace netlap

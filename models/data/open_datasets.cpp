@@ -8,7 +8,6 @@
 #include "models/data/idx_dataset.h"
 #include "models/data/image_folder.h"
 #include "models/data/image_splits.h"
-#include "models/files/file_kind.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
@@ -20,6 +19,12 @@ namespace fs = std::filesystem;
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
+}
+
+/// As IDX files or as a file each. Any .npy files beside those, such as statistics, do not count.
+bool is_folder_of_images(const fs::path& path) {
+  return is_folder(path) && (!holds_arrays(path) || !list_classes(path).empty() ||
+                             !find_idx_images(path, IdxPart::Training).empty());
 }
 
 const Signature& sole_input(const Network& network, std::string_view data) {
@@ -90,10 +95,7 @@ OpenSplit open_image_split(const Network& network, const DataSources& sources, S
 std::shared_ptr<const Dataset> open_file(const Network& network, const DataSources& sources,
                                          const fs::path& path) {
   if (path.empty()) return nullptr;
-  const std::string extension = extension_of(path);
-  if (extension == ".npz" || extension == ".safetensors") {
-    return open_array_dataset(path, network.inputs(), sources.target);
-  }
+  if (holds_arrays(path)) return open_array_dataset(path, network.inputs(), sources.target);
   if (sources.vocabulary) {
     return open_audio_manifest(path, network.inputs(), *sources.vocabulary, sources.audio,
                                sources.most_unreadable);
@@ -113,7 +115,7 @@ Datasets open_datasets(const Network& network, const DataSources& sources) {
   }
   try {
     if (is_idx_images(sources.training)) return open_idx(network, sources, sources.training);
-    if (is_folder(sources.training)) {
+    if (is_folder_of_images(sources.training)) {
       const fs::path images = find_idx_images(sources.training, IdxPart::Training);
       return images.empty() ? open_images(network, sources) : open_idx(network, sources, images);
     }
@@ -126,7 +128,7 @@ Datasets open_datasets(const Network& network, const DataSources& sources) {
 }
 
 OpenSplit open_split(const Network& network, const DataSources& sources, Split preferred) {
-  if (!is_folder(sources.training)) return {open_datasets(network, sources).training};
+  if (!is_folder_of_images(sources.training)) return {open_datasets(network, sources).training};
   const fs::path training = find_idx_images(sources.training, IdxPart::Training);
   const fs::path test = find_idx_images(sources.training, IdxPart::Test);
   if (training.empty() && test.empty()) return open_image_split(network, sources, preferred);

@@ -4,7 +4,6 @@
 
 #include "models/files/npy.h"
 #include "models/files/safetensors.h"
-#include "runtime/base/file.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -29,18 +28,6 @@ void reject_placeholder(std::string_view bytes, const std::string& name) {
   }
 }
 
-Tensor tensor_from_bytes(const TensorType& type, std::string_view bytes) {
-  Tensor tensor(type);
-  bytes.copy(reinterpret_cast<char*>(tensor.data()), tensor.bytes());
-  if (type.dtype == DType::Bool) {
-    // Any other byte in a C++ bool is undefined behaviour.
-    for (std::byte& value : std::span(tensor.data(), tensor.bytes())) {
-      if (value != std::byte{0}) value = std::byte{1};
-    }
-  }
-  return tensor;
-}
-
 std::string_view bytes_of(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
 }
@@ -54,8 +41,8 @@ void expect_tensor_archive(const std::filesystem::path& path) {
 NamedTensors read_tensors(const std::filesystem::path& path,
                           const std::vector<std::string>& needed) {
   expect_tensor_archive(path);
-  if (extension_of(path) == ".npz") return parse_npz(read_file(path), path.string(), needed);
-  return read_safetensors(path).tensors;
+  if (extension_of(path) != ".npz") return read_safetensors(path).tensors;
+  return read_whole(index_npz(ByteSource::open(path), path.string(), needed));
 }
 
 void write_tensors(const std::filesystem::path& path, const NamedTensors& tensors) {

@@ -30,8 +30,6 @@ auto reading(const std::string& name, Read read) {
   }
 }
 
-/// A copy of little-endian, row-major elements, which must be as many as the type has.
-Tensor tensor_from_bytes(const TensorType& type, std::string_view bytes);
 std::string_view bytes_of(const Tensor& tensor);
 
 /// Throws unless the extension is .npz or .safetensors.

@@ -1,15 +1,11 @@
 #include "models/files/npy.h"
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstring>
 
 #include "models/files/file_kind.h"
-#include "runtime/base/file.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/dtype_codes.h"
-#include "runtime/tensor/view.h"
 
 namespace netlap {
 namespace {
@@ -32,12 +28,6 @@ const DTypeCodes<std::string_view>& codes() {
                                                    {DType::F64, "f8"}}};
   return table;
 }
-
-struct Header {
-  TensorType type;
-  bool big_endian = false;
-  bool fortran_order = false;
-};
 
 /// What follows `key` in the text of a Python dictionary.
 std::string_view value_of(std::string_view dictionary, std::string_view key) {
@@ -63,7 +53,7 @@ Shape parse_shape(std::string_view text) {
   return shape;
 }
 
-Header parse_header(std::string_view dictionary) {
+StoredArray parse_header(std::string_view dictionary) {
   const std::string_view description = value_of(dictionary, "descr");
   if (description.front() == '[') fail("it holds a structured array, not plain numbers");
   std::string_view code = description.substr(1, description.find(description.front(), 1) - 1);
@@ -75,58 +65,42 @@ Header parse_header(std::string_view dictionary) {
     fail("it holds \"{}\" elements; expected booleans, integers or floats", code.substr(0, 16));
   }
   return {{*dtype, parse_shape(value_of(dictionary, "shape"))},
+          {},
           big_endian,
           value_of(dictionary, "fortran_order").starts_with("True")};
 }
 
-Tensor row_major_copy(const Header& header, std::string_view data) {
-  const int64_t size = size_of(header.type.dtype);
-  if (!header.fortran_order || data.empty()) return tensor_from_bytes(header.type, data);
-  Axes order = all_axes(header.type.rank());
-  std::ranges::reverse(order);
-  const View source = View::dense(header.type, order);
-  std::string sorted;
-  sorted.reserve(data.size());
-  Shape index(order.size());
-  do {
-    sorted += data.substr(source.distance(index) * size, size);
-  } while (advance(index, source.shape));
-  return tensor_from_bytes(header.type, sorted);
-}
-
-Tensor parse_content(std::string_view bytes) {
-  if (bytes.starts_with("PK")) fail("it is a zip archive; name it .npz");
-  if (!bytes.starts_with(kMagic) || bytes.size() < 12) fail("it is not a NumPy file");
-  const size_t length_bytes = bytes[kMagic.size()] == 1 ? 2 : 4;
+StoredArray index_content(const ByteSource& file) {
+  const std::string start = file.text(0, 12);
+  if (start.starts_with("PK")) fail("it is a zip archive; name it .npz");
+  if (!start.starts_with(kMagic) || start.size() < 12) fail("it is not a NumPy file");
+  const int64_t length_bytes = start[kMagic.size()] == 1 ? 2 : 4;
   uint32_t length = 0;
-  std::memcpy(&length, bytes.data() + 8, length_bytes);
-  bytes.remove_prefix(8 + length_bytes);
-  if (length > bytes.size()) fail("it is cut short in its header");
-  const Header header = parse_header(bytes.substr(0, length));
-  bytes.remove_prefix(length);
-  if (header.type.bytes() != std::ssize(bytes)) {
-    fail("{} takes {} bytes, but the file holds {}", to_string(header.type), header.type.bytes(),
-         bytes.size());
+  std::memcpy(&length, start.data() + 8, length_bytes);
+  const int64_t data = 8 + length_bytes + length;
+  if (data > file.size()) fail("it is cut short in its header");
+  StoredArray array = parse_header(file.text(8 + length_bytes, length));
+  array.bytes = file.part(data, file.size() - data);
+  if (array.type.bytes() != array.bytes.size()) {
+    fail("{} takes {} bytes, but the file holds {}", to_string(array.type), array.type.bytes(),
+         array.bytes.size());
   }
-  Tensor tensor = row_major_copy(header, bytes);
-  if (header.big_endian) {
-    const int64_t size = size_of(tensor.dtype());
-    for (size_t at = 0; at < bytes.size(); at += size) {
-      std::reverse(tensor.data() + at, tensor.data() + at + size);
-    }
-  }
-  return tensor;
+  return array;
 }
 
 }  // namespace
 
+StoredArray index_npy(const ByteSource& file, const std::string& name) {
+  reject_placeholder(file.text(0, 64), name);
+  return reading(name, [&] { return index_content(file); });
+}
+
 Tensor parse_npy(std::string_view bytes, const std::string& name) {
-  reject_placeholder(bytes, name);
-  return reading(name, [&] { return parse_content(bytes); });
+  return index_npy(ByteSource::viewing(bytes), name).whole();
 }
 
 Tensor read_npy(const std::filesystem::path& path) {
-  return parse_npy(read_file(path), path.string());
+  return index_npy(ByteSource::open(path), path.string()).whole();
 }
 
 DType numpy_type(DType dtype) { return dtype == DType::F16 ? dtype : widened(dtype); }

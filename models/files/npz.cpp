@@ -2,8 +2,9 @@
 #include <minizip/zip.h>
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "models/files/file_kind.h"
 #include "models/files/npy.h"
@@ -16,34 +17,40 @@ namespace {
 
 constexpr size_t kPiece = 1 << 30;  // minizip counts bytes in an int
 
-/// A file in memory, as minizip wants it. It reads `content` or writes `written`.
-struct MemoryFile {
-  std::string_view content;
+/// A file as minizip wants it. It reads `content` or writes `written`.
+struct ZipFile {
+  ByteSource content;
   std::string written;
   uint64_t position = 0;
 
-  static MemoryFile& of(void* self) { return *static_cast<MemoryFile*>(self); }
+  static ZipFile& of(void* self) { return *static_cast<ZipFile*>(self); }
 
   static uLong read(void* self, void* /*stream*/, void* to, uLong size) {
-    MemoryFile& file = of(self);
-    const size_t count = file.content.copy(static_cast<char*>(to), size, file.position);
+    ZipFile& file = of(self);
+    const auto start = static_cast<int64_t>(file.position);
+    const int64_t count = std::min(static_cast<int64_t>(size), file.content.size() - start);
+    try {
+      file.content.read(start, to, count);
+    } catch (const InputError&) {
+      return 0;
+    }
     file.position += count;
     return count;
   }
 
   static uLong write(void* self, void* /*stream*/, const void* from, uLong size) {
-    MemoryFile& file = of(self);
+    ZipFile& file = of(self);
     file.written.replace(file.position, size, static_cast<const char*>(from), size);
-    file.content = file.written;
+    file.content = ByteSource::viewing(file.written);
     file.position += size;
     return size;
   }
 
   static long seek(void* self, void* /*stream*/, ZPOS64_T offset, int origin) {
-    MemoryFile& file = of(self);
+    ZipFile& file = of(self);
     if (origin == ZLIB_FILEFUNC_SEEK_CUR) offset += file.position;
     if (origin == ZLIB_FILEFUNC_SEEK_END) offset += file.content.size();
-    if (offset > file.content.size()) return -1;
+    if (std::cmp_greater(offset, file.content.size())) return -1;
     file.position = offset;
     return 0;
   }
@@ -61,32 +68,38 @@ struct MemoryFile {
   }
 };
 
-Tensor unpack_entry(unzFile archive, const unz_file_info64& info, const std::string& name) {
+/// An entry that is not compressed stays where it is.
+ByteSource unpack_entry(unzFile archive, const ByteSource& zip, const unz_file_info64& info,
+                        const std::string& name, int64_t largest_held) {
   constexpr uint64_t kBestDeflateRatio = 1032;
   if (info.uncompressed_size / kBestDeflateRatio > info.compressed_size ||
       unzOpenCurrentFile(archive) != UNZ_OK) {
     fail("\"{}\" is damaged, or packed by a method other than deflate", name);
   }
-  const size_t size = info.uncompressed_size;
-  const Memory bytes = allocate_host_memory(static_cast<int64_t>(size));
-  for (size_t filled = 0; filled < size;) {
-    const int got =
-        unzReadCurrentFile(archive, bytes.get() + filled, std::min(size - filled, kPiece));
+  const auto size = static_cast<int64_t>(info.uncompressed_size);
+  const auto start = static_cast<int64_t>(unzGetCurrentFileZStreamPos64(archive));
+  std::optional<Spool> unpacked;
+  if (info.compression_method != 0) unpacked.emplace(size > largest_held);
+  std::string piece(std::min<int64_t>(size, 1 << 20), '\0');
+  for (int64_t filled = 0; filled < size;) {
+    const int got = unzReadCurrentFile(archive, piece.data(), piece.size());
     if (got <= 0) fail("\"{}\" is damaged", name);
+    if (unpacked) unpacked->append(std::string_view(piece).substr(0, got));
     filled += got;
   }
   if (unzCloseCurrentFile(archive) != UNZ_OK) fail("\"{}\" fails its checksum", name);
-  return parse_npy({reinterpret_cast<const char*>(bytes.get()), size}, '"' + name + '"');
+  return unpacked ? std::move(*unpacked).finish() : zip.part(start, size);
 }
 
-NamedTensors unpack(std::string_view bytes, const std::vector<std::string>& needed) {
-  if (bytes.starts_with("\x93NUMPY")) fail("it is a single array; name it .npy");
-  MemoryFile file{bytes};
+StoredArrays unpack(const ByteSource& zip, const std::vector<std::string>& needed,
+                    int64_t largest_held) {
+  if (zip.text(0, 6) == "\x93NUMPY") fail("it is a single array; name it .npy");
+  ZipFile file{zip};
   zlib_filefunc64_def functions = file.functions();
   const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen2_64("", &functions), unzClose);
   if (!archive) fail("it is not a zip archive, or it is cut short");
-  NamedTensors tensors;
-  uint64_t unclaimed = bytes.size();  // entries that overlap could unpack to any size
+  StoredArrays tensors;
+  uint64_t unclaimed = zip.size();  // entries that overlap could unpack to any size
   std::string buffer(UINT16_MAX + 1, '\0');
   for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
        status = unzGoToNextFile(archive.get())) {
@@ -103,7 +116,8 @@ NamedTensors unpack(std::string_view bytes, const std::vector<std::string>& need
     name.resize(name.size() - 4);
     if (tensors.contains(name)) fail("it holds \"{}\" twice", name);
     try {
-      tensors.emplace(name, unpack_entry(archive.get(), info, name));
+      const ByteSource entry = unpack_entry(archive.get(), zip, info, name, largest_held);
+      tensors.emplace(name, index_npy(entry, '"' + name + '"'));
     } catch (const InputError& error) {
       if (needed.empty() || std::ranges::find(needed, name) != needed.end()) throw;
       notice(fmt::format("leaving out an array that is not needed: {}", error.what()));
@@ -130,12 +144,17 @@ bool pack_entry(zipFile archive, const std::string& name, std::string_view bytes
 
 NamedTensors parse_npz(std::string_view bytes, const std::string& name,
                        const std::vector<std::string>& needed) {
-  reject_placeholder(bytes, name);
-  return reading(name, [&] { return unpack(bytes, needed); });
+  return read_whole(index_npz(ByteSource::viewing(bytes), name, needed));
+}
+
+StoredArrays index_npz(const ByteSource& file, const std::string& name,
+                       const std::vector<std::string>& needed, int64_t largest_held) {
+  reject_placeholder(file.text(0, 64), name);
+  return reading(name, [&] { return unpack(file, needed, largest_held); });
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
-  MemoryFile file;
+  ZipFile file;
   zlib_filefunc64_def functions = file.functions();
   std::unique_ptr<void, int (*)(zipFile)> archive(
       zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions),

@@ -1,16 +1,12 @@
 #include "models/files/safetensors.h"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <cstring>
-#include <fstream>
 
 #include "models/files/file_kind.h"
 #include "models/files/json.h"
-#include "runtime/base/file.h"
+#include "models/files/stored_array.h"
 #include "runtime/base/file_writer.h"
-#include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/dtype_codes.h"
 
@@ -45,9 +41,6 @@ TensorType type_of(const std::string& name, const Json& entry) {
   return {*dtype, entry["shape"].integers()};
 }
 
-/// Copies bytes of the file, from an offset on, to an address.
-using ReadAt = std::function<void(int64_t offset, void* to, int64_t bytes)>;
-
 /// Where the tensor starts among the `size` bytes that follow the header.
 int64_t offset_of(const std::string& name, const Json& entry, const TensorType& type,
                   int64_t size) {
@@ -63,22 +56,15 @@ int64_t offset_of(const std::string& name, const Json& entry, const TensorType& 
   return range[0];
 }
 
-Tensor read_tensor(const TensorType& type, int64_t offset, const ReadAt& read) {
-  // A byte other than 0 or 1 is not a valid bool.
-  const Tensor stored({type.dtype == DType::Bool ? DType::U8 : type.dtype, type.shape});
-  read(offset, stored.data(), stored.bytes());
-  return stored.cast(type.dtype);
-}
+struct Index {
+  StoredArrays arrays;
+  std::map<std::string, std::string> metadata;
+};
 
-std::string read_text(int64_t offset, int64_t bytes, const ReadAt& read) {
-  std::string text(bytes, '\0');
-  read(offset, text.data(), bytes);
-  return text;
-}
-
-LazySafetensors index_content(int64_t size, const ReadAt& read, const std::string& file) {
+Index index_content(const ByteSource& bytes, const std::string& file) {
   constexpr int64_t kLongestHeader = 100'000'000;  // the format's own limit
-  const std::string start = read_text(0, std::min<int64_t>(size, 64), read);
+  const int64_t size = bytes.size();
+  const std::string start = bytes.text(0, 64);
   reject_placeholder(start, file);
   return reading(file, [&] {
     if (size < 10 || start[8] != '{') fail("it is not a safetensors file");
@@ -87,10 +73,10 @@ LazySafetensors index_content(int64_t size, const ReadAt& read, const std::strin
     if (length < 0 || length > std::min(size - 8, kLongestHeader)) {
       fail("it is cut short in its header");
     }
-    const Json header = Json::parse(read_text(8, length, read), "its header");
+    const Json header = Json::parse(bytes.text(8, length), "its header");
     const int64_t data = 8 + length;
 
-    LazySafetensors content;
+    Index content;
     int64_t unclaimed = size - data;  // tensors that overlap could add up to any size
     for (const auto& [name, entry] : header.members()) {
       if (name == kMetadata) {
@@ -102,49 +88,36 @@ LazySafetensors index_content(int64_t size, const ReadAt& read, const std::strin
       const int64_t offset = data + offset_of(name, entry, type, size - data);
       unclaimed -= type.bytes();
       if (unclaimed < 0) fail("\"{}\" overlaps another tensor", name);
-      const LazyTensor tensor{type, [=] { return read_tensor(type, offset, read); }};
-      if (!content.tensors.emplace(name, tensor).second) fail("it holds \"{}\" twice", name);
+      const StoredArray array{type, bytes.part(offset, type.bytes())};
+      if (!content.arrays.emplace(name, array).second) fail("it holds \"{}\" twice", name);
     }
     return content;
   });
 }
 
-LazySafetensors index_bytes(std::shared_ptr<const std::string> bytes, const std::string& name) {
-  const int64_t size = std::ssize(*bytes);
-  const auto read = [bytes = std::move(bytes)](int64_t offset, void* to, int64_t count) {
-    bytes->copy(static_cast<char*>(to), count, offset);
-  };
-  return index_content(size, read, name);
-}
-
-Safetensors fetched(const LazySafetensors& content) {
-  return {snapshot(content.tensors), content.metadata};
-}
+Safetensors fetched(const Index& content) { return {read_whole(content.arrays), content.metadata}; }
 
 }  // namespace
 
 Safetensors parse_safetensors(std::string_view bytes, const std::string& name) {
-  return fetched(index_bytes(std::make_shared<std::string>(bytes), name));
+  return fetched(index_content(ByteSource::viewing(bytes), name));
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  return fetched(open_safetensors(path));
+  return fetched(index_content(ByteSource::open(path), path.string()));
+}
+
+StoredArrays index_safetensors(const std::filesystem::path& path) {
+  return index_content(ByteSource::open(path), path.string()).arrays;
 }
 
 LazySafetensors open_safetensors(const std::filesystem::path& path) {
-  const std::string name = path.string();
-  std::error_code error;
-  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
-  // A pipe can only be read whole. For anything else that has no size, read_file names the cause.
-  if (error) return index_bytes(std::make_shared<std::string>(read_file(path)), name);
-  PlannedOutputs::expect_spared(path);
-  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
-  if (!*file) fail("cannot read {}: {}", name, std::strerror(errno));
-  const auto read = [file, name](int64_t offset, void* to, int64_t count) {
-    if (file->seekg(offset).read(static_cast<char*>(to), count)) return;
-    fail("cannot read {}: {}", name, file->eof() ? "it was cut short" : std::strerror(errno));
-  };
-  return index_content(size, read, name);
+  const Index index = index_content(ByteSource::open(path), path.string());
+  LazySafetensors content{.metadata = index.metadata};
+  for (const auto& [name, array] : index.arrays) {
+    content.tensors[name] = {array.type, [stored = array] { return stored.whole(); }};
+  }
+  return content;
 }
 
 void write_safetensors(const std::filesystem::path& path, const LazySafetensors& content) {
