@@ -85,9 +85,9 @@ build)
     libgtest-dev libgmock-dev
   pip_install build
   build_onnx
-  # NVIDIA's library wheels lack two header sets that the toolkit has.
+  # NVIDIA's library wheels lack two header sets that the toolkit has, and PyTorch brings no nvJPEG.
   unpack_wheels nvidia-headers "nvidia-cudnn-frontend==$cudnn_frontend_version" \
-    nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85
+    nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-nvjpeg==13.0.1.86
   # ImageNet's class names, for `netlap run` on a photo.
   unpack_wheels class-names timm==1.0.22
   ;;

@@ -1,14 +1,11 @@
 #include "models/data/image_folder.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "models/data/array_dataset.h"
-#include "models/files/image.h"
+#include "models/data/image_files.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
-#include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {
@@ -54,26 +51,6 @@ std::vector<fs::path> files_outside(const fs::path& folder,
   return others;
 }
 
-/// The distribution of torchvision's RandomResizedCrop. Draws from numbers 1 and up of the stream.
-std::optional<Box> random_box(const Tensor& image, int64_t stream) {
-  const auto height = static_cast<double>(image.shape()[0]);
-  const auto width = static_cast<double>(image.shape()[1]);
-  int64_t drawn = 0;
-  const auto draw = [&](double low, double high) {
-    return low + (high - low) * scalar::uniform(stream, ++drawn);
-  };
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = height * width * draw(0.08, 1);
-    const double aspect = std::pow(4.0 / 3, draw(-1, 1));
-    Box box{.width = std::sqrt(area * aspect), .height = std::sqrt(area / aspect)};
-    if (box.width > width || box.height > height) continue;
-    box.left = draw(0, width - box.width);
-    box.top = draw(0, height - box.height);
-    return box;
-  }
-  return std::nullopt;
-}
-
 /// The input, with every size of an image fixed.
 Signature with_image_size(Signature input, int64_t size) {
   if (!input.shape) input.shape.emplace(4);
@@ -88,43 +65,6 @@ Signature with_image_size(Signature input, int64_t size) {
   }
   return input;
 }
-
-class ImageFolder : public Dataset {
- public:
-  ImageFolder(Signature input, ImageOptions options)
-      : input_(std::move(input)),
-        options_(options),
-        type_(row_of(image_input(Tensor::full({DType::U8, {1, 1, 3}}, 0), input_), 0).type()) {}
-
-  void add(fs::path file, int64_t label) { files_.emplace_back(std::move(file), label); }
-
-  int64_t size() const override { return std::ssize(files_); }
-
-  BatchTypes sample_types(int /*bucket*/) const override {
-    if (files_[0].second == kIgnoredClass) return {{input_.name, type_}};
-    return {{input_.name, type_}, {kTarget, {DType::I64, {}}}};
-  }
-
-  NamedTensors sample(int64_t index, std::optional<uint64_t> variation) const override {
-    const auto& [file, label] = files_[index];
-    const Tensor image = read_image(file);
-    ImageOptions options = options_;
-    if (variation) {
-      options.box = random_box(image, static_cast<int64_t>(*variation));
-      options.mirrored = scalar::uniform(static_cast<int64_t>(*variation), 0) < 0.5;
-    }
-    return {{input_.name, image_input(image, input_, options)},
-            {kTarget, Tensor::of<int64_t>({}, {label})}};
-  }
-
-  std::string name_of(int64_t index) const override { return files_[index].first.string(); }
-
- private:
-  Signature input_;
-  ImageOptions options_;
-  TensorType type_;
-  std::vector<std::pair<fs::path, int64_t>> files_;
-};
 
 }  // namespace
 
@@ -144,10 +84,10 @@ std::vector<fs::path> list_images(const fs::path& folder) { return images_under(
 std::shared_ptr<const Dataset> open_unlabelled_images(const fs::path& folder,
                                                       const Signature& input, int64_t size,
                                                       const ImageOptions& options) {
-  auto images = std::make_shared<ImageFolder>(with_image_size(input, size), options);
-  for (fs::path& file : images_under(folder)) {
+  auto images = std::make_shared<ImageFiles>(with_image_size(input, size), options);
+  for (const fs::path& file : images_under(folder)) {
     PlannedOutputs::expect_spared(file);
-    images->add(std::move(file), kIgnoredClass);
+    images->add(file, kIgnoredClass);
   }
   if (images->size() == 0)
     fail("{} holds neither IDX files nor JPEG or PNG images", folder.string());
@@ -163,16 +103,16 @@ std::shared_ptr<const Dataset> open_image_folder(const fs::path& folder,
     fail("{} holds neither IDX files nor a subfolder of JPEG or PNG images for each class",
          folder.string());
   }
-  auto images = std::make_shared<ImageFolder>(with_image_size(input, size), options);
+  auto images = std::make_shared<ImageFiles>(with_image_size(input, size), options);
   std::vector<fs::path> others = files_outside(folder, present);
   for (const std::string& name : present) {
     const auto known = std::ranges::find(classes, name);
     if (known == classes.end()) {
       fail("{} has a class \"{}\" that the training images do not", folder.string(), name);
     }
-    for (fs::path& file : images_under(folder / name, SIZE_MAX, &others)) {
+    for (const fs::path& file : images_under(folder / name, SIZE_MAX, &others)) {
       PlannedOutputs::expect_spared(file);  // Later it would pass for an unreadable sample.
-      images->add(std::move(file), known - classes.begin());
+      images->add(file, known - classes.begin());
     }
   }
   notice(fmt::format("{}: {} images in {} classes, from \"{}\" to \"{}\"", folder.string(),

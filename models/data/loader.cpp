@@ -5,26 +5,86 @@
 #include <span>
 
 #include "models/data/array_dataset.h"
+#include "models/data/default_workers.h"
+#include "models/data/jpeg_lane.h"
+#include "models/data/uploader.h"
+#include "ops/launch/backend.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
+namespace {
+
+BatchRow row_in(const BatchRecipe& recipe, int64_t row) {
+  const int64_t index = recipe.samples[row];
+  if (!recipe.variation) return {row, index};
+  return {row, index, scalar::scramble(*recipe.variation + index)};
+}
+
+}  // namespace
 
 Loader::Loader(BatchOrder order, Device& device, int workers, int64_t first)
     : order_(std::move(order)), device_(device), next_(first), requested_(first) {
-  for (int i = 0; i < std::max(workers, 1); ++i) {
-    workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  start_workers(workers);
+}
+
+Loader::Loader(BatchOrder order, Backend& backend, const LoaderOptions& options, int64_t first)
+    : order_(std::move(order)),
+      device_(backend.device()),
+      next_(first),
+      requested_(first),
+      decoding_(options.decoding) {
+  const auto* files = dynamic_cast<const ImageFiles*>(&order_.data());
+  uploader_ = Uploader::open(backend, order_.largest_types(), files, slots_.size());
+  if (uploader_) staged_files_ = files;
+  if (files != nullptr && !uploader_ && decoding_ == JpegDecoding::Gpu) {
+    fail("--decode gpu needs a GPU with memory to spare, but the device is {}",
+         device_.info().name);
   }
+  if (staged_files_ != nullptr && decoding_ != JpegDecoding::Cpu) open_lanes(backend);
+  if (lanes_.empty()) decoding_ = JpegDecoding::Cpu;
+  start_workers(options.workers);
+}
+
+Loader::~Loader() = default;
+
+bool Loader::is_staged(const std::string& name) const {
+  return staged_files_ != nullptr && name == staged_files_->input_name();
+}
+
+void Loader::open_lanes(Backend& backend) {
+  // While the device decodes for one, the other reads files.
+  constexpr int kLanes = 2;
+  try {
+    for (int i = 0; i < kLanes; ++i) {
+      lanes_.push_back(std::make_unique<JpegLane>(*staged_files_, backend.open_side_queue(),
+                                                  decoding_ == JpegDecoding::Shared));
+    }
+  } catch (const DeviceError& error) {
+    if (decoding_ == JpegDecoding::Gpu) throw;
+    lanes_.clear();
+    notice(fmt::format("the CPU decodes all images: {}", error.what()));
+  }
+}
+
+void Loader::start_workers(int count) {
+  cpu_workers_ = count > 0 ? count : default_workers(device_.info().kind);
+  const auto start = [this](JpegLane* lane) {
+    workers_.emplace_back([this, lane](const std::stop_token& stop) { work(stop, lane); });
+  };
+  for (const std::unique_ptr<JpegLane>& lane : lanes_) start(lane.get());
+  for (int i = 0; i < cpu_workers_; ++i) start(nullptr);
 }
 
 const Batch& Loader::next() {
   while (requested_ < next_ + std::ssize(slots_)) request(requested_++);
   Slot& slot = slot_at(next_++);
   std::unique_lock lock(mutex_);
-  slot_full_.wait(lock, [&] { return slot.rows_left == 0; });
+  is_behind_ = !slot_at(next_).ready;
+  has_job_.notify_all();
+  slot_ready_.wait(lock, [&] { return slot.ready; });
   if (slot.error) std::rethrow_exception(slot.error);
-  lock.unlock();
-  complete(slot);
   return slot.batch;
 }
 
@@ -39,62 +99,127 @@ std::string Loader::describe_last() const {
 }
 
 void Loader::request(int64_t position) {
+  // The driver sends this much ordinary memory along with its commands. From pinned memory, the
+  // step's copy would wait for a copy engine, behind the next batch's upload.
+  constexpr int64_t kSentInline = 64 << 10;
   Slot& slot = slot_at(position);
   slot.recipe = order_.at(position);
   slot.batch = {};
   slot.failures.assign(slot.recipe.samples.size(), "");
-  slot.error = nullptr;
   for (const auto& [name, type] : slot.recipe.types) {
+    if (is_staged(name)) {
+      slot.batch.tensors[name] = uploader_->place_for(index_of(slot), name, type);
+      continue;
+    }
     Tensor& storage = slot.storage[name];
     if (!storage || storage.bytes() < type.bytes()) {
-      storage = Tensor(type, device_.allocate_pinned(type.bytes()));
+      const bool pinned = !uploader_ || type.bytes() > kSentInline;
+      storage = pinned ? Tensor(type, device_.allocate_pinned(type.bytes())) : Tensor(type);
     }
     slot.batch.tensors[name] = Tensor(type, storage.memory());
   }
-  const int64_t rows = std::ssize(slot.recipe.samples);
-  const int64_t share = ceil_div(rows, std::ssize(workers_));
   const std::scoped_lock lock(mutex_);
-  slot.rows_left = rows;
-  for (int64_t row = 0; row < rows; row += share) {
-    jobs_.push_back({&slot, row, std::min(row + share, rows)});
-  }
-  has_job_.notify_all();
+  slot.position = position;
+  slot.error = nullptr;
+  slot.rows_left = std::ssize(slot.recipe.samples);
+  slot.ready = slot.rows_left == 0;
+  for (int64_t row = slot.rows_left - 1; row >= 0; --row) slot.open_rows.push_back(row);
 }
 
-void Loader::work(const std::stop_token& stop) {
+Loader::Job Loader::take_job(const JpegLane* lane) {
+  // Images differ in the time that they take, so they are dealt a few at a time.
+  constexpr int64_t kImagesAtOnce = 4;
+  const bool takes_open_rows =
+      lane == nullptr ? decoding_ != JpegDecoding::Gpu
+                      : decoding_ == JpegDecoding::Gpu || lane->has_own_engines() || is_behind_;
+  Slot* oldest = nullptr;
+  std::vector<int64_t>* rows = nullptr;
+  for (Slot& slot : slots_) {
+    const bool has_cpu_rows = lane == nullptr && !slot.cpu_rows.empty();
+    if (!has_cpu_rows && (!takes_open_rows || slot.open_rows.empty())) continue;
+    if (oldest != nullptr && oldest->position < slot.position) continue;
+    oldest = &slot;
+    rows = has_cpu_rows ? &slot.cpu_rows : &slot.open_rows;
+  }
+  if (oldest == nullptr) return {};
+  int64_t count = ceil_div(std::ssize(oldest->recipe.samples), cpu_workers_);
+  if (staged_files_ != nullptr) count = std::min(count, kImagesAtOnce);
+  if (lane != nullptr) count = JpegLane::kRowsAtOnce;
+  count = std::min(count, std::ssize(*rows));
+  Job job{oldest, {rows->rbegin(), rows->rbegin() + count}};
+  rows->resize(rows->size() - count);
+  return job;
+}
+
+void Loader::work(const std::stop_token& stop, JpegLane* lane) {
   std::unique_lock lock(mutex_);
-  while (has_job_.wait(lock, stop, [&] { return !jobs_.empty(); }) && !stop.stop_requested()) {
-    const Job job = jobs_.front();
-    jobs_.pop_front();
+  Job job;
+  const auto find_job = [&] {
+    job = take_job(lane);
+    return job.slot != nullptr;
+  };
+  const auto unlocked = [&](const auto& action) {
     lock.unlock();
     std::exception_ptr error;
     try {
-      for (int64_t row = job.begin; row < job.end; ++row) read_row(*job.slot, row);
+      action();
     } catch (...) {
       error = std::current_exception();
     }
     lock.lock();
     if (error) job.slot->error = error;
-    job.slot->rows_left -= job.end - job.begin;
-    if (job.slot->rows_left == 0) slot_full_.notify_one();
+  };
+  while (has_job_.wait(lock, stop, find_job) && !stop.stop_requested()) {
+    Slot& slot = *job.slot;
+    std::vector<int64_t> left;
+    unlocked([&] { left = run(job, lane); });
+    const int64_t done = std::ssize(job.rows) - std::ssize(left);
+    if (lane != nullptr) slot.batch.decoded_on_gpu += done;
+    slot.cpu_rows.insert(slot.cpu_rows.end(), left.begin(), left.end());
+    if (!left.empty()) has_job_.notify_all();
+    slot.rows_left -= done;
+    if (slot.rows_left > 0) continue;
+    if (!slot.error) unlocked([&] { complete(slot); });
+    slot.ready = true;
+    slot_ready_.notify_one();
   }
 }
 
-void Loader::read_row(Slot& slot, int64_t row) const {
-  const int64_t index = slot.recipe.samples[row];
-  std::optional<uint64_t> variation = slot.recipe.variation;
-  if (variation) variation = scalar::scramble(*variation + index);
+std::vector<int64_t> Loader::run(const Job& job, JpegLane* lane) const {
+  Slot& slot = *job.slot;
+  std::vector<BatchRow> rows;
+  rows.reserve(job.rows.size());
+  for (const int64_t row : job.rows) rows.push_back(row_in(slot.recipe, row));
+  if (lane == nullptr) {
+    for (const BatchRow& row : rows) read_row(slot, row);
+    return {};
+  }
+  for (const BatchRow& row : rows) store(slot, row.row, staged_files_->labels(row.index));
+  return lane->decode(rows, slot.batch.tensors.at(staged_files_->input_name()));
+}
+
+void Loader::read_row(Slot& slot, const BatchRow& row) const {
   NamedTensors sample;
   try {
-    sample = order_.data().sample(index, variation);
+    if (staged_files_ != nullptr) {
+      uploader_->images(index_of(slot))->decode(row);
+      sample = staged_files_->labels(row.index);
+    } else {
+      sample = order_.data().sample(row.index, row.variation);
+    }
   } catch (const InputError& error) {
-    slot.failures[row] = error.what();
+    slot.failures[row.row] = error.what();
     return;
   }
+  store(slot, row.row, std::move(sample));
+}
+
+void Loader::store(const Slot& slot, int64_t row, NamedTensors sample) const {
   if (slot.batch.tensors.contains(kSampleWeight) && !sample.contains(kSampleWeight)) {
     sample[kSampleWeight] = Tensor::full({DType::F32, {}}, 1);
   }
   for (const auto& [name, tensor] : slot.batch.tensors) {
+    if (is_staged(name)) continue;
     const Tensor place = row_of(tensor, row);
     const Tensor value = sample.at(name).cast(place.dtype()).reshaped(place.shape());
     std::memcpy(place.data(), value.data(), place.bytes());
@@ -113,18 +238,24 @@ void Loader::complete(Slot& slot) const {
     }
   }
   batch.samples = std::ssize(read);
+  if (batch.samples == 0) return;
   const int64_t rows = slot.recipe.types.begin()->second.shape[0];
-  if (batch.samples == rows || batch.samples == 0) return;
-  // Weights cost one more plan, whereas a shorter batch would need one for each size.
-  batch.tensors.try_emplace(kSampleWeight, Tensor::full({DType::F32, {rows}}, 1));
+  std::vector<Uploader::Repeat> repeats;
   for (int64_t row = 0; row < rows; ++row) {
-    if (std::ranges::binary_search(read, row)) continue;
-    for (const auto& [name, tensor] : batch.tensors) {
-      const Tensor place = row_of(tensor, row);
-      std::memcpy(place.data(), row_of(tensor, read[row % batch.samples]).data(), place.bytes());
+    if (!std::ranges::binary_search(read, row)) repeats.push_back({row, read[row % batch.samples]});
+  }
+  // Weights cost one more plan, whereas a shorter batch would need one for each size.
+  if (!repeats.empty())
+    batch.tensors.try_emplace(kSampleWeight, Tensor::full({DType::F32, {rows}}, 1));
+  for (const auto& [name, tensor] : batch.tensors) {
+    if (is_staged(name)) continue;
+    for (const Uploader::Repeat& repeat : repeats) {
+      const Tensor place = row_of(tensor, repeat.row);
+      std::memcpy(place.data(), row_of(tensor, repeat.source).data(), place.bytes());
       if (name == kSampleWeight) std::memset(place.data(), 0, place.bytes());
     }
   }
+  if (uploader_) uploader_->upload(index_of(slot), batch.tensors, repeats);
 }
 
 }  // namespace netlap

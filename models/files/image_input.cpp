@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "models/files/image_layout.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -32,7 +33,7 @@ Tensor with_channels_last(const Tensor& planes) {
 
 }  // namespace
 
-Tensor image_input(const Tensor& image, const Signature& input, const ImageOptions& options) {
+ImageLayout image_layout(const Signature& input, const ImageOptions& options, ImageSize image) {
   const std::vector<Dimension> declared = input.shape.value_or(std::vector<Dimension>(4));
   const auto refuse = [&] {
     fail("input \"{}\" is {}, which is not the shape of an image with 1 or 3 channels", input.name,
@@ -47,17 +48,22 @@ Tensor image_input(const Tensor& image, const Signature& input, const ImageOptio
   if (height == 0 || width == 0) refuse();
 
   ImageFormat format = format_for(axes[last ? 2 : 0].size.value_or(3), input.dtype, options);
-  format.height = height.value_or(image.shape()[0]);
-  format.width = width.value_or(image.shape()[1]);
+  format.height = height.value_or(image.height);
+  format.width = width.value_or(image.width);
   const bool like_imagenet = format.channels == 3 && height && width;
-  const Box box = central_box(image, format, options.crop.value_or(like_imagenet ? 0.875 : 1));
-  Tensor value = sample_image(image, options.box.value_or(box), format, options.mirrored);
-  if (last) value = with_channels_last(value);
+  return {format, last, options.crop.value_or(like_imagenet ? 0.875 : 1)};
+}
+
+Tensor image_input(const Tensor& image, const Signature& input, const ImageOptions& options) {
+  const ImageLayout layout = image_layout(input, options, {image.shape()[0], image.shape()[1]});
+  const Box box = options.box.value_or(central_box(image, layout.format, layout.crop));
+  Tensor value = sample_image(image, box, layout.format, options.mirrored);
+  if (layout.channels_last) value = with_channels_last(value);
   if (!is_float(input.dtype)) {
     for (float& level : value.values<float>()) level = std::round(level);
   }
   Shape shape = value.shape();
-  if (declared.size() == 4) shape.insert(shape.begin(), 1);
+  if (!input.shape || input.shape->size() == 4) shape.insert(shape.begin(), 1);
   return value.reshaped(shape).cast(input.dtype);
 }
 

@@ -61,6 +61,7 @@ class Fitting {
   /// What the clock has seen of this epoch.
   struct Timing {
     int64_t samples = 0;
+    int64_t decoded_on_gpu = 0;
     double waiting = 0;
     double computing = 0;
   };
@@ -116,7 +117,8 @@ class Fitting {
 
   /// False if it was interrupted.
   bool train() {
-    Loader loader(training_, trainer_.device(), options_.workers, progress_.position);
+    Loader loader(training_, trainer_.backend(), {options_.workers, options_.decoding},
+                  progress_.position);
     while (!is_done()) {
       if (!train_on_next(loader)) return false;
       const bool reports = ends_epoch() || is_done();
@@ -176,7 +178,7 @@ class Fitting {
     if (batch.interrupted) return false;
     timing_.waiting += waiting.seconds();
     skip_unreadable(batch, training_.data(), unreadable_);
-    if (batch.samples > 0) step_on(share, batch.samples, loader);
+    if (batch.samples > 0) step_on(share, batch, loader);
     ++progress_.position;
     progress_.unreadable_samples += std::ssize(batch.unreadable);
     if (batch.samples == 0 || !ranks_.leads()) return true;
@@ -188,8 +190,7 @@ class Fitting {
     return true;
   }
 
-  /// `samples` are those of all ranks.
-  void step_on(const Batch& share, int64_t samples, const Loader& loader) {
+  void step_on(const Batch& share, const GlobalBatch& batch, const Loader& loader) {
     try {
       const double planning = trainer_.planning_seconds();
       const Stopwatch computing;
@@ -201,9 +202,10 @@ class Fitting {
       fail("step {}: {}", steps() + 1, with_samples(error, loader));
     }
     ++trained_batches_;
-    timing_.samples += samples;
-    progress_.samples += samples;
-    progress_.loss_sum += last_.loss * static_cast<double>(samples);
+    timing_.samples += batch.samples;
+    timing_.decoded_on_gpu += batch.decoded_on_gpu;
+    progress_.samples += batch.samples;
+    progress_.loss_sum += last_.loss * static_cast<double>(batch.samples);
     progress_.skipped_steps += ends_step() && !last_.updated ? 1 : 0;
   }
 
@@ -226,7 +228,8 @@ class Fitting {
             .learning_rate = last_.learning_rate,
             .samples_per_second = static_cast<double>(timing_.samples) / seconds,
             .data_wait_share = timing_.waiting / seconds,
-            .unreadable_samples = progress_.unreadable_samples};
+            .unreadable_samples = progress_.unreadable_samples,
+            .decoded_on_gpu = timing_.decoded_on_gpu};
   }
 
   void finish_epoch(EpochReport report) {
@@ -250,7 +253,10 @@ class Fitting {
   /// An interruption leaves the report without validation.
   void validate(EpochReport& report) {
     progress(fmt::format("epoch {}: validating", report.epoch));
-    Loader loader(*validation_, trainer_.device(), options_.workers);
+    // The same weights must get the same score, whatever the timing.
+    const bool shared = options_.decoding == JpegDecoding::Shared;
+    Loader loader(*validation_, trainer_.backend(),
+                  {options_.workers, shared ? JpegDecoding::Cpu : options_.decoding});
     Evaluation total;
     for (int64_t i = 0; i < validation_->batches_an_epoch(); ++i) {
       const Batch& share = loader.next();

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "models/data/batch_order.h"
+#include "models/data/loader_options.h"
 #include "models/data/unreadable.h"
 #include "models/train/trainer.h"
 
@@ -24,6 +25,7 @@ struct EpochReport {
   double data_wait_share = 0;
   int64_t unreadable_samples = 0;  ///< skipped, and not among `samples`
   int64_t unreadable_validation_samples = 0;
+  int64_t decoded_on_gpu = 0;  ///< samples, since the run was last resumed
   std::optional<double> validation_loss;
   std::optional<double> validation_accuracy;  ///< if the targets are classes
 };
@@ -42,7 +44,8 @@ struct FitOptions {
   /// The run ends at whichever of these comes first, counted from its very beginning.
   int64_t batches = 0;
   int64_t steps = INT64_MAX;
-  int workers = 1;
+  int workers = 1;  ///< see LoaderOptions
+  JpegDecoding decoding = JpegDecoding::Cpu;
   std::optional<int64_t> most_unreadable;  ///< samples in one pass over the data
 
   std::filesystem::path checkpoint_folder;

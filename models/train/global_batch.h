@@ -10,6 +10,7 @@ namespace netlap {
 /// What all ranks know of the batch of which each holds a share.
 struct GlobalBatch {
   int64_t samples = 0;
+  int64_t decoded_on_gpu = 0;
   std::vector<UnreadableSample> unreadable;
   bool interrupted = false;  ///< on any rank
 };

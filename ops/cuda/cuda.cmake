@@ -25,7 +25,8 @@ file(GLOB_RECURSE texts CONFIGURE_DEPENDS ${here}/*.cuh)
 set(files "")
 foreach(path ${texts} ${PROJECT_SOURCE_DIR}/runtime/tensor/scalar_math.h
              ${PROJECT_SOURCE_DIR}/runtime/tensor/float8.h
-             ${PROJECT_SOURCE_DIR}/ops/primitives/recurrent_cell.h)
+             ${PROJECT_SOURCE_DIR}/ops/primitives/recurrent_cell.h
+             ${PROJECT_SOURCE_DIR}/ops/primitives/image_cut.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   get_filename_component(name ${path} NAME)
   file(READ ${path} text)
@@ -80,8 +81,11 @@ endif()
 list(REMOVE_DUPLICATES includes)
 message(STATUS "netlap: building the GPU backend against ${includes}")
 
+find_path(NETLAP_NVJPEG nvjpeg.h HINTS ${roots} PATH_SUFFIXES include REQUIRED)
+
 # The libraries beside these headers are among the places searched at run time.
-list(TRANSFORM includes REPLACE "/include.*$" "" OUTPUT_VARIABLE prefixes)
+set(prefixes ${includes} ${NETLAP_NVJPEG})
+list(TRANSFORM prefixes REPLACE "/include.*$" "")
 list(REMOVE_DUPLICATES prefixes)
 list(JOIN prefixes ":" prefixes)
 set_property(SOURCE ${here}/driver/library.cpp PROPERTY COMPILE_DEFINITIONS
@@ -99,6 +103,8 @@ target_sources(netlap_ops PRIVATE ${sources})
 list(TRANSFORM includes PREPEND "-isystem" OUTPUT_VARIABLE flags)
 set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${flags}
              -isystem${NETLAP_CUDNN_FRONTEND})
+set_property(SOURCE ${here}/libraries/nvjpeg_decoder.cpp APPEND PROPERTY COMPILE_OPTIONS
+             -isystem${NETLAP_NVJPEG})
 # cudnn-frontend only builds descriptors, and takes minutes to optimise.
 set_property(SOURCE ${here}/libraries/attention_graph.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
 target_link_libraries(netlap_ops PRIVATE ${CMAKE_DL_LIBS})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/cuda/cuda_side_queue.h"
 #include "ops/cuda/diagnose.h"
 #include "ops/cuda/driver/context.h"
 #include "ops/cuda/driver/cuda_device.h"
@@ -46,6 +47,8 @@ class CudaBackend final : public Backend {
   }
 
   void anticipate(std::span<const Call> calls) override { own_.anticipate(calls); }
+
+  std::shared_ptr<SideQueue> open_side_queue() override { return make_side_queue(context_); }
 
   std::vector<Fact> diagnose() override { return cuda::diagnose(context_); }
 

@@ -87,6 +87,12 @@ std::vector<Fact> diagnose(Context& context) {
                      "install the toolkit's CUPTI or the nvidia-cuda-cupti wheel"});
   }
   try {
+    facts.push_back({"nvJPEG", Library::nvjpeg().path()});
+  } catch (const DeviceError& error) {
+    facts.push_back({"nvJPEG", error.what(), "only the CPU decodes JPEG files for training",
+                     "install the toolkit's nvJPEG or the nvidia-nvjpeg wheel"});
+  }
+  try {
     ask_nvml(context, facts);
   } catch (const DeviceError& error) {
     facts.push_back({"other processes and throttling", fmt::format("unknown: {}", error.what())});

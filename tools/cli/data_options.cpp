@@ -1,11 +1,11 @@
 #include "tools/cli/data_options.h"
 
-#include <algorithm>
-#include <thread>
+#include <array>
 
-#include "models/files/file_kind.h"
+#include "models/data/array_dataset.h"
 #include "runtime/base/text.h"
 #include "tools/cli/shared_options.h"
+#include "tools/options/option_value.h"
 
 namespace netlap {
 namespace {
@@ -26,7 +26,7 @@ OptionGroup data_options() {
        {"folders-are-classes", "",
         "Take the subfolders for classes, even if they look like splits"},
        {"max-unreadable", "N", "Unreadable samples to skip in an epoch (default: 1%, or a few)"},
-       {"workers", "N", "Threads that read and decode (default: half the cores, up to 16)"}}};
+       {"workers", "N", "Threads that read and decode (default: from the free cores)"}}};
 }
 
 DataSources read_data_sources(const Arguments& arguments, std::string_view command) {
@@ -37,9 +37,8 @@ DataSources read_data_sources(const Arguments& arguments, std::string_view comma
   sources.folders_are_classes = arguments.has("folders-are-classes");
   sources.most_unreadable = read_most_unreadable(arguments);
   sources.target = arguments.text("target");
-  if (const std::string kind = extension_of(sources.training);
-      !sources.target.empty() && kind != ".npz" && kind != ".safetensors") {
-    fail("--target names an array, so --data must be an .npz or .safetensors file");
+  if (!sources.target.empty() && !holds_arrays(sources.training)) {
+    fail("--target names an array, so --data must be an .npz or .safetensors file, or .npy files");
   }
   if (!arguments.has("vocab")) return sources;
   sources.vocabulary = Vocabulary::load(arguments.text("vocab"));
@@ -68,8 +67,19 @@ Batching read_batching(const Arguments& arguments, const Network& network) {
 }
 
 int read_workers(const Arguments& arguments) {
-  const int64_t cores = std::clamp<int64_t>(std::thread::hardware_concurrency() / 2, 1, 16);
-  return static_cast<int>(arguments.integer("workers", cores, 1, 256));
+  return static_cast<int>(arguments.integer("workers", 0, 1, 256));
+}
+
+Option decode_option() {
+  return {"decode", "auto|cpu|gpu", "Where JPEG files are decoded (default: auto, on both)"};
+}
+
+JpegDecoding read_decoding(const Arguments& arguments) {
+  const JpegDecoding automatic =
+      arguments.has("deterministic") ? JpegDecoding::Cpu : JpegDecoding::Shared;
+  const OptionValue where{"decode", arguments.text("decode", "auto")};
+  return std::array{automatic, JpegDecoding::Cpu,
+                    JpegDecoding::Gpu}[where.one_of({"auto", "cpu", "gpu"})];
 }
 
 std::optional<int64_t> read_most_unreadable(const Arguments& arguments) {

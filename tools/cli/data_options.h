@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "models/data/batch_order.h"
+#include "models/data/loader_options.h"
 #include "models/data/open_datasets.h"
 #include "tools/cli/arguments.h"
 
@@ -17,7 +18,11 @@ OptionGroup data_options();
 DataSources read_data_sources(const Arguments& arguments, std::string_view command);
 /// The samples in order and without augmentation, at --batch or the size that the model fixes.
 Batching read_batching(const Arguments& arguments, const Network& network);
+/// 0 leaves it to the loader.
 int read_workers(const Arguments& arguments);
+/// --decode, for a command whose loader feeds the device.
+Option decode_option();
+JpegDecoding read_decoding(const Arguments& arguments);
 std::optional<int64_t> read_most_unreadable(const Arguments& arguments);
 
 }  // namespace netlap

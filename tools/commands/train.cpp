@@ -43,6 +43,7 @@ FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& traini
       .batches = epochs * training.batches_an_epoch(),
       .steps = steps,
       .workers = read_workers(arguments),
+      .decoding = read_decoding(arguments),
       .most_unreadable = read_most_unreadable(arguments),
       .checkpoint_folder = read_checkpoint_folder(arguments),
       .keep_checkpoints = arguments.has("checkpoint") || arguments.has("checkpoint-steps"),
@@ -91,6 +92,7 @@ Json epoch_json(const EpochReport& report) {
                        {"skipped_steps", report.skipped_steps},
                        {"unreadable_samples", report.unreadable_samples},
                        {"unreadable_validation_samples", report.unreadable_validation_samples},
+                       {"decoded_on_gpu", report.decoded_on_gpu},
                        {"samples_per_second", report.samples_per_second},
                        {"data_wait_share", report.data_wait_share}});
 }
@@ -217,7 +219,8 @@ OptionGroup training_data_options() {
       group.options.begin() + 1,
       {{"validation", "PATH", "Data to evaluate on after each epoch"},
        {"no-shuffle", "", "Take the samples in order"},
-       {"no-augment", "", "Take the centre of each image, not a random crop and flip"}});
+       {"no-augment", "", "Take the centre of each image, not a random crop and flip"},
+       decode_option()});
   return group;
 }
 
