@@ -96,7 +96,10 @@ void StepWriter::add_backward_and_update(Builder& b, const LossValues& loss,
   if (loss.loss) {
     each = add_gradients(b, sums_over_ranks ? loss.total : loss.loss, seed, each);
   } else {
-    for (Value& leaf : each) leaf = b.full(b.type(leaf), 0);
+    // Constant zeros would take memory of their own, whereas computed ones lie in the arena.
+    const Value never =
+        b.less(b.variable(kBatchCount, Tensor::full({DType::I64, {}}, 0), false), 0.0);
+    for (Value& leaf : each) leaf = b.broadcast(b.cast(never, b.dtype(leaf)), b.shape(leaf));
   }
   b.set_origin(Origin({"gradients", "Gradients", "optimizer"}, Phase::Update));
   const Values gradients =

@@ -12,8 +12,8 @@
 namespace netlap {
 namespace {
 
-constexpr std::chrono::milliseconds kTick(100);
-/// A job that was suspended as a whole has not waited meanwhile.
+constexpr std::chrono::duration<double> kTick(0.1);
+/// A longer tick means that the process was suspended, and so was not waiting.
 constexpr double kLongestTickSeconds = 1;
 /// Shorter waits are those of any step, and should not touch the file system.
 constexpr double kLongWaitSeconds = 0.5;
@@ -74,7 +74,7 @@ void Watchdog::patrol(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     const Stopwatch watch;
     tick_.wait_for(lock, stop, kTick, [] { return false; });
-    if (wait_) check(std::min(watch.seconds(), kLongestTickSeconds));
+    if (wait_) check(watch.seconds() < kLongestTickSeconds ? watch.seconds() : kTick.count());
   }
 }
 

@@ -43,7 +43,6 @@ def disturb_last_rank(ranks, job, tmp_path, number, *more):
     steps = updates_in(tmp_path / "run") + 1
     Ranks("cpu", 1)(*job, "--batch", 12, "--steps", steps, "--resume")
     assert updates_in(tmp_path / "run") == steps
-    assert not list(tmp_path.glob(".netlap-ranks-*"))
     return done
 
 

@@ -1,5 +1,6 @@
 """Data parallelism gives one rank's numbers, or with batch norm those of PyTorch's DDP."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ ON_GPU = pytest.param(Ranks("cuda", 2), marks=pytest.mark.gpu, id="cuda-2")
 TWO = [pytest.param(Ranks("cpu", 2), id="cpu-2"), ON_GPU]
 EACH = [*TWO, pytest.param(Ranks("cpu", 3), id="cpu-3")]
 # Buckets this small give each parameter a collective of its own.
-QUICK = "--tune off --bucket-mib 0.0001"
+QUICK = "--tune=off --bucket-mib 0.0001"
 
 
 def network(*middle):
@@ -181,6 +182,20 @@ def test_rank_0_names_the_unreadable_samples_of_all(ranks, model, tmp_path):
     assert found.stderr.count("skipping a sample") == 2
 
 
+@pytest.mark.parametrize("ranks", TWO)
+def test_profile_shows_each_collective(ranks, model):
+    flags = "--train --batch 4 --bucket-mib 0.0001 --warmup 0 --duration 0 --link-speed 1 --json -"
+    profile = json.loads(ranks("profile", model, *flags.split()).stdout)
+    loss, *buckets = profile["collectives"]
+    assert (loss["name"], loss["bytes"]) == ("loss", 8)
+    # From the last layer to the first, each padded to eight values.
+    assert [bucket["bytes"] // 4 for bucket in buckets] == [160, 8, 576, 8, 216]
+    for collective in profile["collectives"]:
+        assert collective["engine"] == {"cpu": "mpi", "cuda": "nccl"}[ranks.device]
+        assert 0 <= collective["hidden_ms"] <= collective["time_ms"] + 1e-9
+    assert profile["prediction"]["measured"] is False
+
+
 def own_machine(variable):
     """Runs the program as a rank that NCCL takes for the only one on its machine."""
     return ["sh", "-c", f'NCCL_HOSTID=rank-${variable} exec "$@"', "sh", PROGRAM]
@@ -215,7 +230,7 @@ def as_under_srun(*args):
 @pytest.mark.parametrize("launch", [under_mpirun, under_torchrun, as_under_srun])
 def test_nccl_ranks_find_each_other_under_a_launcher(launch, model, tmp_path):
     data = save_data(tmp_path / "data.npz", *samples(25))
-    wanted = train(Ranks("cuda", 1), model, data, "--tune off --lr 0.1 --batch 8").losses
+    wanted = train(Ranks("cuda", 1), model, data, "--tune=off --lr 0.1 --batch 8").losses
     # With tuning, so that rank 1 has choices to follow.
     found = train(launch, model, data, "--device cuda:0 --lr 0.1 --batch 4 --tune-budget 3")
     assert "2 ranks, connected by NCCL" in found.stderr

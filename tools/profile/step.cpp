@@ -59,8 +59,8 @@ BatchTypes training_batch(const Network& network, const InputSources& sources,
 
 ReadyStep training_step(const Network& network, const InputSources& sources,
                         const std::shared_ptr<Backend>& backend, const CompileOptions& options,
-                        const TrainOptions& training) {
-  const auto trainer = std::make_shared<Trainer>(network, training, backend, options);
+                        const TrainOptions& training, const std::shared_ptr<ProcessGroup>& ranks) {
+  const auto trainer = std::make_shared<Trainer>(network, training, backend, options, ranks);
   // Plan first, so that a batch that is too large is refused before its random data is generated.
   trainer->plan(training_batch(network, sources, training));
   const std::shared_ptr<Executable> executable =
@@ -118,7 +118,8 @@ std::vector<OptionGroup> step_options() {
           precision_options(), timing_options(), tuning_options(), training};
 }
 
-ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend) {
+ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend,
+                     const std::shared_ptr<ProcessGroup>& ranks) {
   const CompileOptions options = read_compile_options(arguments);
   const Network network = read_network(arguments);
   network.expect_supported();
@@ -126,9 +127,9 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
   const bool trains = arguments.has("train");
   const NamedTensors inputs = trains ? NamedTensors() : bind_inputs(network, sources);
   const Stopwatch watch;
-  ReadyStep step =
-      trains ? training_step(network, sources, backend, options, read_train_options(arguments))
-             : inference_step(network, inputs, backend, options, sources.seed);
+  ReadyStep step = trains ? training_step(network, sources, backend, options,
+                                          read_train_options(arguments), ranks)
+                          : inference_step(network, inputs, backend, options, sources.seed);
   step.record.compile_seconds = watch.seconds();
   record_options(arguments.operands.at(0), arguments.options, step.record);
   return step;

@@ -11,6 +11,7 @@
 namespace netlap {
 
 class Model;
+class ProcessGroup;
 
 /// One step of inference or training, compiled, with its inputs on the device, and run once.
 struct ReadyStep {
@@ -25,8 +26,10 @@ struct ReadyStep {
 /// All the options that `build_step` and `time_step` read, --train and its own among them.
 std::vector<OptionGroup> step_options();
 
-/// The step that the first operand and the options describe.
-ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend);
+/// The step that the first operand and the options describe. A training step sums its gradients
+/// over `ranks`, if they are given.
+ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend,
+                     const std::shared_ptr<ProcessGroup>& ranks = nullptr);
 
 /// For a step that `build_step` did not make. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);

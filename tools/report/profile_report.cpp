@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "tools/report/collective_report.h"
 #include "tools/report/op_sheet.h"
 #include "tools/report/profile_figures.h"
 
@@ -259,6 +260,7 @@ Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats
     report.heading("Slowest layers");
     report.sheet(slowest_layer_sheet(record));
   }
+  report_collectives(report, record);
   report.only(kDocuments, [&] { add_all_ops(report, record, slowest_first(record)); });
   report.only(kTerminal, [&] {
     if (all_ops) {
