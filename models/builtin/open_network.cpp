@@ -7,6 +7,7 @@
 #include "models/builtin/separator.h"
 #include "models/builtin/single_layer.h"
 #include "models/builtin/small_cnn.h"
+#include "models/classes/classes.h"
 #include "models/files/file_kind.h"
 #include "models/train/migration.h"
 #include "runtime/base/text.h"
@@ -14,30 +15,22 @@
 namespace netlap {
 namespace {
 
-/// A fine-tuned classifier may not have ImageNet's 1000 classes.
-int64_t classes_in(const NamedTensors& weights, const std::string& bias) {
-  return weights.contains(bias) ? std::max<int64_t>(weights.at(bias).count(), 1) : 1000;
-}
-
 struct BuiltIn {
   std::string_view name;
-  Network (*make)(uint64_t seed, const NamedTensors& weights);
+  Network (*make)(uint64_t seed);
 };
 
 constexpr auto kBuiltIns = std::to_array<BuiltIn>({
-    {"resnet50",
-     [](uint64_t seed, const NamedTensors& w) { return resnet50(seed, classes_in(w, "fc.bias")); }},
-    {"resnet50-v2",
-     [](uint64_t seed, const NamedTensors& w) {
-       return resnet50_v2(seed, classes_in(w, "head.fc.bias"));
-     }},
-    {"separator", [](uint64_t seed, const NamedTensors&) { return separator(seed); }},
-    {"small-cnn", [](uint64_t seed, const NamedTensors&) { return small_cnn(seed); }},
+    {"resnet18", [](uint64_t seed) { return resnet18(seed); }},
+    {"resnet50", [](uint64_t seed) { return resnet50(seed); }},
+    {"resnet50-v2", [](uint64_t seed) { return resnet50_v2(seed); }},
+    {"separator", [](uint64_t seed) { return separator(seed); }},
+    {"small-cnn", [](uint64_t seed) { return small_cnn(seed); }},
 });
 
 /// Drops batch norm's counters and a checkpoint's optimizer state, which no network reads. Strips
 /// the prefixes that DistributedDataParallel and torch.compile add to every name.
-NamedTensors plain_names(const NamedTensors& weights, const NamedTensors& known = {}) {
+NamedTensors plain_names(const NamedTensors& weights, const NamedTensors& known) {
   NamedTensors plain;
   for (auto [name, value] : weights) {
     std::string_view rest = name;
@@ -73,7 +66,7 @@ Network with_weights(const Network& network, const NamedTensors& file, bool is_s
       fail("it lacks \"{}\", which {} needs", name, network.name());
     }
   }
-  return network.with_initializers(weights);
+  return with_classes_of(network, weights).with_initializers(weights);
 }
 
 Network load_file(const std::string& model) {
@@ -103,7 +96,7 @@ Network open_network(const std::string& model, const NetworkOptions& options) {
   const auto* built_in = std::ranges::find(kBuiltIns, model, &BuiltIn::name);
   Network network;
   if (built_in != kBuiltIns.end()) {
-    network = built_in->make(options.seed, plain_names(weights));
+    network = built_in->make(options.seed);
   } else {
     network = is_single_layer(model) ? single_layer(model, options) : load_file(model);
   }

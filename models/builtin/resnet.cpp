@@ -116,6 +116,22 @@ class Layers {
   uint64_t seed_;
 };
 
+Features add_shortcut(Layers& l, const std::string& block, Features x, const Features& y,
+                      int64_t stride) {
+  if (x.channels != y.channels) {
+    x = l.norm(block + ".downsample.1", l.conv(block + ".downsample.0", x, y.channels, 1, stride));
+  }
+  return l.add(block, y, x);
+}
+
+Features basic_block(Layers& l, const std::string& block, const Features& x, int64_t width,
+                     int64_t stride) {
+  Features y = l.conv(block + ".conv1", x, width, 3, stride);
+  y = l.relu(block + ".relu", l.norm(block + ".bn1", y));
+  y = l.norm(block + ".bn2", l.conv(block + ".conv2", y, width, 3), kBranchGain);
+  return l.relu(block + ".relu_1", add_shortcut(l, block, x, y, stride));
+}
+
 Features bottleneck(Layers& l, const std::string& block, const Features& x, int64_t width,
                     int64_t stride) {
   Features y = l.conv(block + ".conv1", x, width, 1);
@@ -123,12 +139,7 @@ Features bottleneck(Layers& l, const std::string& block, const Features& x, int6
   y = l.conv(block + ".conv2", y, width, 3, stride);
   y = l.relu(block + ".relu_1", l.norm(block + ".bn2", y));
   y = l.norm(block + ".bn3", l.conv(block + ".conv3", y, 4 * width, 1), kBranchGain);
-  Features shortcut = x;
-  if (x.channels != y.channels) {
-    shortcut = l.conv(block + ".downsample.0", x, y.channels, 1, stride);
-    shortcut = l.norm(block + ".downsample.1", shortcut);
-  }
-  return l.relu(block + ".relu_2", l.add(block, y, shortcut));
+  return l.relu(block + ".relu_2", add_shortcut(l, block, x, y, stride));
 }
 
 Features preactivated_bottleneck(Layers& l, const std::string& block, const Features& x,
@@ -145,16 +156,14 @@ Features preactivated_bottleneck(Layers& l, const std::string& block, const Feat
 
 int64_t stride_of(size_t stage, int block) { return stage > 0 && block == 0 ? 2 : 1; }
 
-}  // namespace
-
-Network resnet50(uint64_t seed, int64_t classes) {
-  Layers l("resnet50", seed);
+Network resnet(Layers l, decltype(bottleneck)& add_block, const std::array<int, 4>& blocks_in_stage,
+               int64_t classes) {
   Features x = l.conv("conv1", l.input(), 64, 7, 2);
   x = l.max_pool("maxpool", l.relu("relu", l.norm("bn1", x)));
-  for (size_t stage = 0; stage < kBlocksInStage.size(); ++stage) {
-    for (int block = 0; block < kBlocksInStage[stage]; ++block) {
-      x = bottleneck(l, fmt::format("layer{}.{}", stage + 1, block), x, 64 << stage,
-                     stride_of(stage, block));
+  for (size_t stage = 0; stage < blocks_in_stage.size(); ++stage) {
+    for (int block = 0; block < blocks_in_stage[stage]; ++block) {
+      x = add_block(l, fmt::format("layer{}.{}", stage + 1, block), x, 64 << stage,
+                    stride_of(stage, block));
     }
   }
   const std::string pooled =
@@ -164,6 +173,16 @@ Network resnet50(uint64_t seed, int64_t classes) {
              {pooled, l.weight("fc", {classes, x.channels}), l.filled("fc.bias", classes, 0)},
              {{"transB", int64_t{1}}});
   return l.finish(logits, classes);
+}
+
+}  // namespace
+
+Network resnet18(uint64_t seed, int64_t classes) {
+  return resnet({"resnet18", seed}, basic_block, {2, 2, 2, 2}, classes);
+}
+
+Network resnet50(uint64_t seed, int64_t classes) {
+  return resnet({"resnet50", seed}, bottleneck, kBlocksInStage, classes);
 }
 
 Network resnet50_v2(uint64_t seed, int64_t classes) {

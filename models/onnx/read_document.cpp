@@ -237,6 +237,30 @@ void expect_within_protobuf_limit(uintmax_t bytes, const std::string& name) {
       name, format_bytes(static_cast<int64_t>(bytes)));
 }
 
+/// What frameworks save is often mistaken for a model, and may be of any size.
+void reject_weights(std::string_view start, const std::string& name) {
+  using namespace std::string_view_literals;
+  const bool is_safetensors = start.size() > 8 && start.substr(4).starts_with("\0\0\0\0{"sv);
+  const bool is_pickle = start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+  const bool is_zip = start.starts_with("PK\3\4");
+  const bool is_pytorch = is_pickle || (is_zip && (start.find(".pkl") != std::string_view::npos ||
+                                                   extension_of(name).starts_with(".pt")));
+  if (!is_safetensors && !is_pytorch) return;
+  fail(
+      "{} is {}, not an ONNX model. Load it in PyTorch and export it with torch.onnx.export(model, "
+      "(example,), \"model.onnx\"){}",
+      name, is_pytorch ? "a PyTorch file" : "a safetensors file of weights",
+      is_pytorch ? "" : ", or give it as --weights to a built-in network or an exported model");
+}
+
+/// Empty if the file cannot be read.
+std::string start_of(const std::filesystem::path& path) {
+  std::string start(4096, '\0');
+  std::ifstream file(path, std::ios::binary);
+  start.resize(file.read(start.data(), std::ssize(start)).gcount());
+  return start;
+}
+
 [[noreturn]] void reject(std::string_view bytes, const std::string& name) {
   reject_placeholder(bytes, name);
   fail("{} is not an ONNX model, or it is damaged, cut short or nested too deeply", name);
@@ -249,12 +273,11 @@ Document read_document(const std::filesystem::path& path) {
   PlannedOutputs::expect_spared(path);
   std::error_code no_size;
   const uintmax_t bytes = std::filesystem::file_size(path, no_size);
+  if (!no_size) reject_weights(start_of(path), path.string());
   if (!no_size) expect_within_protobuf_limit(bytes, path.string());
   std::ifstream file(path, std::ios::binary);
   if (!original->model.ParseFromIstream(&file) || !original->model.has_graph()) {
-    std::string start(4096, '\0');
-    std::ifstream again(path, std::ios::binary);
-    start.resize(again.read(start.data(), std::ssize(start)).gcount());
+    const std::string start = start_of(path);
     // With nothing read, read_file can tell an empty file from one that cannot be opened.
     reject(start.empty() ? read_file(path) : start, path.string());
   }

@@ -1,5 +1,8 @@
 #include "ops/launch/call.h"
 
+#include <algorithm>
+
+#include "ops/primitives/movement.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -31,6 +34,9 @@ int64_t Call::bytes() const {
   int64_t bytes = 0;
   for (const View& view : inputs) bytes += view.distinct_bytes();
   for (const View& view : outputs) bytes += view.distinct_bytes();
+  // A lookup reads no more of its table than it gives.
+  if (op.as<Gather>())
+    bytes -= std::max<int64_t>(inputs[0].distinct_bytes() - outputs[0].distinct_bytes(), 0);
   return bytes;
 }
 

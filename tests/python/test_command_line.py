@@ -47,7 +47,7 @@ def test_every_command_has_help_whose_examples_use_its_own_options(netlap, comma
     ("line", "offered"),
     [
         ("pro", ["profile"]),
-        ("profile resnet", ["resnet50", "resnet50-v2"]),
+        ("profile resnet", ["resnet18", "resnet50", "resnet50-v2"]),
         ("profile resnet50 --prec", ["--precision"]),
         ("profile resnet50 --precision fp", ["fp32", "fp16"]),
         ("run resnet50 -i my", ["my photo.jpg"]),
@@ -65,12 +65,17 @@ def test_bash_completion(netlap, tmp_path, line, offered):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("prof", "unknown command"),
+        ("prof", 'unknown command "prof"; did you mean profile?'),
+        ("bake", "expected one of"),
         ("run", "needs MODEL"),
         ("run resnet5", "resnet50"),
         ("run missing.onnx", "No such file"),
         (f"run {CONV} extra", 'unexpected argument "extra"'),
-        (f"run {CONV} --bacth 2", "bacth"),
+        (f"run {CONV} --bacth 2", "no option --bacth; did you mean --batch?"),
+        (f"run {CONV} --batch 2 --tune_all", "did you mean --tune-all?"),
+        (f"run {CONV} -precision fp16", "did you mean --precision?"),
+        (f"eval {CONV} --batch-size=8", "did you mean --batch?"),
+        (f"run {CONV} --unheard-of", "lists the options"),
         (f"run {CONV} --batch", "batch"),
         (f"run {CONV} --json --batch 2", "--json needs a value"),
         (f"run {CONV} --batch 0", "at least 1"),

@@ -1,18 +1,17 @@
 """compare, sweep, engines and doctor, and their pages in a real browser."""
 
 import csv
-import html
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
+from browser import needs_chromium, visit
 from conftest import PROGRAM
 from onnx import TensorProto, helper, numpy_helper
 
@@ -206,23 +205,23 @@ def test_doctor_gives_the_roofline_its_ceilings(result, device, tmp_path):
     assert hardware["bytes_per_second"] == rates["memory"] > 0
 
 
-# Clicks a column's title twice, and leaves what it saw at the end of the page.
-VISITOR = """<script>
+# Clicks a column's title twice.
+SORTING = """
 const title = [...document.querySelectorAll("th.number")].find(th => th.textContent == "%s");
 const column = () => {
   title.querySelector("button").click();
   const cells = [...title.closest("table").tBodies[0].rows].map(row => row.cells[title.cellIndex]);
   return cells.filter(cell => cell.dataset.value).map(cell => +cell.dataset.value);
 };
-document.body.append(Object.assign(document.createElement("output"), {textContent: JSON.stringify({
-  down: column(), up: column(), title: document.title, text: document.body.innerText,
+return {
+  down: column(), up: column(), title: document.title,
   outside: document.querySelectorAll("[src], [href]").length,
   pictures: [...document.querySelectorAll("svg")].map(svg => svg.getBBox().width),
-})}));
-</script>"""
+};
+"""
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@needs_chromium
 @pytest.mark.parametrize(
     ("command", "column"),
     [("profile", "Moved"), ("compare", "fp16"), ("sweep --over batch=1:9:4", "step")],
@@ -233,11 +232,9 @@ def test_pages_in_a_browser(netlap, chain, tmp_path, command, column):
     options += ["--dim", "length=64", "--html", page, "--markdown", notes, *BRIEFLY]
     assert "\x1b" not in netlap(name, chain, "--device", "cpu", *options).stdout
     assert not re.search(r"(?<!\\)<img", notes.read_text())
-    page.write_text(page.read_text().replace("</body>", VISITOR % column + "</body>"))
-    browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]
-    browser += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'browser'}"]
-    dom = subprocess.run([*browser, page.as_uri()], capture_output=True, text=True, timeout=120)
-    seen = json.loads(html.unescape(re.search("<output>(.*)</output>", dom.stdout)[1]))
+    seen = visit(page, SORTING % column)
+    assert seen["cut"] == []
+    assert f"netlap {name} " in seen["text"]
     assert len(seen["up"]) >= 3
     assert seen["up"] == sorted(seen["up"]) == seen["down"][::-1]
     assert seen["outside"] == 0

@@ -13,7 +13,8 @@ namespace netlap {
 /// option that is not given. Where an option is repeated, the last value counts, except in `texts`.
 struct Arguments {
   std::vector<std::string> operands;
-  GivenValues options;  ///< by long name
+  GivenValues options;             ///< by long name
+  std::vector<std::string> words;  ///< as they were given, from the command's name on
 
   bool has(const std::string& name) const { return options.contains(name); }
   std::string text(const std::string& name, const std::string& fallback = "") const;

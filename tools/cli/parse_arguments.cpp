@@ -6,8 +6,26 @@
 
 #include "runtime/base/text.h"
 #include "tools/cli/help.h"
+#include "tools/cli/nearest_name.h"
 
 namespace netlap {
+namespace {
+
+/// Throws if a word looks like an option of the command, but is none.
+void suggest_option(const Command& command, const std::vector<std::string>& words) {
+  std::vector<std::string> names;
+  for (const Option& option : options_of(command)) names.push_back(option.name);
+  for (const std::string& word : words) {
+    const std::string given = word.substr(0, word.find('='));
+    const size_t dashes = given.find_first_not_of('-');
+    if (dashes == 0 || dashes == std::string::npos || given.size() <= 2) continue;
+    const std::optional<std::string> nearest = nearest_name(given.substr(dashes), names);
+    if (!nearest || given == "--" + *nearest) continue;
+    fail("{} has no option {}; did you mean --{}?", command.name, given, *nearest);
+  }
+}
+
+}  // namespace
 
 Arguments parse_arguments(const Command& command, const std::vector<std::string>& words) {
   cxxopts::Options parser(command.name);
@@ -23,7 +41,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   for (const std::string& word : words) pointers.push_back(word.c_str());
   try {
     const auto result = parser.parse(static_cast<int>(pointers.size()), pointers.data());
-    Arguments arguments{result.unmatched()};
+    Arguments arguments{.operands = result.unmatched(), .words = words};
     for (const cxxopts::KeyValue& given : result.arguments()) {
       if (given.value().empty() || given.value().starts_with("--")) {
         fail("--{} needs a value", given.key());
@@ -34,6 +52,7 @@ Arguments parse_arguments(const Command& command, const std::vector<std::string>
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {  // the library's own types change between its versions
+    suggest_option(command, words);
     fail("{}; `netlap {} --help` lists the options", error.what(), command.name);
   }
 }

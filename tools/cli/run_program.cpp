@@ -7,6 +7,7 @@
 #include "runtime/base/planned_outputs.h"
 #include "tools/cli/command.h"
 #include "tools/cli/help.h"
+#include "tools/cli/nearest_name.h"
 #include "tools/cli/parse_arguments.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
@@ -16,11 +17,13 @@ namespace {
 
 const Command& find_command(const std::vector<Command>& commands, const std::string& name) {
   const auto found = std::ranges::find(commands, name, &Command::name);
-  if (found == commands.end()) {
-    fail("unknown command \"{}\"; expected one of {}", name,
-         join(commands, ", ", [](const Command& command) { return command.name; }));
+  if (found != commands.end()) return *found;
+  std::vector<std::string> names;
+  for (const Command& command : commands) names.push_back(command.name);
+  if (const std::optional<std::string> nearest = nearest_name(name, names)) {
+    fail("unknown command \"{}\"; did you mean {}?", name, *nearest);
   }
-  return *found;
+  fail("unknown command \"{}\"; expected one of {}", name, join(names, ", "));
 }
 
 void check_operands(const Command& command, const std::vector<std::string>& operands) {
@@ -79,7 +82,7 @@ void warn_of_unused_options(const Command& command, const Arguments& arguments) 
   if (arguments.has("keep-fp32") && !arguments.has("precision") && !has_own_precision) {
     notice("--keep-fp32 has no effect without --precision");
   }
-  if (command.name == "train" || arguments.has("train")) return;
+  if (command.name == "train" || command.name == "eval" || arguments.has("train")) return;
   for (const Option& option : train_step_options().options) {
     if (arguments.has(option.name)) notice("--" + option.name + " has no effect without --train");
   }

@@ -1,18 +1,18 @@
 #include <algorithm>
-#include <map>
 
 #include "models/data/open_datasets.h"
 #include "models/files/file_kind.h"
 #include "models/train/fit.h"
 #include "runtime/base/file_writer.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/text.h"
 #include "tools/cli/data_options.h"
 #include "tools/cli/interruptions.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/shared_options.h"
-#include "tools/cli/terminal.h"
-#include "tools/profile/record.h"
 #include "tools/profile/saved_choices.h"
+#include "tools/training/class_options.h"
+#include "tools/training/training_log.h"
 
 namespace netlap {
 
@@ -58,72 +58,6 @@ FitOptions read_fit_options(const Arguments& arguments, const BatchOrder& traini
   return options;
 }
 
-void print_epoch(const EpochReport& report) {
-  std::string line =
-      fmt::format("epoch {}: {} samples, loss {:.4f}", report.epoch, report.samples, report.loss);
-  if (report.validation_loss) {
-    line += fmt::format(", validation loss {:.4f}", *report.validation_loss);
-  }
-  if (report.validation_accuracy) {
-    line += fmt::format(", accuracy {:.2f}%", 100 * *report.validation_accuracy);
-  }
-  line += fmt::format(", {:.0f} samples/s, {:.0f}% waiting for data", report.samples_per_second,
-                      100 * report.data_wait_share);
-  if (report.skipped_steps > 0) {
-    line += fmt::format(", {} skipped by loss scaling", report.skipped_steps);
-  }
-  if (report.unreadable_samples > 0) {
-    line += fmt::format(", {} unreadable", report.unreadable_samples);
-  }
-  if (report.unreadable_validation_samples > 0) {
-    line += fmt::format(", {} unreadable in validation", report.unreadable_validation_samples);
-  }
-  print_line("{}", line);
-}
-
-Json epoch_json(const EpochReport& report) {
-  return Json::object({{"epoch", report.epoch},
-                       {"steps", report.steps},
-                       {"samples", report.samples},
-                       {"loss", report.loss},
-                       {"validation_loss", report.validation_loss},
-                       {"validation_accuracy", report.validation_accuracy},
-                       {"learning_rate", report.learning_rate},
-                       {"skipped_steps", report.skipped_steps},
-                       {"unreadable_samples", report.unreadable_samples},
-                       {"unreadable_validation_samples", report.unreadable_validation_samples},
-                       {"decoded_on_gpu", report.decoded_on_gpu},
-                       {"samples_per_second", report.samples_per_second},
-                       {"data_wait_share", report.data_wait_share}});
-}
-
-/// What --json says of a run, gathered as it goes.
-struct History {
-  Json epochs = Json::array();
-  std::vector<double> losses;
-  std::map<std::string, std::string> unreadable;  ///< the reasons, by sample
-};
-
-Json run_json(const Trainer& trainer, const BatchOrder& training, const FitResult& result,
-              const History& history) {
-  const auto sample_json = [](const auto& entry) {
-    return Json::object({{"sample", entry.first}, {"reason", entry.second}});
-  };
-  std::optional<std::string> checkpoint;
-  if (!result.checkpoint_folder.empty()) checkpoint = result.checkpoint_folder.string();
-  return Json::object({{"schema", kSchema},
-                       {"device", trainer.device().info().name},
-                       {"precision", name_of(trainer.options().precision)},
-                       {"batch", training.batching().size},
-                       {"ranks", training.batching().ranks},
-                       {"global_batch", training.global_size()},
-                       {"finished", result.finished},
-                       {"checkpoint", checkpoint},
-                       {"epochs", history.epochs},
-                       {"losses", history.losses},
-                       {"unreadable", Json::array(history.unreadable, sample_json)}});
-}
-
 void check_model_path(const Arguments& arguments) {
   const std::string path = arguments.text("output");
   const auto as_folder = [](const std::filesystem::path& p) { return (p / "").lexically_normal(); };
@@ -137,24 +71,11 @@ void check_model_path(const Arguments& arguments) {
   }
 }
 
-/// A classifier that was exported with its old head trains without complaint.
-void note_unused_classes(const Network& network, const Datasets& data) {
-  const Signature& scores = network.outputs().at(0);
-  if (data.classes.empty() || !scores.shape || scores.shape->size() != 2) return;
-  const int64_t scored = scores.shape->back().size.value_or(0);
-  if (scored <= std::ssize(data.classes)) return;
-  notice(fmt::format("output \"{}\" scores {} classes, of which the images have only the first {}",
-                     scores.name, scored, data.classes.size()));
-}
-
 Status train_as(const Arguments& arguments, const Rank& rank) {
   check_model_path(arguments);
   if (arguments.has("vocab") && arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   const DataSources sources = read_data_sources(arguments, "train");
-  const Network network = read_network(arguments);
-  network.expect_supported();
-  const Datasets data = open_datasets(network, sources);
-  note_unused_classes(network, data);
+  const auto [network, data] = open_classified(arguments, read_network(arguments), sources);
   Batching batching = read_batching(arguments, network);
   batching.shuffle = !arguments.has("no-shuffle");
   batching.augment = !arguments.has("no-augment");
@@ -174,17 +95,8 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
   Trainer trainer(network, options, rank.backend(), read_compile_options(arguments), rank.group);
   if (!arguments.has("output")) notice("without -o the trained model will not be written");
 
-  History history;
-  run.on_epoch = [&](const EpochReport& report) {
-    if (arguments.has("json")) history.epochs.push(epoch_json(report));
-    print_epoch(report);
-  };
-  if (arguments.has("json")) {
-    run.on_batch = [&](const StepResult& step) { history.losses.push_back(step.loss); };
-    run.on_unreadable = [&](const UnreadableSample& sample) {
-      history.unreadable[sample.name] = sample.reason;
-    };
-  }
+  TrainingLog log(arguments, trainer, training);
+  log.listen_to(run);
   run.on_finish = [&] {
     if (!arguments.has("output")) return;
     trainer.expect_finite_parameters();
@@ -193,7 +105,7 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
   };
   const FitResult result = fit(trainer, training, validation, run);
   try {
-    write_json(arguments, run_json(trainer, training, result, history));
+    log.finish(result);
     if (arguments.has("save-choices") && !result.error) {
       save_choices(arguments, trainer.plan(training.largest_types())->program());
     }
@@ -232,8 +144,7 @@ OptionGroup run_options() {
            {"steps", "N", "Stop after N optimizer steps"},
            {"checkpoint", "DIR", "Save a checkpoint there after each epoch"},
            {"checkpoint-steps", "N", "Also save one after each N steps"},
-           {"resume", "", "Go on from the checkpoint"},
-           json_option()}};
+           {"resume", "", "Go on from the checkpoint"}}};
 }
 
 }  // namespace
@@ -245,11 +156,13 @@ Command train_command() {
           .least_operands = 1,
           .most_operands = 1,
           .examples = {"netlap train model.onnx --data train.npz --loss mse -o trained.onnx",
+                       "netlap train resnet18 --weights model.safetensors --data flowers --classes "
+                       "auto -o flowers.onnx --html run.html",
                        "netlap train model.onnx --data photos --precision fp16 --epochs 10 "
                        "--checkpoint run1 -o trained.onnx"},
-          .groups = {training_data_options(), media_options(), run_options(), train_step_options(),
-                     rank_options(), model_options(), device_options(), precision_options(),
-                     tuning_options()},
+          .groups = {training_data_options(), media_options(), class_options(), run_options(),
+                     log_options(), train_step_options(), rank_options(), model_options(),
+                     device_options(), precision_options(), tuning_options()},
           .run = train};
 }
 

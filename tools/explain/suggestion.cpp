@@ -1,7 +1,6 @@
 #include "tools/explain/suggestion.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "runtime/base/text.h"
 #include "tools/cli/help.h"
@@ -9,21 +8,6 @@
 
 namespace netlap {
 namespace {
-
-std::string shell_word(const std::string& word) {
-  const bool plain = std::ranges::all_of(word, [](unsigned char c) {
-    return std::isalnum(c) || std::string_view("/._-=:,+").find(c) != std::string_view::npos;
-  });
-  if (plain && !word.empty()) return word;
-  // Within $'...' a shell turns the escapes that `printable` writes back into what they stand for.
-  const bool needs_escapes = printable(word) != word;
-  std::string quoted;
-  for (const char c : word) {
-    if (needs_escapes && (c == '\'' || c == '\\')) quoted += '\\';
-    quoted += c == '\'' && !needs_escapes ? R"('\'')" : std::string(1, c);
-  }
-  return (needs_escapes ? "$'" : "'") + printable(quoted) + '\'';
-}
 
 std::vector<Option> options_taken_by(const std::string& name) {
   static const std::vector<Command> commands = all_commands();

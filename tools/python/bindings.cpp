@@ -1,19 +1,24 @@
 // The extension module netlap._native. Its classes are not thread-safe: the package's `Model` and
 // `Trainer` wrap them with a lock.
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "models/classes/classes.h"
 #include "models/files/npy.h"
 #include "models/model.h"
 #include "models/train/trainer.h"
 #include "ops/launch/open_backend.h"
 #include "tools/cli/command.h"
+#include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
 #include "tools/options/run_options.h"
 #include "tools/profile/step.h"
 #include "tools/python/arrays.h"
+#include "tools/training/evaluation.h"
 
 namespace netlap::python {
 namespace {
@@ -22,9 +27,34 @@ namespace nb = nanobind;
 /// Bytes, since paths need not be UTF-8.
 using Words = std::vector<nb::bytes>;
 using Names = std::vector<std::string>;
+using Classes = std::optional<std::variant<int64_t, Names>>;
 using Keywords = std::map<std::string, Words>;
 
 std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// The keyword arguments as a command line would give them. `groups` are all that `caller` takes.
+GivenValues given_values(const std::string& caller, const Keywords& keywords,
+                         const std::vector<OptionGroup>& groups) {
+  std::map<std::string, Option> known;
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) known[option.name] = option;
+  }
+  GivenValues given;
+  for (const auto& [name, words] : keywords) {
+    if (!known.contains(name)) {
+      std::string names = join(known, ", ", [](const auto& entry) { return entry.first; });
+      std::ranges::replace(names, '-', '_');
+      fail("{} has no option \"{}\"; it takes {}", caller, name, names);
+    }
+    if (words.empty()) continue;
+    if (!known.at(name).is_flag()) {
+      for (const nb::bytes& word : words) given[name].push_back(text_of(word));
+    } else if (OptionValue{name, text_of(words.back())}.is_on()) {
+      given[name] = {"true"};
+    }
+  }
+  return given;
+}
 
 /// Sets an option from each keyword argument. `groups` are those that only `caller` takes.
 RunOptions read_keywords(const std::string& caller, const Keywords& keywords,
@@ -34,27 +64,13 @@ RunOptions read_keywords(const std::string& caller, const Keywords& keywords,
                                precision_options(),
                                tuning_options(),
                                {"", {threads_option()}}});
-  std::map<std::string, Option> known;
-  for (const OptionGroup& group : groups) {
-    for (const Option& option : group.options) {
-      if (option.set != nullptr) known[option.name] = option;
-    }
+  for (OptionGroup& group : groups) {
+    std::erase_if(group.options, [](const Option& option) { return option.set == nullptr; });
   }
+  GivenValues given = given_values(caller, keywords, groups);
   RunOptions options;
-  for (const auto& [name, words] : keywords) {
-    if (!known.contains(name)) {
-      std::string names = join(known, ", ", [](const auto& entry) { return entry.first; });
-      std::ranges::replace(names, '-', '_');
-      fail("{} has no option \"{}\"; it takes {}", caller, name, names);
-    }
-    const Option& option = known.at(name);
-    std::vector<std::string> values;
-    for (const nb::bytes& word : words) values.push_back(text_of(word));
-    if (option.is_flag() && !values.empty()) {
-      if (!OptionValue{name, values.back()}.is_on()) continue;
-      values = {"true"};
-    }
-    options.set(option, values);
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) options.set(option, given[option.name]);
   }
   options.apply_threads();
   return options;
@@ -172,15 +188,45 @@ struct Inference : Session {
 };
 
 struct Training : Session {
-  Training(const nb::bytes& path, const Keywords& keywords)
-      : Session(path, read_keywords("Trainer", keywords, {train_step_options()})) {}
+  /// `classes` is their number, their names or nothing.
+  Training(const nb::bytes& path, const Keywords& keywords, const Classes& classes)
+      : Session(path, read_keywords("Trainer", keywords, {train_step_options()})),
+        trainer(network = with_classes_given(classes), options.train_options(), backend,
+                options.compile_options()) {}
 
-  Trainer trainer{network, options.train_options(), backend, options.compile_options()};
+  Trainer trainer;
+
+  Network with_classes_given(const Classes& classes) const {
+    if (!classes) return network;
+    const auto fit = [&](const auto& given) {
+      return with_classes(network, given, options.training.seed);
+    };
+    return std::visit(fit, *classes);
+  }
+
+  nb::dict evaluate(const Arrays& batch) {
+    const Evaluation found = without_gil([&] { return trainer.evaluate(borrow(batch)); });
+    nb::dict result;
+    result["loss"] = found.loss;
+    result["accuracy"] =
+        found.labels > 0
+            ? nb::cast(static_cast<double>(found.correct) / static_cast<double>(found.labels))
+            : nb::none();
+    return result;
+  }
 
   double step(const Arrays& batch) {
     return without_gil([&] { return trainer.step(borrow(batch)).loss; });
   }
 };
+
+std::string evaluate_to_json(const nb::bytes& model, const Keywords& keywords) {
+  std::vector<OptionGroup> groups = evaluation_options();
+  groups.push_back({"", {threads_option()}});
+  const Arguments arguments{{text_of(model)}, given_values("evaluate", keywords, groups)};
+  apply_threads(arguments);
+  return without_gil([&] { return to_json(evaluate(arguments)).dump(false); });
+}
 
 /// Registers a Python exception. Its message is escaped, since a model's names need not be UTF-8.
 template <class Thrown>
@@ -208,6 +254,8 @@ void bind(nb::module_& module) {
     return run_program(texts);
   });
 
+  module.def("evaluate", evaluate_to_json);
+
   nb::class_<DeviceTensor>(module, "DeviceTensor")
       .def_prop_ro("shape", &DeviceTensor::shape)
       .def("download", [](const DeviceTensor& value, const nb::callable& empty) {
@@ -217,6 +265,7 @@ void bind(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def_prop_ro("device", [](const Session& s) { return s.device().info().name; })
       .def_prop_ro("on_gpu", &Session::on_gpu)
+      .def_prop_ro("classes", [](const Session& s) { return class_names(s.network); })
       .def_prop_ro("inputs", [](const Session& s) { return describe(s.network.inputs()); })
       .def_prop_ro("outputs", [](const Session& s) { return describe(s.network.outputs()); });
 
@@ -238,7 +287,9 @@ void bind(nb::module_& module) {
       .def("profile", &Inference::profile);
 
   nb::class_<Training, Session>(module, "Training")
-      .def(nb::init<const nb::bytes&, const Keywords&>())
+      .def(nb::init<const nb::bytes&, const Keywords&, const Classes&>(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("evaluate", &Training::evaluate)
       .def("step", &Training::step)
       .def("set_learning_rate", [](Training& t, double rate) { t.trainer.set_learning_rate(rate); })
       .def("parameters",

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "tools/replay/summary.h"
+#include "tools/report/profile_report.h"
 
 namespace netlap::replay {
 namespace {
@@ -171,6 +172,10 @@ Report make_report(const Summary& summary, size_t most_rows) {
     if (!finding.op.empty()) details.emplace_back("most in", finding.op);
     report.callout(finding.cause, details);
   }
+  report.only(kDocuments, [&] {
+    report.heading("Setup");
+    report.facts(setup_facts(summary.profile));
+  });
   return report;
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/base/digits.h"
 #include "tools/profile/short_shapes.h"
+#include "tools/report/module_tree.h"
 
 namespace netlap {
 namespace {
@@ -85,7 +86,8 @@ Ops slowest_first(const ProfileRecord& record) {
 
 Sheet op_sheet(const ProfileRecord& record, const Ops& ops) {
   const auto detail = [](const char* title, Align align = Align::Left) {
-    return Column{.title = title, .align = align, .drop_priority = 1, .formats = kDocuments};
+    const Formats formats = align == Align::Right ? kDocuments : kMarkdown;
+    return Column{.title = title, .align = align, .drop_priority = 1, .formats = formats};
   };
   Sheet sheet{{detail("#", Align::Right),
                {"Layer", Align::Left, 16},
@@ -118,6 +120,7 @@ Sheet op_sheet(const ProfileRecord& record, const Ops& ops) {
                           ran_concurrently(*op) ? Cell::seconds(running) : Cell(),
                           gigaflop_cell(*op), Cell::bytes(info.bytes), short_shapes(*op),
                           info.engine, join(op->kernels, ", "), info.note});
+    sheet.links.push_back(op_anchor(index));
     sheet.remarks.push_back(remarks_on(*op, engine_text(*op, longest[index])));
   }
   return sheet;

@@ -15,7 +15,7 @@ Ops in_program_order(const ProfileRecord& record);
 Ops slowest_first(const ProfileRecord& record);
 
 /// A row for each op. The terminal has no room for its shapes, engine, kernels and note as
-/// columns, and shows them under the row.
+/// columns, and shows them under the row. On a page the row links to the tree of modules for them.
 Sheet op_sheet(const ProfileRecord& record, const Ops& ops);
 
 /// What `profile --csv` writes. Scripts read it, so its columns and units do not depend on the

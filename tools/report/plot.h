@@ -23,7 +23,8 @@ struct Mark {
   double y = 0;
   std::string tooltip;  ///< shown on hover
   std::string flag;     ///< if not empty, the mark is ringed and labelled with this
-  double radius = 3;
+  double radius = 3;    ///< 0 for a point that only shapes its curve
+  std::string row;      ///< the id of the page's element that a click on it goes to, if any
 };
 
 struct Series {
@@ -34,15 +35,15 @@ struct Series {
   Style style = Style::Curve;
 };
 
-/// A linear y axis starts at zero. Marks that an axis cannot show are left out.
+/// A linear y axis includes zero. Marks that an axis cannot show are left out.
 struct Plot {
   std::string title;
   Axis x;
   Axis y;
   std::vector<Series> series;
 
-  /// A standalone SVG document.
-  Markup svg() const;
+  /// A standalone SVG document. Its size is in pixels, without the legend.
+  Markup svg(double width = 900, double height = 410) const;
   /// As text, with a caret under each flagged mark.
   std::string text(int width) const;
 };

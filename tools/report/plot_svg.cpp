@@ -10,26 +10,29 @@
 namespace netlap {
 namespace {
 
-constexpr double kWidth = 900;
 constexpr double kLeft = 76;
-constexpr double kRight = kWidth - 30;
+constexpr double kRightMargin = 30;
 constexpr double kTop = 52;
-constexpr double kBottom = 360;
+constexpr double kBottomMargin = 50;
 
 class Canvas {
  public:
-  explicit Canvas(const Plot& plot)
-      : plot_(plot), across_(Scale::horizontal(plot)), up_(Scale::vertical(plot)) {}
+  Canvas(const Plot& plot, double width, double height)
+      : plot_(plot),
+        right_(width - kRightMargin),
+        bottom_(height - kBottomMargin),
+        across_(Scale::horizontal(plot)),
+        up_(Scale::vertical(plot)) {}
 
   Markup axes() const {
     Markup out = svg::text(8, kTop - 14, plot_.y.label) +
-                 svg::text((kLeft + kRight) / 2, kBottom + 38, plot_.x.label, "middle");
+                 svg::text((kLeft + right_) / 2, bottom_ + 38, plot_.x.label, "middle");
     for (const double tick : across_.ticks()) {
-      out += svg::rule(x(tick), kTop, x(tick), kBottom) +
-             svg::text(x(tick), kBottom + 18, plot_.x.format(tick), "middle");
+      out += svg::rule(x(tick), kTop, x(tick), bottom_) +
+             svg::text(x(tick), bottom_ + 18, plot_.x.format(tick), "middle");
     }
     for (const double tick : up_.ticks()) {
-      out += svg::rule(kLeft, y(tick), kRight, y(tick)) +
+      out += svg::rule(kLeft, y(tick), right_, y(tick)) +
              svg::text(kLeft - 8, y(tick) + 4, plot_.y.format(tick), "end");
     }
     return out;
@@ -43,7 +46,9 @@ class Canvas {
     for (const Mark& mark : series.marks) {
       if (!across_.shows(mark.x) || !up_.shows(mark.y)) continue;
       points += fmt::format("{:.2f},{:.2f} ", x(mark.x), y(mark.y));
-      if (!limit) marks += circle(mark, crowded ? 1.5 : mark.radius, colour, "none");
+      if (!limit && mark.radius > 0) {
+        marks += svg::linked(mark.row, circle(mark, crowded ? 1.5 : mark.radius, colour, "none"));
+      }
       if (!mark.flag.empty()) marks += flag(mark);
     }
     if (series.style == Series::Style::Dots) {
@@ -58,8 +63,8 @@ class Canvas {
   }
 
  private:
-  double x(double value) const { return kLeft + across_.position(value) * (kRight - kLeft); }
-  double y(double value) const { return kBottom - up_.position(value) * (kBottom - kTop); }
+  double x(double value) const { return kLeft + across_.position(value) * (right_ - kLeft); }
+  double y(double value) const { return bottom_ - up_.position(value) * (bottom_ - kTop); }
 
   Markup circle(const Mark& mark, double radius, const std::string& fill,
                 const char* stroke) const {
@@ -75,7 +80,7 @@ class Canvas {
 
   /// The label moves up until it is clear of the earlier ones, and is left out if it cannot.
   Markup flag(const Mark& mark) {
-    const double middle = std::clamp(x(mark.x), kLeft + 20, kRight - 20);
+    const double middle = std::clamp(x(mark.x), kLeft + 20, right_ - 20);
     double line = y(mark.y) - 12;
     const auto in_the_way = [&](const auto& label) {
       return std::abs(label.first - middle) < 42 && std::abs(label.second - line) < 13;
@@ -90,6 +95,8 @@ class Canvas {
   }
 
   const Plot& plot_;
+  double right_;
+  double bottom_;
   Scale across_;
   Scale up_;
   std::vector<std::pair<double, double>> labels_;
@@ -97,17 +104,17 @@ class Canvas {
 
 }  // namespace
 
-Markup Plot::svg() const {
-  Canvas canvas(*this);
+Markup Plot::svg(double width, double height) const {
+  Canvas canvas(*this, width, height);
   Markup out = Markup::element("g", {{"font-weight", "600"}, {"font-size", "14"}},
                                svg::text(8, 17, shortened(title, 100))) +
                canvas.axes();
-  svg::Legend legend(kLeft, kRight, kBottom + 50);
+  svg::Legend legend(kLeft, width - kRightMargin, height);
   for (size_t i = 0; i < series.size(); ++i) {
     out += canvas.draw(series[i], svg::colour(i));
     if (!series[i].name.empty()) legend.add(series[i].name, svg::colour(i));
   }
-  return svg::picture(kWidth, legend.bottom(), title, out + legend.markup());
+  return svg::picture(width, legend.bottom(), title, out + legend.markup());
 }
 
 }  // namespace netlap

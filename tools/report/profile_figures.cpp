@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "tools/report/module_tree.h"
 #include "tools/report/plot.h"
 #include "tools/report/scale.h"
 #include "tools/report/svg.h"
@@ -41,7 +42,7 @@ std::string tooltip_of(const OpRecord& op, double seconds) {
 }
 
 /// One lane for each phase, and more where kernels of a phase run side by side.
-Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
+Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds, bool linked) {
   constexpr double kLeft = 76;
   constexpr double kRight = 1090;
   constexpr double kLane = 26;
@@ -60,9 +61,11 @@ Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
       if (lane == busy_until.end()) lane = busy_until.emplace(lane);
       *lane = span.end;
       const double width = x(span.end) - x(span.start);
-      out += svg::box(x(span.start), top + kLane * static_cast<double>(lane - busy_until.begin()),
-                      std::max(width - 0.6, width / 2), kLane - 3, svg::colour(kinds.of(op)),
-                      tooltip_of(op, span.end - span.start) + ' ' + span.kernel);
+      const Markup box =
+          svg::box(x(span.start), top + kLane * static_cast<double>(lane - busy_until.begin()),
+                   std::max(width - 0.6, width / 2), kLane - 3, svg::colour(kinds.of(op)),
+                   tooltip_of(op, span.end - span.start) + ' ' + span.kernel);
+      out += svg::linked(linked ? op_anchor(span.launch) : "", box);
     }
     if (busy_until.empty()) continue;
     out += svg::text(kLeft - 8, top + 16, std::string(name_of(phase)), "end");
@@ -79,7 +82,7 @@ Markup timeline_svg(const ProfileRecord& record, const Kinds& kinds) {
 }
 
 /// Nothing if the peak rates are unknown or no op does arithmetic.
-std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kinds) {
+std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kinds, bool linked) {
   const DeviceInfo& device = record.device;
   Plot plot{"Each op against the device's peak rates; larger dots take longer",
             {"FLOP per byte", true},
@@ -95,7 +98,8 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
     const double intensity = op.info.flops / static_cast<double>(op.info.bytes);
     plot.series[kinds.of(op)].marks.push_back(
         {intensity, op.info.flops / op.running_seconds() / 1e9, tooltip_of(op, op.seconds), "",
-         2.5 + 14 * std::sqrt(op.seconds / total)});
+         2.5 + 14 * std::sqrt(op.seconds / total),
+         linked ? op_anchor(&op - record.ops.data()) : ""});
     lowest = std::min(lowest, intensity);
     highest = std::max(highest, intensity);
     peaks.insert(device.peak_flops(op.info.math));
@@ -121,15 +125,16 @@ std::optional<Plot> roofline_plot(const ProfileRecord& record, const Kinds& kind
 
 }  // namespace
 
-void add_figures(Report& report, const ProfileRecord& record, const std::string& suffix) {
+void add_figures(Report& report, const ProfileRecord& record, const std::string& suffix,
+                 bool linked) {
   report.only(kHtml, [&] {
     const Kinds kinds(record);
     if (!record.timeline.empty()) {
       report.heading("Timeline" + suffix);
-      report.figure(timeline_svg(record, kinds));
+      report.figure(timeline_svg(record, kinds, linked));
     }
     report.heading("Roofline" + suffix);
-    if (const std::optional<Plot> plot = roofline_plot(record, kinds)) {
+    if (const std::optional<Plot> plot = roofline_plot(record, kinds, linked)) {
       report.figure(plot->svg());
     } else if (record.device.bytes_per_second > 0) {
       report.paragraph("No op of this step has a FLOP count.");

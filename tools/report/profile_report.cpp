@@ -5,6 +5,7 @@
 #include <map>
 
 #include "tools/report/collective_report.h"
+#include "tools/report/module_tree.h"
 #include "tools/report/op_sheet.h"
 #include "tools/report/profile_figures.h"
 
@@ -223,35 +224,40 @@ void add_findings(Report& report, const ProfileRecord& record) {
   }
 }
 
-}  // namespace
-
-Report::Facts setup_facts(const ProfileRecord& record) {
-  Report::Facts facts = {{"device", record.device.name}};
-  if (record.device.kind == DeviceKind::Cpu && record.threads > 0) {
-    facts[0].second += fmt::format(", {} thread{}", record.threads, record.threads > 1 ? "s" : "");
+/// Where the time goes, and what could be saved.
+std::string answer_of(const ProfileRecord& record, const Module& modules) {
+  std::string answer = fmt::format("A step takes {}.", format_seconds(record.step.median));
+  const double total = record.op_seconds();
+  if (record.ops.size() < 2 || total <= 0) return answer;
+  const auto [kind, sums] =
+      totals_by(record, [](const OpRecord& op) { return op.info.op; }).front();
+  answer +=
+      fmt::format(" {} takes {} of the ops' time", kind, share_cell(sums.seconds, total).text);
+  // A module that wraps the whole model says nothing.
+  constexpr double kWholeShare = 0.9;
+  std::string path;
+  for (const Module* module = &modules; !module->children.empty();) {
+    module = &*std::ranges::max_element(module->children, {}, &Module::seconds);
+    path += (path.empty() ? "" : ".") + module->name;
+    if (module->seconds > kWholeShare * total && !module->children.empty()) continue;
+    answer += fmt::format(", and the slowest module is {}, with {}", path,
+                          share_cell(module->seconds, total).text);
+    break;
   }
-  if (!record.device.libraries.empty()) facts.emplace_back("libraries", record.device.libraries);
-  if (record.inputs.empty()) return facts;
-  facts.emplace_back("inputs", join(record.inputs, ", ", [](const PortRecord& port) {
-                       return port.name + ' ' + to_string(port.type);
-                     }));
-  return facts;
+  answer += '.';
+  if (record.findings.empty()) return answer;
+  const auto best = std::ranges::max_element(record.findings, {}, &Finding::saving_seconds);
+  return fmt::format("{} The remedy of finding {} would save {} ({}).", answer,
+                     best - record.findings.begin() + 1, format_seconds(best->saving_seconds),
+                     best->measured ? "measured" : "estimated");
 }
 
-Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats) {
-  Report report(title_of(record), formats);
-  report.metrics(metrics_of(record));
-  // A document is read from the top, so its findings come first. In a terminal they come last,
-  // next to the prompt.
-  report.only(kDocuments, [&] {
-    Report::Facts setup = setup_facts(record);
-    for (const auto& [option, value] : record.settings) setup.emplace_back("--" + option, value);
-    report.heading("Setup");
-    report.facts(setup);
-    add_findings(report, record);
+void add_ops(Report& report, const ProfileRecord& record, const Module& modules, bool all_ops) {
+  report.only(kHtml, [&] {
+    report.heading("Modules");
+    report.block(module_tree_html(record, modules));
   });
-  if (record.ops.empty()) return report;
-  add_figures(report, record);
+  add_figures(report, record, "", true);
   if (record.ops.size() > 1) {
     report.only(kDocuments, [&] { report.heading("Kinds of op"); });
     report.sheet(kind_sheet(record));
@@ -270,6 +276,38 @@ Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats
       add_notable_ops(report, record);
     }
     add_findings(report, record);
+  });
+}
+
+}  // namespace
+
+Report::Facts setup_facts(const ProfileRecord& record) {
+  Report::Facts facts = {{"device", record.device.name}};
+  if (record.device.kind == DeviceKind::Cpu && record.threads > 0) {
+    facts[0].second += fmt::format(", {} thread{}", record.threads, record.threads > 1 ? "s" : "");
+  }
+  if (!record.device.libraries.empty()) facts.emplace_back("libraries", record.device.libraries);
+  if (record.inputs.empty()) return facts;
+  facts.emplace_back("inputs", join(record.inputs, ", ", [](const PortRecord& port) {
+                       return port.name + ' ' + to_string(port.type);
+                     }));
+  return facts;
+}
+
+Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats) {
+  Report report(title_of(record), formats);
+  const Module modules = module_tree(record);
+  report.only(kDocuments, [&] { report.callout(answer_of(record, modules)); });
+  report.metrics(metrics_of(record));
+  // A document is read from the top, so its findings come first. In a terminal they come last,
+  // next to the prompt.
+  report.only(kDocuments, [&] { add_findings(report, record); });
+  if (!record.ops.empty()) add_ops(report, record, modules, all_ops);
+  report.only(kDocuments, [&] {
+    Report::Facts setup = setup_facts(record);
+    for (const auto& [option, value] : record.settings) setup.emplace_back("--" + option, value);
+    report.heading("Setup");
+    report.facts(setup);
   });
   return report;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tools/cli/help.h"
 #include "tools/cli/shared_options.h"
 #include "tools/report/page.h"
 
@@ -27,14 +28,6 @@ std::string facts_markdown(const Report::Facts& facts, const std::string& indent
   return text;
 }
 
-Markup facts_html(const Report::Facts& facts) {
-  Markup list;
-  for (const auto& [name, value] : facts) {
-    list += Markup::element("dt", {}, name) + Markup::element("dd", {}, value);
-  }
-  return facts.empty() ? list : Markup::element("dl", {}, list);
-}
-
 /// An indented code block, because a name could close a fenced one.
 std::string as_code(const std::string& drawing) {
   std::string code;
@@ -45,6 +38,14 @@ std::string as_code(const std::string& drawing) {
 }
 
 }  // namespace
+
+Markup facts_html(const Report::Facts& facts) {
+  Markup list;
+  for (const auto& [name, value] : facts) {
+    list += Markup::element("dt", {}, name) + Markup::element("dd", {}, value);
+  }
+  return facts.empty() ? list : Markup::element("dl", {}, list);
+}
 
 Report::Report(const std::string& title, Formats formats)
     : title_(title),
@@ -119,6 +120,8 @@ void Report::figure(const Markup& svg, const std::string& drawing) {
       Markup::element("figure", {}, svg));
 }
 
+void Report::block(const Markup& html) { add("", "", html); }
+
 void Report::only(Formats formats, const std::function<void()>& add_content) {
   if (!renders(formats)) return;
   const Formats outer = std::exchange(formats_, formats_ & formats);
@@ -126,7 +129,9 @@ void Report::only(Formats formats, const std::function<void()>& add_content) {
   formats_ = outer;
 }
 
-std::string Report::html() const { return page(title_, body_); }
+std::string Report::html(const Facts& footer) const {
+  return page(title_, body_ + Markup::element("footer", {}, facts_html(footer)));
+}
 
 OptionGroup report_options() {
   constexpr auto kOutput = Option::Kind::Output;
@@ -142,8 +147,13 @@ Formats requested_formats(const Arguments& arguments) {
          (arguments.has("html") ? kHtml : 0);
 }
 
+Report::Facts provenance(const Arguments& arguments) {
+  return {{"version", split(version_line(), '\n').front()},
+          {"command", "netlap " + join(arguments.words, " ", shell_word)}};
+}
+
 void write_reports(const Arguments& arguments, const Report& report, const Sheet& data) {
-  if (arguments.has("html")) write_output(arguments, "html", report.html());
+  if (arguments.has("html")) write_output(arguments, "html", report.html(provenance(arguments)));
   if (arguments.has("markdown")) write_output(arguments, "markdown", report.markdown());
   if (arguments.has("csv")) write_output(arguments, "csv", data.csv());
 }

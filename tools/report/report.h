@@ -42,13 +42,16 @@ class Report {
   void sheet(const Sheet& sheet, size_t most_rows = SIZE_MAX);
   /// The terminal and Markdown get `drawing`, a text version that may be empty, for the SVG.
   void figure(const Markup& svg, const std::string& drawing = "");
+  /// Markup for the page alone.
+  void block(const Markup& html);
   /// What `add_content` adds to this report appears only in `formats`. It is not called if none of
   /// them is rendered.
   void only(Formats formats, const std::function<void()>& add_content);
 
   const std::string& text() const { return text_; }
   const std::string& markdown() const { return markdown_; }
-  std::string html() const;
+  /// `footer` says how the page was made.
+  std::string html(const Facts& footer = {}) const;
 
  private:
   bool renders(Formats format) const { return (formats_ & format) != 0; }
@@ -62,11 +65,16 @@ class Report {
   bool joins_next_ = true;  ///< the terminal gets no blank line before the next block
 };
 
+Markup facts_html(const Report::Facts& facts);
+
 /// --html, --markdown, --csv and --json.
 OptionGroup report_options();
 
 /// The terminal, and whichever of --html and --markdown are given.
 Formats requested_formats(const Arguments& arguments);
+
+/// The version of netlap and the command line, for the footer of a page.
+Report::Facts provenance(const Arguments& arguments);
 
 /// Writes whichever of --html, --markdown and --csv are given. The CSV file holds `data` alone.
 void write_reports(const Arguments& arguments, const Report& report, const Sheet& data);

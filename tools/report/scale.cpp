@@ -23,7 +23,8 @@ Scale::Scale(const std::vector<double>& values, bool logarithmic, bool rounded)
     if (shows(value)) shown.push_back(logarithmic ? std::log10(value) : value);
   }
   if (shown.empty()) return;
-  low_ = rounded && !logarithmic ? 0 : std::ranges::min(shown);
+  low_ = std::ranges::min(shown);
+  if (rounded && !logarithmic) low_ = std::min(low_, 0.0);
   high_ = std::ranges::max(shown);
   if (high_ <= low_) high_ = low_ + std::max(1.0, std::abs(low_));
   if (!rounded) return;
@@ -44,7 +45,7 @@ Scale Scale::vertical(const Plot& plot) {
 }
 
 bool Scale::shows(double value) const {
-  return std::isfinite(value) && (logarithmic_ ? value > 0 : value >= 0);
+  return std::isfinite(value) && (!logarithmic_ || value > 0);
 }
 
 double Scale::position(double value) const {

@@ -9,7 +9,7 @@ namespace netlap {
 /// Maps the values on one axis of a plot to [0, 1].
 class Scale {
  public:
-  /// Covers those of `values` that it can show. `rounded` widens it to whole ticks, from zero if
+  /// Covers those of `values` that it can show. `rounded` widens it to whole ticks, and to zero if
   /// it is linear.
   Scale(const std::vector<double>& values, bool logarithmic, bool rounded);
 

@@ -137,9 +137,11 @@ std::string Sheet::csv() const {
 }
 
 Markup Sheet::html() const {
-  const auto kind = [&](size_t i) -> Markup::Attributes {
+  // Longer texts wrap, so that no table is wider than the page.
+  constexpr size_t kLongestWord = 20;
+  const auto kind = [&](size_t i, std::string_view text = "") -> Markup::Attributes {
     if (columns[i].align == Align::Right) return {{"class", "number"}};
-    return {{"class", columns[i].min_width > 0 ? "prose" : "word"}};
+    return {{"class", text.size() > kLongestWord ? "long" : "word"}};
   };
   const std::vector<size_t> shown = columns_in(*this, kHtml);
   Markup head;
@@ -151,14 +153,17 @@ Markup Sheet::html() const {
     Markup cells;
     for (const size_t i : shown) {
       const Cell& cell = cell_at(row, i);
-      Markup::Attributes attributes = kind(i);
+      Markup::Attributes attributes = kind(i, cell.text);
       if (cell.value && !std::isnan(*cell.value)) {
         const double finite = std::clamp(*cell.value, -1e300, 1e300);
         attributes.emplace_back("data-value", fmt::format("{:.9g}", finite));
       }
       cells += Markup::element("td", attributes, cell.text);
     }
-    body += Markup::element("tr", {}, cells);
+    Markup::Attributes link;
+    if (const size_t index = &row - rows.data(); index < links.size())
+      link.emplace_back("data-row", links[index]);
+    body += Markup::element("tr", link, cells);
   }
   const Markup table = Markup::element("thead", {}, Markup::element("tr", {}, head)) +
                        Markup::element("tbody", {}, body);

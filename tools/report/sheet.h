@@ -40,6 +40,8 @@ struct Sheet {
   std::vector<std::vector<Cell>> rows;
   /// For each row, lines that the terminal shows under it, in place of columns that do not fit.
   std::vector<std::vector<std::string>> remarks;
+  /// For each row, the id of the page's element that a click on it goes to.
+  std::vector<std::string> links;
 
   /// The first `most_rows` rows, fitted to the terminal.
   std::string text(size_t most_rows = SIZE_MAX) const;

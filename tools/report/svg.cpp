@@ -54,6 +54,10 @@ Markup box(double x, double y, double width, double height, const std::string& f
                          tooltip.empty() ? Markup() : Markup::element("title", {}, tooltip));
 }
 
+Markup linked(const std::string& row, const Markup& shape) {
+  return row.empty() ? shape : Markup::element("g", {{"data-row", row}}, shape);
+}
+
 void Legend::add(const std::string& name, const std::string& fill) {
   const std::string shown = shortened(name, 60);
   const double width = 34 + 7.0 * display_width(shown);

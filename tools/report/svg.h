@@ -20,6 +20,9 @@ Markup rule(double x1, double y1, double x2, double y2);
 Markup box(double x, double y, double width, double height, const std::string& fill,
            const std::string& tooltip = "");
 
+/// A click on it goes to the page's element with the id `row`, unless that is empty.
+Markup linked(const std::string& row, const Markup& shape);
+
 /// Coloured squares with their names, in rows.
 class Legend {
  public:

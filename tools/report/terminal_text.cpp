@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/base/shell_quote.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -158,6 +159,17 @@ std::string wrapped(std::string_view text, std::string_view lead, int width) {
     in_command = goes_on;
   }
   return result + '\n';
+}
+
+std::string shell_word(const std::string& word) {
+  if (printable(word) == word) return shell_quoted(word);
+  // Within $'...' a shell turns the escapes that `printable` writes back into what they stand for.
+  std::string escaped;
+  for (const char c : word) {
+    if (c == '\'' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return "$'" + printable(escaped) + '\'';
 }
 
 }  // namespace netlap

@@ -24,4 +24,7 @@ std::string clipped(std::string_view text, int width);
 /// backslash.
 std::string wrapped(std::string_view text, std::string_view lead, int width);
 
+/// The word, quoted where that is needed to paste it into a shell.
+std::string shell_word(const std::string& word);
+
 }  // namespace netlap

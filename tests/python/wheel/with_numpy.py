@@ -35,6 +35,21 @@ trainer.save("kept.onnx", keep_mode=True)
 assert netlap.Model("kept.onnx").run(x)["y"].shape == first.shape
 assert trainer.parameters()["3.bias"].shape == (5,)
 
+np.savez("labelled.npz", x=x, labels=expected["target"])
+accuracy = np.mean(expected["y"].argmax(1) == expected["target"])
+for found in (
+    netlap.evaluate("model.onnx", "labelled.npz", target="labels", batch=4, tune=False),
+    netlap.Trainer("model.onnx", tune=False).evaluate(x, target=expected["target"]),
+):
+    assert_allclose([found["loss"], found["accuracy"]], [expected["loss"], accuracy], rtol=1e-5)
+pets = netlap.Trainer("model.onnx", classes=["cat", "dog"], tune=False)
+pets.step(x, target=expected["target"] % 2)
+pets.save("pets.onnx")
+assert (model.classes, netlap.Model("pets.onnx").classes) == ([], ["cat", "dog"])
+assert netlap.Trainer("pets.onnx", classes=7).parameters()["3.bias"].shape == (7,)
+
+with raises(netlap.InputError, 'evaluate has no option "lr"'):
+    netlap.evaluate("model.onnx", "labelled.npz", lr=0.1)
 with raises(netlap.InputError, "x"):
     model.run(image=x)
 with raises(netlap.InputError, "real numbers"):

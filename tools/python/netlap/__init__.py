@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._capture import capture
     from ._library import DeviceError, InputError
-    from ._sessions import DeviceTensor, Model, Trainer
+    from ._sessions import DeviceTensor, Model, Trainer, evaluate
 
-__all__ = ["DeviceError", "DeviceTensor", "InputError", "Model", "Trainer", "capture"]
+__all__ = ["DeviceError", "DeviceTensor", "InputError", "Model", "Trainer", "capture", "evaluate"]
 
 _HOMES = {
     "capture": "._capture",
     "DeviceError": "._library",
     "DeviceTensor": "._sessions",
+    "evaluate": "._sessions",
     "InputError": "._library",
     "Model": "._sessions",
     "Trainer": "._sessions",

@@ -1,4 +1,4 @@
-"""Model, Trainer and DeviceTensor."""
+"""Model, Trainer, DeviceTensor and evaluate."""
 
 import json
 import math
@@ -15,8 +15,7 @@ Path = str | os.PathLike[str]
 
 class Session:
     def __init__(self, kind: Any, model: Path, options: dict[str, Any], *further: Any) -> None:
-        settings = {name.replace("_", "-"): to_words(value) for name, value in options.items()}
-        self._native = kind(os.fsencode(model), settings, *further)
+        self._native = kind(os.fsencode(model), to_settings(options), *further)
         self._lock = threading.Lock()
         self._types = dict(self._native.inputs)
 
@@ -32,6 +31,11 @@ class Session:
     @property
     def outputs(self) -> list[str]:
         return [name for name, _ in self._native.outputs]
+
+    @property
+    def classes(self) -> list[str]:
+        """The names that the model holds for its classes, by number; empty if it has none."""
+        return self._native.classes
 
     def _bind(self, given: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         if len(given) == 1 and isinstance(given[0], Mapping):
@@ -53,6 +57,15 @@ def to_words(value: Any) -> list[bytes]:
     if isinstance(value, bool):
         return [b"on" if value else b"off"]
     return [os.fsencode(value if isinstance(value, os.PathLike) else str(value))]
+
+
+def to_settings(options: dict[str, Any]) -> dict[str, list[bytes]]:
+    return {name.replace("_", "-"): to_words(value) for name, value in options.items()}
+
+
+def evaluate(model: Path, data: Path, **options: Any) -> dict[str, Any]:
+    """What `netlap eval --json` writes, with its options, as in `precision="fp16", batch=256`."""
+    return json.loads(native.evaluate(os.fsencode(model), to_settings({"data": data, **options})))
 
 
 class DeviceTensor:
@@ -161,15 +174,27 @@ class Trainer(Session):
     """An .onnx file or a built-in network on a device, for training.
 
     The options are those of `netlap train`, as in `loss="mse", optimizer="adam", lr=1e-3`.
+    `classes` gives the model a head for that many classes, or for a list of names, which `save`
+    then writes too.
     """
 
-    def __init__(self, model: Path, **options: Any) -> None:
-        super().__init__(native.Training, model, options)
+    def __init__(
+        self, model: Path, *, classes: int | Iterable[str] | None = None, **options: Any
+    ) -> None:
+        if isinstance(classes, str):
+            raise InputError("classes must be a number or a list of names")
+        given = [*map(str, classes)] if isinstance(classes, Iterable) else classes
+        super().__init__(native.Training, model, options, given)
 
     def step(self, /, *inputs: Any, **named: Any) -> float:
         """Trains on the model's inputs and `target=`, and returns the loss before the update."""
         with self._lock:
             return self._native.step(self._bind(inputs, named))
+
+    def evaluate(self, /, *inputs: Any, **named: Any) -> dict[str, Any]:
+        """The `loss` and `accuracy` of such a batch in inference mode. Changes nothing."""
+        with self._lock:
+            return self._native.evaluate(self._bind(inputs, named))
 
     def set_learning_rate(self, rate: float) -> None:
         with self._lock:

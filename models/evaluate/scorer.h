@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "graph/compiler.h"
+#include "models/train/batch.h"
+#include "models/train/train_options.h"
+#include "runtime/execute/executable.h"
+
+namespace netlap {
+
+struct BatchScores {
+  double loss = 0;      ///< as training computes it
+  int64_t classes = 0;  ///< 0 unless the target is classes
+  /// If it is, for each label: the number of classes that come before it, in the order of falling
+  /// scores and then of rising numbers, and the first class. A label whose score is NaN comes last.
+  std::vector<int64_t> ranks;
+  /// For CTC, the best class of each frame.
+  std::vector<int64_t> best;
+};
+
+/// Computes a loss from a model's output where that lies, with the graph that training uses.
+class Scorer {
+ public:
+  Scorer(const std::shared_ptr<Backend>& backend, Loss loss);
+
+  /// `output` may lie in the device's memory, and `name` is for messages. `labels` is a batch
+  /// without the model's inputs.
+  BatchScores score(const std::string& name, const Tensor& output, const NamedTensors& labels);
+
+ private:
+  void plan(const std::string& name, const TensorType& output, const BatchTypes& labels);
+
+  Loss loss_;
+  Compiler compiler_;
+  Residents residents_;
+  /// One plan is enough: it has no weights and is not tuned, so it is quickly made.
+  std::unique_ptr<Executable> executable_;
+  TensorType output_;
+  BatchTypes labels_;
+  int64_t classes_ = 0;
+};
+
+}  // namespace netlap
