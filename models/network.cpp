@@ -1,9 +1,9 @@
 #include "models/network.h"
 
 #include <algorithm>
-#include <set>
 
 #include "models/expect_fit.h"
+#include "models/onnx/cutter.h"
 #include "models/onnx/importer.h"
 #include "models/onnx/model_file.h"
 #include "models/onnx/operators.h"
@@ -37,12 +37,6 @@ void add_inputs(onnx::Importer& importer, const Network& network, const NamedTen
         importer.add_input(input.name, given->second.type(), given->second);
     }
   }
-}
-
-Signature signature_of(const std::string& name, const TensorType& type) {
-  Signature signature{name, type.dtype, std::vector<Dimension>()};
-  for (const int64_t size : type.shape) signature.shape->push_back({size, ""});
-  return signature;
 }
 
 }  // namespace
@@ -182,43 +176,16 @@ Trace Network::trace(const NamedTensors& inputs, const ImportOptions& options) c
 }
 
 Network Network::extract(const std::string& node, const NamedTensors& inputs) const {
-  onnx::Importer importer(*document_, {});
-  add_inputs(importer, *this, inputs);
-  importer.run();
-
-  onnx::Document part{.name = node, .opset = opset(), .functions = document_->functions};
-  std::set<std::string> defined;
-  std::set<std::string> read_inside;
-  std::set<std::string> read_outside(document_->body.outputs.begin(),
-                                     document_->body.outputs.end());
+  expect_supported();
+  expect_inputs(inputs);
+  std::vector<bool> kept;
   for (const onnx::Operation& operation : document_->body.operations) {
     const Source& source = operation.source;
-    const onnx::Names reads = operation.reads();
-    if (source.name != node && source.module != node && !source.module.starts_with(node + '.')) {
-      read_outside.insert(reads.begin(), reads.end());
-      continue;
-    }
-    for (const std::string& name : reads) {
-      if (!read_inside.insert(name).second || defined.contains(name)) continue;
-      if (const std::optional<Tensor> value = importer.constant_of(name)) {
-        part.body.initializers[name] = *value;
-      } else {
-        part.inputs.push_back(signature_of(name, importer.type_of(name)));
-        part.body.inputs.push_back(name);
-      }
-    }
-    defined.insert(operation.outputs.begin(), operation.outputs.end());
-    part.body.operations.push_back(operation);
+    kept.push_back(source.name == node || source.module == node ||
+                   source.module.starts_with(node + '.'));
   }
-  if (part.body.operations.empty()) fail("{} has no node or module \"{}\"", name(), node);
-  for (const onnx::Operation& operation : part.body.operations) {
-    for (const std::string& name : operation.outputs) {
-      if (name.empty() || (read_inside.contains(name) && !read_outside.contains(name))) continue;
-      part.outputs.push_back(signature_of(name, importer.type_of(name)));
-      part.body.outputs.push_back(name);
-    }
-  }
-  return Network(std::move(part));
+  if (std::ranges::count(kept, true) == 0) fail("{} has no node or module \"{}\"", name(), node);
+  return Network(onnx::Cutter(*document_, inputs).cut(kept, node));
 }
 
 }  // namespace netlap

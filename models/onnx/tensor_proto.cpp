@@ -256,6 +256,14 @@ void store(const Tensor& tensor, Proto& proto) {
   proto.set_raw_data(stored.data(), stored.bytes());
 }
 
+void write_tensor_proto(const fs::path& path, const StoredTensor& tensor) {
+  Proto proto;
+  proto.set_name(tensor.name);
+  store(tensor.value, proto);
+  if (proto.ByteSizeLong() > INT32_MAX) fail("\"{}\" is too large for a .pb file", tensor.name);
+  write_file(path, proto.SerializeAsString());
+}
+
 StoredTensor read_tensor_proto(const fs::path& path) {
   Proto proto;
   const bool parsed = proto.ParseFromString(read_file(path));

@@ -15,6 +15,7 @@ struct StoredTensor {
 
 /// Reads a .pb file that holds one TensorProto. Throws an InputError that names the file.
 StoredTensor read_tensor_proto(const std::filesystem::path& path);
+void write_tensor_proto(const std::filesystem::path& path, const StoredTensor& tensor);
 
 /// The type that a TensorProto.DataType stands for. Nothing if there is no such type here.
 std::optional<DType> find_dtype(int64_t code);

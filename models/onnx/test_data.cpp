@@ -76,6 +76,22 @@ TestData read_test_data(const Network& network, const fs::path& set) {
   return data;
 }
 
+void write_test_case(const fs::path& folder, const Network& network, const TestData& data) {
+  const fs::path set = folder / "test_data_set_0";
+  std::error_code error;
+  fs::create_directories(set, error);
+  if (error) fail("cannot create {}: {}", set.string(), error.message());
+  network.save(folder / "model.onnx");
+  for (size_t i = 0; i < network.inputs().size(); ++i) {
+    const std::string& name = network.inputs()[i].name;
+    write_tensor_proto(set / fmt::format("input_{}.pb", i), {name, data.inputs.at(name)});
+  }
+  for (size_t i = 0; i < data.outputs.size(); ++i) {
+    write_tensor_proto(set / fmt::format("output_{}.pb", i),
+                       {network.outputs()[i].name, data.outputs[i]});
+  }
+}
+
 Agreement compare(const Tensor& actual, const Tensor& expected, const Tolerance& tolerance) {
   if (actual.type() != expected.type()) {
     return {0, fmt::format("it is {}, but should be {}", to_string(actual.type()),

@@ -23,6 +23,10 @@ std::vector<std::filesystem::path> test_data_sets(const std::filesystem::path& f
 /// input that has one overrides it.
 TestData read_test_data(const Network& network, const std::filesystem::path& set);
 
+/// Writes model.onnx and test_data_set_0, and creates the folders that are missing.
+void write_test_case(const std::filesystem::path& folder, const Network& network,
+                     const TestData& data);
+
 struct Tolerance {
   double absolute = 0;
   /// Without one: ONNX's own 1e-3, but two units in the last place for 16-bit floats.
