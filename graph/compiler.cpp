@@ -5,10 +5,16 @@
 #include "graph/lower/join_column_sums.h"
 #include "graph/lower/lower.h"
 #include "graph/lower/pack_signs.h"
+#include "graph/passes/align_channels.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
+#include "graph/passes/gather_rows.h"
 #include "graph/passes/join_pads.h"
+#include "graph/passes/reorder_pools.h"
+#include "graph/passes/share_concats.h"
 #include "graph/passes/swap_product_operands.h"
+#include "graph/passes/work_before_repeats.h"
+#include "graph/passes/work_on_parts.h"
 #include "graph/tune/chain_launches.h"
 #include "graph/tune/choose_candidates.h"
 #include "graph/tune/choose_engines.h"
@@ -18,7 +24,7 @@
 namespace netlap {
 namespace {
 
-/// Spells out the ops that the backend has no kernel for.
+/// Spells out the ops that the backend has no kernel for, and spares a GPU passes over memory.
 void simplify_for_kernels(Graph& graph, const Selection& selection) {
   expand_attention(graph, [&](const Call& call) {
     return !std::ranges::all_of(selection.engines(call), &Engine::plain);
@@ -26,6 +32,14 @@ void simplify_for_kernels(Graph& graph, const Selection& selection) {
   join_pads(graph);
   decompose(graph);
   swap_product_operands(graph);
+  if (selection.backend().target().is_gpu) {
+    align_channels(graph);
+    share_concats(graph);
+    work_on_parts(graph);
+    work_before_repeats(graph);
+    gather_rows(graph);
+    reorder_pools(graph);
+  }
   verify(graph);
 }
 

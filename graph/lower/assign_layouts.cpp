@@ -27,16 +27,43 @@ Axes order_for(const Op& view_op, const View& source) {
   return all_axes(source.rank());
 }
 
+/// The place of one Concat's result in a later one's.
+struct Enclosure {
+  int outer = 0;
+  Shape starts;
+};
+
+/// For each Concat that makes up most of another, and so may decide the layout of both.
+std::map<int, Enclosure> find_enclosures(const Graph& graph) {
+  std::map<int, Enclosure> enclosures;
+  for (int i = 0; i < graph.size(); ++i) {
+    const auto* concat = graph.nodes[i].as<Concat>();
+    if (!concat) continue;
+    const TensorType& whole = graph.type({i});
+    Shape starts(whole.rank());
+    for (const Value part : graph.nodes[i].inputs) {
+      if (graph.producer(part).as<Concat>() && 2 * graph.type(part).count() >= whole.count()) {
+        enclosures.try_emplace(part.node, Enclosure{i, starts});
+      }
+      starts[concat->axis] += graph.type(part).shape[concat->axis];
+    }
+  }
+  return enclosures;
+}
+
 class LayoutAssignment {
  public:
   LayoutAssignment(const Graph& old, const CompileOptions& options)
-      : old_(old), old_uses_(count_uses(old)), options_(options) {}
+      : old_(old),
+        old_uses_(count_uses(old)),
+        enclosures_(find_enclosures(old)),
+        options_(options) {}
 
   LaidOut run() && {
     for (int i = 0; i < old_.size(); ++i) {
       Node node = old_.nodes[i];
       node.inputs = moved_.at(node.inputs);
-      const Values results = visit(std::move(node), old_.nodes[i]);
+      const Values results = visit(std::move(node), i);
       for (int j = 0; j < std::ssize(results); ++j) moved_[{i, j}] = results[j];
     }
     Graph& graph = out_.graph;
@@ -71,7 +98,26 @@ class LayoutAssignment {
     return out_.graph.results(index);
   }
 
-  Values visit(Node node, const Node& original) {
+  /// The first of several Concats that enclose one another makes the buffer for them all.
+  Operand concat_place(int index, const Axes& order) {
+    std::vector<int> chain = {index};
+    while (!concat_places_.contains(chain.back()) && enclosures_.contains(chain.back())) {
+      chain.push_back(enclosures_.at(chain.back()).outer);
+    }
+    if (!concat_places_.contains(chain.back())) {
+      concat_places_[chain.back()] = new_buffer(old_.type({chain.back()}), order);
+    }
+    for (auto inner = chain.rbegin() + 1; inner != chain.rend(); ++inner) {
+      const auto& [outer, starts] = enclosures_.at(*inner);
+      const Operand& whole = concat_places_.at(outer);
+      concat_places_[*inner] = {whole.buffer, whole.view.sliced(starts, Shape(starts.size(), 1),
+                                                                old_.type({*inner}).shape)};
+    }
+    return concat_places_.at(index);
+  }
+
+  Values visit(Node node, int index) {
+    const Node& original = old_.nodes[index];
     if (node.inputs.empty()) return visit_leaf(std::move(node));
     if (node.op.is_view()) return visit_view(std::move(node));
     std::vector<View> views;
@@ -80,7 +126,8 @@ class LayoutAssignment {
     override_as_asked(node, layouts);
     std::vector<Operand> places;
     for (size_t i = 0; i < node.types.size(); ++i) {
-      places.push_back(new_buffer(node.types[i], layouts.outputs[i]));
+      places.push_back(node.as<Concat>() ? concat_place(index, layouts.outputs[i])
+                                         : new_buffer(node.types[i], layouts.outputs[i]));
     }
     if (const auto* concat = node.as<Concat>())
       gather_parts(node, original, concat->axis, places[0]);
@@ -251,6 +298,7 @@ class LayoutAssignment {
       Value& part = concat.inputs[i];
       const View slice = whole.view.sliced(starts, Shape(starts.size(), 1), view(part).shape);
       starts[axis] += slice.shape[axis];
+      if (place(part) == Operand{whole.buffer, slice}) continue;
       const Node& maker = out_.graph.producer(out_.roots.at(part));
       if (!is_fusible(maker.op) && slice.strides == view(part).strides &&
           slice.alignment() >= 128 && claim(part)) {
@@ -264,6 +312,8 @@ class LayoutAssignment {
 
   const Graph& old_;
   ValueMap<int> old_uses_;
+  std::map<int, Enclosure> enclosures_;
+  std::map<int, Operand> concat_places_;  ///< by node of the old graph
   const CompileOptions& options_;
   LaidOut out_;
   ValueMap<Value> moved_;

@@ -5,7 +5,9 @@
 #include <span>
 
 #include "graph/ir/rewrite.h"
+#include "graph/passes/match.h"
 #include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
 #include "ops/primitives/views.h"
 
 namespace netlap {
@@ -41,6 +43,9 @@ class Rearrangement {
 
   /// Nothing unless each axis has a single stride.
   std::optional<View> view() const { return factors_.reshaped(shape_); }
+
+  /// The source's axes as far as they must be split, and the order that the result has them in.
+  const View& factors() const { return factors_; }
 
   /// Whether the rows, which all axes but the last count, come in the source's order.
   bool keeps_row_order() const {
@@ -115,7 +120,36 @@ Value rearranged(Builder& b, Value source, const Shape& shape, const Axes& order
   return b.transpose(b.reshape(source, permuted(shape, order)), inverse(order));
 }
 
-Found shorten_chain(Builder& b, const Node& last) {
+/// How many of the chain's Reshapes must copy, whatever the layout of its source.
+int most_copies(const Builder& b, const Chain& chain) {
+  // With gaps after every axis, no two of the source's can merge.
+  TensorType spaced = b.type(chain.front()->input(0));
+  const Shape shape = spaced.shape;
+  for (int64_t& size : spaced.shape) ++size;
+  View view = View::row_major(spaced).sliced(Shape(shape.size()), Shape(shape.size(), 1), shape);
+  int copies = 0;
+  for (const Node* node : chain) {
+    const std::optional<View> next = node->op.view(view);
+    copies += next ? 0 : 1;
+    view = next.value_or(View::row_major(node->types[0]));
+  }
+  return copies;
+}
+
+/// A chain that copies several times becomes a split of axes, one Transpose and one copy.
+Found copy_once(Rewriter& b, Chain chain) {
+  const auto is_shared = [&](const Node* node) { return b.uses(node->input(0)) > 1; };
+  chain.erase(chain.begin(),
+              std::prev(std::find_if(chain.rbegin(), chain.rend() - 1, is_shared).base()));
+  if (chain.size() < 3 || !chain.back()->as<Reshape>() || most_copies(b, chain) < 2) return {};
+  const std::optional<Rearrangement> result = follow(b, chain);
+  if (!result || result->view()) return std::nullopt;
+  const View& factors = result->factors();
+  return b.reshape(rearranged(b, chain.front()->input(0), factors.shape, factors.order()),
+                   chain.back()->types[0].shape);
+}
+
+Found shorten_chain(Rewriter& b, const Node& last) {
   Chain chain = chain_behind(b, last.input(0));
   chain.push_back(&last);
   for (std::span rest(chain); rest.size() > 2; rest = rest.subspan(1)) {
@@ -123,7 +157,7 @@ Found shorten_chain(Builder& b, const Node& last) {
       return rearranged(b, rest.front()->input(0), view->shape, view->order());
     }
   }
-  return std::nullopt;
+  return copy_once(b, chain);
 }
 
 /// Applies where the sliced axis is the outermost part of one of the source's axes.
@@ -147,6 +181,30 @@ Found slice_source(Builder& b, const Slice& op, Value x) {
     return rearranged(b, part, op.shape, view->order());
   }
   return std::nullopt;
+}
+
+/// The two halves of the last axis, swapped and the new first negated, as in a rotary embedding.
+/// That is a reversed view times a sign, which joins the pointwise work around it.
+Found rotate_halves(Builder& b, const Node& concat) {
+  const int64_t last = concat.types[0].rank() - 1;
+  const Node* negation = applying(b, Fn::Neg, concat.input(0));
+  if (!negation || concat.inputs.size() != 2 || concat.as<Concat>()->axis != last) return {};
+  const Node& upper = b.producer(negation->input(0));
+  const Node& lower = b.producer(concat.input(1));
+  if (!upper.as<Slice>() || !lower.as<Slice>() || upper.inputs != lower.inputs) return {};
+  Slice both = *lower.as<Slice>();
+  Slice expected = both;
+  expected.starts[last] += both.shape[last];
+  if (both.steps[last] != 1 || expected.attributes() != upper.op.attributes() ||
+      !is_float(concat.types[0].dtype)) {
+    return std::nullopt;
+  }
+  Shape halves = both.shape;
+  halves.insert(halves.begin() + last, 2);
+  both.shape[last] *= 2;
+  const Value swapped = b.slice(b.reshape(b.emit(both, lower.inputs), halves), last, 1, 2, -1);
+  const Tensor signs = Tensor::of({2, 1}, std::vector{-1.0F, 1.0F}).cast(b.dtype(swapped));
+  return b.reshape(b.mul(swapped, b.constant(signs)), both.shape);
 }
 
 /// Whether the node is a product whose every row depends on one row of its first input alone.
@@ -211,6 +269,7 @@ std::vector<bool> find_transposed(const Graph& graph) {
 
 Found simplify(Rewriter& b, const Node& node, bool is_transposed) {
   if (const auto* slice = node.as<Slice>()) return slice_source(b, *slice, node.input(0));
+  if (node.as<Concat>()) return rotate_halves(b, node);
   if (maps_rows(b, node) && is_transposed) return transpose_after_product(b, node);
   if (reorders_rows(node)) {
     if (const Found product = transpose_before_product(b, node)) return product;

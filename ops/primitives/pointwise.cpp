@@ -61,7 +61,13 @@ Axes dominant_order(std::span<const View> inputs) {
     return std::pair(view.distinct_bytes() / size_of(view.dtype),
                      view.order() == channels_last(view.rank()));
   };
-  return std::ranges::max_element(inputs, {}, weight)->order();
+  const View& largest = *std::ranges::max_element(inputs, {}, weight);
+  if (largest.rank() < 4 || largest.strides[1] != 1) return largest.order();
+  // An axis that repeats the pixels of a channels-last tensor goes outside the channels too.
+  const View by_pixel = largest.transposed(channels_last(largest.rank()));
+  const bool has_pixels = *std::max_element(largest.strides.begin() + 2, largest.strides.end()) > 0;
+  return has_pixels && std::ranges::is_sorted(by_pixel.order()) ? channels_last(largest.rank())
+                                                                : largest.order();
 }
 
 }  // namespace netlap

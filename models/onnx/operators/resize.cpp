@@ -56,23 +56,38 @@ double rounded(double x, std::string_view rounding) {
   return rounding == "round_prefer_ceil" ? std::floor(x + 0.5) : std::ceil(x - 0.5);
 }
 
-Value resize_nearest(Builder& b, Value x, const Stretch& s, const Tensor& sources,
-                     const Method& method) {
+Shape nearest_picks(const Stretch& s, const Method& method) {
   Shape picks;
-  bool repeats = s.to % s.from == 0;
-  for (const double source : sources.values<double>()) {
-    const double pick =
-        std::clamp(rounded(source, method.rounding), 0.0, static_cast<double>(s.from - 1));
-    repeats = repeats && static_cast<int64_t>(pick) == std::ssize(picks) / (s.to / s.from);
-    picks.push_back(static_cast<int64_t>(pick));
+  for (int64_t i = 0; i < s.to; ++i) {
+    const double pick = rounded(source_of(i, s, method.coordinates), method.rounding);
+    picks.push_back(static_cast<int64_t>(std::clamp(pick, 0.0, static_cast<double>(s.from - 1))));
   }
-  if (!repeats) return b.take(x, b.constant(Tensor::of({s.to}, picks)), s.axis);
-  const Value spaced = b.unsqueeze(x, s.axis + 1);
-  Shape repeated = b.shape(spaced);
-  repeated[s.axis + 1] = s.to / s.from;
-  Shape result = b.shape(x);
-  result[s.axis] = s.to;
-  return b.reshape(b.broadcast(spaced, repeated), result);
+  return picks;
+}
+
+/// Whether each element just comes several times in a row.
+bool only_repeats(const Stretch& s, const Method& method) {
+  if (method.crops() || s.from == 0 || s.to == 0 || s.to % s.from != 0) return false;
+  if (method.mode != "nearest") return s.from == 1 && !method.exclude_outside;
+  int64_t position = 0;
+  return std::ranges::all_of(nearest_picks(s, method),
+                             [&](int64_t pick) { return pick == position++ / (s.to / s.from); });
+}
+
+/// One Broadcast for all axes, which costs at most one copy. An image gets a factor, if only 1, for
+/// each spatial axis, since that is the form in which passes recognise upsampling.
+Value repeated(Builder& b, Value x, const Shape& result) {
+  Shape distinct;
+  Shape all;
+  for (int64_t axis = 0; axis < b.rank(x); ++axis) {
+    const int64_t size = b.shape(x)[axis];
+    distinct.push_back(size);
+    all.push_back(size);
+    if (axis < 2 && result[axis] == size) continue;
+    distinct.push_back(1);
+    all.push_back(result[axis] == size ? 1 : result[axis] / size);
+  }
+  return b.reshape(b.broadcast(b.reshape(x, distinct), all), result);
 }
 
 double tap_weight(double distance, const Method& method) {
@@ -80,6 +95,47 @@ double tap_weight(double distance, const Method& method) {
   const double a = method.cubic_a;
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return distance < 2 ? ((distance - 5) * distance + 8) * distance * a - 4 * a : 0;
+}
+
+/// For each output position, whether its source lies before the element whose place it is in.
+/// Nothing unless the factor is whole, and each source is less than one element from there.
+std::optional<Tensor> lagging_positions(const Stretch& s, const Tensor& sources) {
+  if (s.to % s.from != 0) return std::nullopt;
+  const int64_t factor = s.to / s.from;
+  const Tensor lags({DType::F64, {s.from, factor}});
+  for (int64_t i = 0; i < s.to; ++i) {
+    const int64_t place = i / factor;
+    const double lag = static_cast<double>(place) - std::floor(sources.values<double>()[i]);
+    if (lag != 0 && lag != 1) return std::nullopt;
+    lags.values<double>()[i] = lag;
+  }
+  return lags.cast(DType::Bool);
+}
+
+/// Each tap reads one of two shifted views, so the whole sum is one kernel, and so is its gradient.
+Value interpolate_views(Builder& b, Value x, const Stretch& s, Value weights, const Tensor& lags) {
+  const int64_t radius = b.shape(weights)[0] / 2;
+  const auto edge = [&](int64_t position) {
+    Shape shape = b.shape(x);
+    shape[s.axis] = radius;
+    return b.broadcast(b.slice(x, s.axis, position, 1), shape);
+  };
+  const Value padded = b.concat({edge(0), x, edge(s.from - 1)}, s.axis);
+  const auto from = [&](int64_t start) {
+    return b.unsqueeze(b.slice(padded, s.axis, start, s.from), s.axis + 1);
+  };
+  Shape table(b.rank(x) + 1, 1);
+  table[s.axis] = s.from;
+  table[s.axis + 1] = s.to / s.from;
+  const Value lagging = b.reshape(b.constant(lags), table);
+  Value sum = b.scalar(0, b.dtype(x));
+  for (int64_t tap = 0; tap < 2 * radius; ++tap) {
+    const Value weight = b.reshape(select(b, weights, 0, tap), table);
+    sum = b.add(sum, b.mul(b.where(lagging, from(tap), from(tap + 1)), weight));
+  }
+  Shape result = b.shape(x);
+  result[s.axis] = s.to;
+  return b.reshape(sum, result);
 }
 
 Value resize_smoothly(Builder& b, Value x, const Stretch& s, const Tensor& sources,
@@ -107,6 +163,9 @@ Value resize_smoothly(Builder& b, Value x, const Stretch& s, const Tensor& sourc
     ++index;
   }
   const Value factors = b.constant(weights.cast(b.dtype(x)));
+  if (const std::optional<Tensor> lags = lagging_positions(s, sources)) {
+    return interpolate_views(b, x, s, factors, *lags);
+  }
   const Value picks = b.constant(indices);
   Value sum = b.scalar(0, b.dtype(x));
   for (int64_t tap = 0; tap < taps; ++tap) {
@@ -122,8 +181,9 @@ Value resize_axis(Builder& b, Value x, const Stretch& s, const Method& method) {
   const Tensor sources({DType::F64, {s.to}});
   for (int64_t i = 0; i < s.to; ++i)
     sources.values<double>()[i] = source_of(i, s, method.coordinates);
-  const Value y = method.mode == "nearest" ? resize_nearest(b, x, s, sources, method)
-                                           : resize_smoothly(b, x, s, sources, method);
+  const Value y = method.mode == "nearest"
+                      ? b.take(x, b.constant(Tensor::of({s.to}, nearest_picks(s, method))), s.axis)
+                      : resize_smoothly(b, x, s, sources, method);
   if (!method.crops()) return y;
   const Value at = b.constant(sources);
   const Value beyond =
@@ -143,7 +203,10 @@ Value resize_all(Builder& b, Value x, std::vector<Stretch> stretches, const Meth
     result[s.axis] = bounded(s.to, 0, kMostResized, fmt::format("the new size of axis {}", s.axis));
   }
   element_count(result);  // throws before any table is made
-  for (const Stretch& s : stretches) x = resize_axis(b, x, s, method);
+  for (const Stretch& s : stretches) {
+    if (!only_repeats(s, method)) x = resize_axis(b, x, s, method);
+  }
+  if (b.shape(x) != result) x = repeated(b, x, result);
   return through_floats ? saturate(b, b.apply(Fn::Round, {x}), dtype) : x;
 }
 

@@ -28,7 +28,9 @@ class ConvGraph {
   explicit ConvGraph(const Call& call) : call_(call), p_(ConvProblem::of(call).value()) {
     const int64_t rank = std::max<int64_t>(p_.x.rank(), 4);
     const auto is_last = [](const View& view) { return view.is_dense(channels_last(view.rank())); };
-    order_ = is_last(p_.x) && is_last(p_.w) && is_last(p_.y) ? channels_last(rank) : all_axes(rank);
+    // The result may be some of the channels of a Concat.
+    const bool writes_last = is_last(p_.y) || p_.y.strides[1] == 1;
+    order_ = is_last(p_.x) && is_last(p_.w) && writes_last ? channels_last(rank) : all_axes(rank);
   }
 
   std::vector<Descriptor> operations() && {
