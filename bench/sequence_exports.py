@@ -1,4 +1,4 @@
-"""ONNX exports of transformers' sequence models with free lengths, under Optimum's names."""
+"""ONNX exports with free lengths: transformers' models under Optimum's names, and a detector."""
 
 import warnings
 from collections.abc import Sequence
@@ -102,3 +102,26 @@ def export_whisper_step(model: Any, path: Path) -> Path:
         inputs |= {name: torch.randn(1, heads, length, config.d_model // heads) for name in names}
     outputs = ["logits", *cache_names("present", layers, "decoder.")]
     return export(Calling(model, step), inputs, outputs, {name: {2: "past"} for name in own}, path)
+
+
+def seeded_detector(**options: Any) -> Any:
+    """torchvision's Faster R-CNN on MobileNetV3, with random weights that still find some boxes."""
+    from torchvision.models.detection import fasterrcnn_mobilenet_v3_large_320_fpn
+
+    options = {"weights_backbone": None, "box_score_thresh": 0.011} | options
+    model = fasterrcnn_mobilenet_v3_large_320_fpn(**options)
+    # With their initial statistics, the batch norms would let the features fade to nothing.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        model.backbone.train()(4 * torch.rand(1, 3, 320, 400) - 2)
+    return model.eval()
+
+
+def export_detector(model: Any, path: Path) -> Path:
+    """From an "image" of any size to "boxes", "labels" and "scores"."""
+    module = Calling(model, lambda image: model([image]))
+    axes = {"image": {1: "height", 2: "width"}}
+    inputs = {"image": torch.rand(3, 320, 400)}
+    return export(module, inputs, ["boxes", "labels", "scores"], axes, path)

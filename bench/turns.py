@@ -22,13 +22,19 @@ def lock_the_gpu() -> Iterator[None]:
         yield
 
 
+def wait_for_turn() -> None:
+    """In a process that is led, waits until the GPU is its own."""
+    if LED in os.environ:
+        print(READY, end="", flush=True)
+        input()
+
+
 def timed_alone(row: Row, measure: Callable[[], Row]) -> None:
     """Prints `row` with the measurements, as a line of JSON."""
     if LED not in os.environ:
         print(json.dumps(row | measure()), flush=True)
         return
-    print(READY, end="", flush=True)
-    input()
+    wait_for_turn()
     try:
         row = row | measure()
     finally:

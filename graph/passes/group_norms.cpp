@@ -50,7 +50,12 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
 
 }  // namespace
 
-bool recognize_group_norms(Graph& graph) { return rewrite(graph, recognize); }
+bool recognize_group_norms(Graph& graph) {
+  const auto may_match = [&](const Node& node) {
+    return node.as<Norm>() && graph.producer(node.input(0)).as<Reshape>();
+  };
+  return std::ranges::any_of(graph.nodes, may_match) && rewrite(graph, recognize);
+}
 
 Value sum_in_groups(Builder& b, Value x, int64_t group) {
   if (group == 1) return x;

@@ -77,9 +77,14 @@ class Example {
  public:
   Example(Builder& b, const TraceRequest& request) : b_(b), request_(request), tracer_(b) {}
 
-  int64_t size(const std::string& name, Value value, const Padder& padder) {
+  int64_t size(const std::string& name, Value value, int64_t bound, const Padder& padder) {
     if (const auto found = request_.known.find(name); found != request_.known.end()) {
       return found->second;
+    }
+    if (const std::optional<Measurements>& guessed = request_.guessed) {
+      constexpr int64_t kLikely = 256;
+      const auto found = guessed->find(name);
+      return std::min(found != guessed->end() ? found->second : kLikely, bound);
     }
     for (; provided_ < b_.graph().inputs.size(); ++provided_) {
       const Value input = b_.graph().inputs[provided_];
@@ -115,7 +120,7 @@ std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
   std::optional<Measuring> measuring;
   if (request.measured_capacity) {
     measuring = {
-        [&](const std::string& name, Value value) { return example.size(name, value, *padder); },
+        [&](const std::string& name, Value value, int64_t bound) { return example.size(name, value, bound, *padder); },
         request.measured_capacity};
   }
   padder.emplace(importer.builder(), symbols.sizes, symbols.capacities, measuring);

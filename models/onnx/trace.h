@@ -25,6 +25,9 @@ struct TraceRequest {
   std::function<int64_t(int64_t)> measured_capacity;
   /// Such sizes as the device has found them. The CPU computes the others.
   Measurements known;
+  /// If set, the CPU computes none, but guesses: what they were in an earlier call, or else some
+  /// likely number. The graph's guards may then fail for these very inputs.
+  std::optional<Measurements> guessed;
 };
 
 /// A Trace whose inputs and outputs are padded as `extents` says.

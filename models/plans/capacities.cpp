@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "runtime/base/error.h"
+
 namespace netlap {
 namespace {
 
@@ -66,10 +68,14 @@ double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols) c
   return total;
 }
 
+double Capacities::padded_seconds(const onnx::Extents& extents) const {
+  double total = kStepSeconds;
+  for (const onnx::Work& work : extents.work) total += seconds(work, 1);
+  return total;
+}
+
 double Capacities::least_seconds(const onnx::Extents& extents, const Shape& symbols) const {
-  double padded = kStepSeconds;
-  for (const onnx::Work& work : extents.work) padded += seconds(work, 1);
-  return std::min(padded / most_slowdown_, seconds(extents, symbols));
+  return std::min(padded_seconds(extents) / most_slowdown_, seconds(extents, symbols));
 }
 
 bool Capacities::is_tightest(const onnx::Extents& extents, const Shape& symbols) {
@@ -125,28 +131,70 @@ Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape&
   return {inputs, coarsest(extents.input_symbols, symbols.size(), most_slowdown_), extents.appends};
 }
 
+int64_t Capacities::Choice::input_capacity(int64_t size) const {
+  return std::max(least, kSeries[inputs].capacity(has_headroom ? size + 1 : size));
+}
+
+int64_t Capacities::Choice::measured_capacity(int64_t size) const {
+  return kSeries[measured].capacity(size);
+}
+
+Capacities::Choice Capacities::predict(const onnx::TraceRequest& request) const {
+  if (last_symbols_.empty()) return last_;
+  Shape symbols = last_symbols_;
+  for (const onnx::Extents::Input& input : last_extents_.inputs) {
+    for (int64_t i = 0; i < std::ssize(input.axes); ++i) {
+      const int symbol = input.axes[i].symbol;
+      if (request.free_axes.contains({input.name, i}) != (symbol >= 0)) return last_;
+      if (symbol >= 0) symbols[symbol] = request.inputs.at(input.name).shape()[i];
+    }
+  }
+  size_t symbol = last_extents_.input_symbols;
+  for (const onnx::Extents::Measured& size : last_extents_.measured) {
+    const auto known = request.known.find(size.name);
+    if (known != request.known.end()) symbols[symbol] = known->second;
+    ++symbol;
+  }
+  try {
+    return choose(last_extents_, symbols);
+  } catch (const InputError&) {
+    return last_;  // these sizes break that trace's guards, and its formulas divide by zero
+  }
+}
+
 Capacities::Traced Capacities::trace(const Network& network, onnx::TraceRequest request,
                                      bool measures) {
-  const auto trace_with = [&](Choice choice) {
-    request.capacity = [=](int64_t size) {
-      return std::max(choice.least,
-                      kSeries[choice.inputs].capacity(choice.has_headroom ? size + 1 : size));
-    };
+  const std::function<int64_t(int64_t)> given = request.capacity;
+  const auto input_capacity = [&](const Choice& choice, int64_t size) {
+    const int64_t capacity = given ? given(size) : 0;
+    return capacity > 0 ? capacity : choice.input_capacity(size);
+  };
+  const auto trace_with = [&](const Choice& choice) {
+    request.capacity = [&](int64_t size) { return input_capacity(choice, size); };
     if (measures) {
-      request.measured_capacity = [=](int64_t size) {
-        return kSeries[choice.measured].capacity(size);
-      };
+      request.measured_capacity = [&](int64_t size) { return choice.measured_capacity(size); };
     }
     return onnx::trace_padded(network, request);
   };
-  // Any trace gives the estimate, and the last choice is likely to be made again.
-  const Choice guess = last_;
+  // Any trace gives the estimate, and a good guess spares a second one.
+  const Choice guess = predict(request);
   Traced first = trace_with(guess);
   const auto* traced = std::get_if<onnx::PaddedTrace>(&first);
   if (traced == nullptr) return first;
-  last_ = choose(traced->extents, traced->symbols);
-  if (last_ == guess) return first;
-  traced->extents.verify(traced->symbols, request.known);
+  const onnx::Extents& extents = last_extents_ = traced->extents;
+  last_symbols_ = traced->symbols;
+  last_ = choose(extents, last_symbols_);
+  bool is_as_chosen = true;
+  for (size_t i = 0; i < last_symbols_.size(); ++i) {
+    const int64_t size = last_symbols_[i];
+    if (i < extents.input_symbols) {
+      is_as_chosen &= input_capacity(guess, size) == input_capacity(last_, size);
+    } else if (size > 1 && !extents.measured[i - extents.input_symbols].is_bounded) {
+      is_as_chosen &= guess.measured_capacity(size) == last_.measured_capacity(size);
+    }
+  }
+  if (is_as_chosen) return first;
+  if (!request.guessed) extents.verify(last_symbols_, request.known);
   Traced second = trace_with(last_);
   return std::holds_alternative<onnx::PaddedTrace>(second) ? std::move(second) : std::move(first);
 }

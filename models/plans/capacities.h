@@ -18,11 +18,14 @@ class Capacities {
   /// Whether a GPU may spend a few milliseconds on padding, however little true work there is.
   void set_generous(bool is_generous) { is_generous_ = is_generous && is_gpu_; }
 
-  /// Traces for the request's free axes and, if it `measures`, for sizes that depend on data.
+  /// Traces for the request's free axes and, if it `measures`, for sizes that depend on data. If
+  /// the request has a function for capacities already, that decides wherever it does not give 0.
   Traced trace(const Network& network, onnx::TraceRequest request, bool measures);
 
   /// The estimated time of a step for these lengths, were there no padding.
   double seconds(const onnx::Extents& extents, const Shape& symbols) const;
+  /// The same with its padding.
+  double padded_seconds(const onnx::Extents& extents) const;
   /// The least such time for which a plan that was traced at `symbols` is worth its padding.
   double least_seconds(const onnx::Extents& extents, const Shape& symbols) const;
   /// Whether no capacities are closer to these lengths.
@@ -36,14 +39,20 @@ class Capacities {
     bool has_headroom = false;
     int64_t least = 0;  ///< a generous capacity for the inputs' axes
 
-    bool operator==(const Choice&) const = default;
+    int64_t input_capacity(int64_t size) const;
+    int64_t measured_capacity(int64_t size) const;
   };
 
   Choice choose(const onnx::Extents& extents, const Shape& symbols) const;
   int64_t generous_capacity(const onnx::Extents& extents, const Shape& symbols) const;
   double seconds(const onnx::Work& work, double share) const;
 
+  /// From the last trace's estimate of work, if that was for the same axes.
+  Choice predict(const onnx::TraceRequest& request) const;
+
   Choice last_;
+  onnx::Extents last_extents_;
+  Shape last_symbols_;
   double flops_;
   double bytes_per_second_;
   double most_slowdown_;

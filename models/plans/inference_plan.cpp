@@ -16,17 +16,18 @@ Memory memory_at(const Executable& executable, const Operand& operand) {
 
 }  // namespace
 
-InferencePlan::InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Network& network,
+InferencePlan::InferencePlan(onnx::PaddedTrace traced, Segment segment, const Network& network,
                              Interface interface, Compiler& compiler, HeldInputs& state,
                              Program& program)
-    : interface_(std::move(interface)),
+    : segment_(std::move(segment)),
+      interface_(std::move(interface)),
       extents_(std::move(traced.extents)),
       example_(std::move(traced.symbols)),
       assumed_(std::move(traced.trace.assumed)),
       guarded_(traced.trace.guarded) {
   const bool measures = !extents_.measured.empty();
-  if (kind == PlanKind::Probe) extents_.guards.resize(extents_.measured.back().guards);
-  select_outputs(traced.trace.graph, kind, network);
+  const bool is_front = segment_.kind == Segment::Kind::Front;
+  if (!is_front) select_outputs(traced.trace.graph, network);
   Graph graph = prepare(std::move(traced.trace.graph), compiler.options());
   // A run whose guard fails must leave the state as it was.
   const auto written = guarded_ || measures ? decltype(interface_.carried)() : interface_.carried;
@@ -34,7 +35,7 @@ InferencePlan::InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Netw
       bind_state(graph, interface_.held, written, storage_of(compiler.options().precision), state);
   for (const auto& [input, slot] : state_.written) results_.at(written.at(input)).slot = slot;
   measured_port_ = graph.outputs.size() - (guarded_ ? 1 : 0) - (measures ? 1 : 0);
-  for (size_t port = 0; port < measured_port_; ++port) {
+  for (size_t port = 0; port < measured_port_ && !is_front; ++port) {
     results_.at(graph.outputs[port].name).port = port;
   }
   program = example_.empty() ? compiler.compile(std::move(graph))
@@ -43,10 +44,9 @@ InferencePlan::InferencePlan(onnx::PaddedTrace traced, PlanKind kind, const Netw
   draws_ = std::ranges::count(program.buffers, kRandomState, &Buffer::name) > 0;
 }
 
-void InferencePlan::select_outputs(Graph& graph, PlanKind kind, const Network& network) {
+void InferencePlan::select_outputs(Graph& graph, const Network& network) {
   const std::vector<Output> all = std::exchange(graph.outputs, {});
   const auto select = [&](const std::string& name) {
-    if (kind == PlanKind::Probe) return;
     const size_t index =
         std::ranges::find(network.outputs(), name, &Signature::name) - network.outputs().begin();
     results_[name] = {index, graph.type(all[index].value).dtype};
@@ -58,6 +58,12 @@ void InferencePlan::select_outputs(Graph& graph, PlanKind kind, const Network& n
   }
   graph.outputs.insert(graph.outputs.end(), all.begin() + std::ssize(network.outputs()), all.end());
   remove_dead_code(graph);
+}
+
+bool InferencePlan::may_fit(const Request& request, const onnx::Measurements& known) const {
+  const bool is_whole = segment_.kind == Segment::Kind::Whole;
+  if (guarded_ || (is_whole && !extents_.measured.empty())) return false;
+  return extents_.match(request.inputs, known).has_value();
 }
 
 std::optional<Shape> InferencePlan::match(const Request& request, const onnx::Measurements& known,
@@ -92,10 +98,23 @@ void InferencePlan::upload(const Port& port, const Request& request, const Shape
   memory.copier.copy(Stored::dense(given->second), to);
 }
 
+bool InferencePlan::hand_on(const Port& port, std::byte* address) const {
+  const std::vector<Port>& outputs = executable->program().outputs;
+  const auto found = std::ranges::find(outputs, port.name, &Port::name);
+  if (found == outputs.end()) return false;
+  executable->device().copy(address, executable->address(found->operand),
+                            port.operand.view.type().bytes());
+  return true;
+}
+
 bool InferencePlan::run(const Request& request, Shape& symbols, onnx::Measurements& known,
-                        ModelMemory& memory, bool has_traced) const {
+                        ModelMemory& memory, bool has_traced, const InferencePlan* front) const {
   for (const auto& [input, slot] : state_.read) memory.held.place(input, *slot);
-  for (const Port& port : executable->program().inputs) upload(port, request, symbols, memory);
+  for (const Port& port : executable->program().inputs) {
+    const bool is_handed_on =
+        segment_.kind == Segment::Kind::Back && front->hand_on(port, executable->address(port.operand));
+    if (!is_handed_on) upload(port, request, symbols, memory);
+  }
   // Set from the host, so that plans which are tried in turn all see the same draws.
   if (draws_) memory.residents.write(kRandomState, Tensor::of<int64_t>({}, {request.random_state}));
   // A bad index on the wrong branch is not the user's fault.

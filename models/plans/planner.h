@@ -39,17 +39,30 @@ class Planner {
     const Request& request;
     onnx::Measurements known;
     std::vector<onnx::Refusal> refusals;
-    bool has_probed = false;
+    /// The front segment that has run, if one has. Making another invalidates it.
+    const InferencePlan* front = nullptr;
+    bool guesses = true;  ///< a trace takes the sizes that are not known from the last call
     bool guard_failed = false;
   };
 
   Ran run_padded(Attempt& attempt, Lengths lengths);
-  Ran run_cached(Plans& plans, Attempt& attempt, bool reads_inputs = true);
+  /// Makes and runs the plans for a trace. Nothing if it turns out not to suit the inputs.
+  Ran run_traced(onnx::PaddedTrace traced, Attempt& attempt);
+  /// Tries the plans that are `wanted`, or all.
+  Ran run_cached(Plans& plans, Attempt& attempt,
+                 const std::function<bool(const InferencePlan&)>& wanted = {});
+  /// The same, starting with the quickest plan that the sizes fit.
+  Ran run_closest(Plans& plans, Attempt& attempt,
+                  const std::function<bool(const InferencePlan&)>& wanted);
+  /// A whole plan, or a back segment for the front that has run.
+  Ran run_cached_padded(Attempt& attempt);
   Ran run_new_exact(Attempt& attempt);
   /// It has no plan if a guard fails.
-  Ran run_new(Plans& plans, onnx::PaddedTrace traced, PlanKind kind, Attempt& attempt);
+  Ran run_new(Plans& plans, onnx::PaddedTrace traced, Segment segment, Attempt& attempt);
   /// Nothing if all that could be padded is refused.
   std::optional<onnx::PaddedTrace> trace_padded(Attempt& attempt, onnx::InputAxes axes);
+  Capacities::Traced trace(const NamedTensors& inputs, const onnx::InputAxes& axes, bool measures,
+                           Attempt& attempt);
   NamedTensors on_host(const Request& request);
 
   const Network& network_;
@@ -60,9 +73,10 @@ class Planner {
   ConstantMemo memo_;
   Plans exact_;
   Plans padded_;
-  Plans probes_;
+  Plans fronts_;
+  onnx::Measurements last_measured_;
   bool may_measure_ = true;
-  bool has_measured_ = false;  ///< equal shapes then do not mean equal sizes, so none is promoted
+  bool has_measured_;  ///< equal shapes then do not mean equal sizes, so none is promoted
   double seconds_ = 0;
   int64_t plans_made_ = 0;
 };

@@ -18,6 +18,7 @@ std::vector<Engine> engines(const Call& call) {
   offer_recurrent(call, found);
   offer_ctc(call, found);
   offer_collective(call, found);
+  offer_suppression(call, found);
   return found;
 }
 

@@ -5,9 +5,9 @@
 #include "ops/cpu/offers.h"
 #include "ops/cpu/product_plan.h"
 #include "ops/cpu/widening.h"
-#include "runtime/base/hash.h"
 #include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
+#include "runtime/tensor/constant_memo.h"
 
 namespace netlap::cpu {
 namespace {
@@ -93,7 +93,7 @@ class ProductKernel final : public Kernel {
     if (!packs_once_) return;
     const auto* b = static_cast<const T*>(args.inputs[plan_.b_input]);
     const std::string content =
-        digest(b + b_.first() - b_.offset, (b_.end() - b_.first()) * int64_t{sizeof(T)});
+        ConstantMemo::digest(b + b_.first() - b_.offset, (b_.end() - b_.first()) * int64_t{sizeof(T)});
     packed_ = shared_weights(packing_ + content, [&] {
       const Memory memory = allocate_host_memory(packed_count_ * int64_t{sizeof(T)});
       pack(b, reinterpret_cast<T*>(memory.get()));

@@ -19,6 +19,7 @@ void offer_plain_pool(const Call& call, std::vector<Engine>& engines);
 void offer_indexing(const Call& call, std::vector<Engine>& engines);
 void offer_recurrent(const Call& call, std::vector<Engine>& engines);
 void offer_ctc(const Call& call, std::vector<Engine>& engines);
+void offer_suppression(const Call& call, std::vector<Engine>& engines);
 
 /// A kernel that is one function, with no state or workspace.
 std::shared_ptr<Kernel> function_kernel(std::function<void(const KernelArgs&)> run);

@@ -212,9 +212,11 @@ Floats keep_nan(Floats x, Floats result) { return pselect(pcmp_eq(x, x), result,
 /// Results too small to be normal numbers are zero.
 Floats exp(Floats x) {
   const Floats large = pcmp_lt(all(80), x);
-  const Floats result =
-      pmul(pexp(psub(x, pand(large, all(8)))), pselect(large, all(2980.9579870417283F), all(1)));
-  return keep_nan(x, pandnot(result, pcmp_lt(x, all(-87.3365F))));
+  const Floats small = pcmp_lt(x, all(-87.3365F));
+  // Computing a subnormal number first, as for each masked score, would take many times as long.
+  const Floats reduced = psub(pandnot(x, small), pand(large, all(8)));
+  const Floats result = pmul(pexp(reduced), pselect(large, all(2980.9579870417283F), all(1)));
+  return keep_nan(x, pandnot(result, small));
 }
 
 /// `result` where |x| is below `limit`, and else the sign of x.

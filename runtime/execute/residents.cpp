@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "runtime/base/hash.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/constant_memo.h"
 
@@ -28,8 +27,7 @@ Memory Residents::acquire(const Buffer& buffer) {
   if (std::has_single_bit(constants_.size())) {
     std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   }
-  const std::string content = ConstantMemo::fact(
-      buffer.data, "digest", [&] { return digest(buffer.data.data(), buffer.bytes); });
+  const std::string content = ConstantMemo::digest(buffer.data);
   std::weak_ptr<std::byte>& known = constants_[content];
   Memory memory = known.lock();
   if (memory) return memory;

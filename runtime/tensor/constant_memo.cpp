@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/hash.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -72,7 +73,26 @@ std::vector<Tensor> ConstantMemo::tensors(std::span<const Tensor> sources, const
   return results;
 }
 
+std::string ConstantMemo::digest(const Tensor& constant) {
+  std::string text = digest(constant.data(), constant.bytes());
+  if (applies_to({&constant, 1})) {
+    current_->digests_[{constant.data(), constant.bytes()}] = {constant.memory(), text};
+  }
+  return text;
+}
+
+std::string ConstantMemo::digest(const void* data, int64_t bytes) {
+  if (current_ != nullptr) {
+    const auto found = current_->digests_.find({data, bytes});
+    if (found != current_->digests_.end() && !found->second.source.expired()) {
+      return found->second.text;
+    }
+  }
+  return netlap::digest(data, bytes);
+}
+
 void ConstantMemo::sweep() {
+  std::erase_if(digests_, [](const auto& item) { return item.second.source.expired(); });
   ++plans_;
   std::erase_if(entries_, [&](const auto& item) {
     const Entry& entry = item.second;

@@ -43,6 +43,10 @@ class ConstantMemo {
     return std::any_cast<decltype(compute())>(known);
   }
 
+  /// The digest of a constant, and of bytes that are those of such a constant if it is still alive.
+  static std::string digest(const Tensor& constant);
+  static std::string digest(const void* data, int64_t bytes);
+
   /// Whether a memo is in use and the sources are large enough for it.
   static bool applies_to(std::span<const Tensor> sources);
 
@@ -56,11 +60,17 @@ class ConstantMemo {
     bool is_stale() const;
   };
 
+  struct Digest {
+    std::weak_ptr<std::byte> source;
+    std::string text;
+  };
+
   Entry& entry(std::span<const Tensor> sources, std::string key);
   void sweep();
 
   static thread_local ConstantMemo* current_;
   std::map<std::string, Entry> entries_;
+  std::map<std::pair<const void*, int64_t>, Digest> digests_;  ///< by address and size
   int64_t bytes_ = 0;
   int64_t plans_ = 0;
 };

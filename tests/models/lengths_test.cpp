@@ -9,9 +9,11 @@
 #include "models/model.h"
 #include "models/onnx/trace.h"
 #include "models/onnx/writer.h"
+#include "models/plans/capacities.h"
 #include "ops/primitives/attention.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/random.h"
+#include "tests/support/described_gpus.h"
 #include "tests/support/devices.h"
 #include "tests/support/sequence_models.h"
 
@@ -238,7 +240,15 @@ TEST_P(AnyLength, MeasuresSizesThatDependOnData) {
   const Names layers = {"noise", "positive_steps", "durations", "reverse"};
   Model model(sequence_model(layers), backend(), {.tune = false});
   EXPECT_EQ(compare_models(model, layers, {20, 31, 31, 12}), 4);
-  EXPECT_EQ(model.plans_made(), 2) << "a probe, and a whole plan";
+  EXPECT_EQ(model.plans_made(), 2) << "a front and a back segment";
+}
+
+TEST_P(AnyLength, KeepsAnyNumberOfBoxesInOnePlan) {
+  const Names layers = {"detection", "reverse"};
+  Model model(sequence_model(layers), backend(), {.tune = false});
+  model.set_lengths(Lengths::Varying);
+  EXPECT_EQ(compare_models(model, layers, {31, 20, 9, 12}), 4);
+  EXPECT_EQ(model.plans_made(), 1);
 }
 
 TEST_P(AnyLength, TakesInputsAndGivesResultsInDeviceMemory) {
@@ -306,6 +316,16 @@ TEST(MeasuredSizes, ReachNoLayerAfterThem) {
   }
 }
 
+TEST(MeasuredSizes, EndASegmentWhoseWorkIsNotRepeated) {
+  const Names layers = {"conv", "durations", "reverse"};
+  Model model(sequence_model(layers), "cpu");
+  model.set_lengths(Lengths::Varying);
+  const Results results = model.step(sequence_inputs(1, 20, 3), {"y"});
+  ASSERT_TRUE(results.is_padded());
+  for (const Launch& launch : results.plan()->program().launches) EXPECT_NE(launch.info.op, "Conv");
+  EXPECT_EQ(compare_models(model, layers, {19, 18}), 2);
+}
+
 TEST(MeasuredSizes, FollowTheSeedAndNeedFewPlans) {
   const Network network = sequence_model({"noise", "positive_steps"});
   const auto lengths_with = [&](uint64_t seed) {
@@ -348,6 +368,20 @@ TEST(Lengths, AreExactInTheEndForSixteenShapesThatTakeTurns) {
   Model model(sequence_model({"conv"}), "cpu");
   for (int call = 0; call < 32 * 16; ++call) pads(model, 20 + call % 16);
   for (int64_t time = 20; time < 36; ++time) EXPECT_FALSE(pads(model, time)) << time;
+}
+
+TEST(Lengths, ShareOneCapacityAmongSingleRunsOnAGpu) {
+  std::set<Shape> capacities;
+  for (const int64_t time : {9000, 20000, 100000}) {
+    const Network network = sequence_model({"conv"});
+    const NamedTensors inputs = sequence_inputs(1, time, 1);
+    Capacities chooser(test::h100(), Precision::Fp16);
+    chooser.set_generous(true);
+    const auto traced = chooser.trace(network, {inputs, {{"x", 1}}}, false);
+    const Graph& graph = std::get<onnx::PaddedTrace>(traced).trace.graph;
+    capacities.insert(graph.type(graph.inputs[0]).shape);
+  }
+  EXPECT_EQ(capacities.size(), 1);
 }
 
 TEST(Lengths, NeedFewPlans) {

@@ -101,7 +101,7 @@ def test_the_wheel_takes_pytorch_tensors(site, device):
     assert "ok" in run(sys.executable, ROOT / "tests/python/wheel/with_torch.py", device, **site)
 
 
-@pytest.mark.parametrize("case", ["wav2vec2", "language_models"])
+@pytest.mark.parametrize("case", ["wav2vec2", "language_models", "detector"])
 def test_any_length_agrees_with_onnx_runtime(site, device, case):
     assert "ok" in run(sys.executable, WITH_LENGTHS, device, case, **site)
 

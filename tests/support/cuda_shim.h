@@ -70,6 +70,8 @@ struct alignas(16) uint4 {
 };
 
 inline void await_earlier_kernels() {}
+inline void await_and_release() {}
+inline void prefetch(const void*) {}
 inline char* dynamic_shared() { return emulation->shared; }
 inline void __threadfence() {}
 inline void __syncthreads() { emulation->wait(true); }

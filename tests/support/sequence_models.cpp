@@ -224,6 +224,12 @@ Table movements() {
     const Name updates = l.op("GatherND", {data, l.column(even)});
     return l.op("Transpose", {l.op("ScatterND", {data, from_end, updates})}, by_time);
   };
+  table["scatter_elements"] = [](Layers& l, const Name& x) {
+    const Name halves = l.column(l.op("Div", {l.steps(x), l.integer(2)}));
+    const Name from_end = l.op("Expand", {l.op("Sub", {l.integer(-1), halves}), l.op("Shape", {x})});
+    return l.op("ScatterElements", {x, from_end, l.op("Cos", {x})},
+                {{"axis", 1}, {"reduction", "add"}});
+  };
   return table;
 }
 
@@ -284,6 +290,18 @@ Table sizes_from_data() {
   table["up_to_the_peak"] = [](Layers& l, const Name& x) {
     const Name peaks = l.op("ReduceMax", {x}, {{"axes", Shape{0, 2}}, {"keepdims", 0}});
     return l.slice(x, l.list({0}), l.op("Add", {l.op("ArgMax", {peaks}), l.list({1})}));
+  };
+  table["detection"] = [](Layers& l, const Name& x) {
+    // Each step of the first sequence is a box. At most five are kept, and pool a small image.
+    const Name first = l.op("Slice", {x, l.list({0}), l.list({1})});
+    const Name scores = l.swap(l.op("ReduceSum", {first, l.list({2})}));
+    const Name rows = l.op("NonMaxSuppression", {first, scores, l.list({99}), l.number(0.2)});
+    const Name best = l.op("Slice", {rows, l.list({0}), l.list({5})});
+    const auto column = [&](int64_t i) { return l.op("Gather", {best, l.integer(i)}, {{"axis", 1}}); };
+    const Name boxes = l.op("Gather", {l.op("Squeeze", {first, l.list({0})}), column(2)});
+    const Name pooled = l.op("RoiAlign", {l.weight({1, kChannels, 3, 3}), boxes, column(0)},
+                             {{"sampling_ratio", 2}, {"spatial_scale", 3.0}});
+    return l.op("Reshape", {pooled, l.list({1, -1, kChannels})});
   };
   table["noise"] = [](Layers& l, const Name& x) {
     return l.op("Add", {x, l.over_time("RandomNormalLike", {x})});

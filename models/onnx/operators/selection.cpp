@@ -1,63 +1,17 @@
-// Operators whose whole result depends on the data in a way that no primitive expresses.
+// Operators that select a number of elements which depends on the data.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "models/onnx/operators.h"
+#include "models/onnx/suppression.h"
+#include "ops/primitives/suppression.h"
 
 namespace netlap::onnx {
 namespace {
 
-/// Low and high on one axis, then on the other.
-using Box = std::array<float, 4>;
-
-Box box_from(const float* numbers, bool centered) {
-  Box box;
-  for (size_t axis = 0; axis < 2; ++axis) {
-    const float first = numbers[axis];
-    const float second = numbers[axis + 2];
-    box[2 * axis] = centered ? first - second / 2 : std::min(first, second);
-    box[2 * axis + 1] = centered ? first + second / 2 : std::max(first, second);
-  }
-  return box;
-}
-
-float overlap(const Box& a, const Box& b) {
-  const auto area = [](const Box& box) { return (box[1] - box[0]) * (box[3] - box[2]); };
-  const Box common = {std::max(a[0], b[0]), std::min(a[1], b[1]), std::max(a[2], b[2]),
-                      std::min(a[3], b[3])};
-  if (common[1] <= common[0] || common[3] <= common[2]) return 0;
-  return area(common) / (area(a) + area(b) - area(common));
-}
-
 Items non_max_suppression(Builder& b, const Site& op) {
-  const Shape& shape = b.shape(op.ranked(1, 3, 3));
-  const int64_t count = shape[2];
-  expect_type("the boxes", b.type(op[0]), {DType::F32, {shape[0], count, 4}});
-  const Tensor boxes = op.known(op[0]);
-  const std::vector<double> scores = op.known_numbers(1);
-  const int64_t most = op.has(2) ? op.known_integer(2) : 0;
-  const double allowed = op.has(3) ? op.known_number(3) : 0;
-  const double least = op.has(4) ? op.known_number(4) : -HUGE_VAL;
-  const bool centered = op.flag("center_point_box");
-  Shape selected;
-  for (int64_t row = 0; row * count < std::ssize(scores); ++row) {
-    const double* score = &scores[row * count];
-    Shape order = all_axes(count);
-    std::erase_if(order, [&](int64_t i) { return !(score[i] > least); });
-    std::ranges::stable_sort(order, [&](int64_t i, int64_t j) { return score[i] > score[j]; });
-    std::vector<Box> kept;
-    for (const int64_t i : order) {
-      if (std::ssize(kept) >= most) break;
-      const Box box = box_from(&boxes.values<float>()[(row / shape[1] * count + i) * 4], centered);
-      if (std::ranges::any_of(kept,
-                              [&](const Box& other) { return overlap(box, other) > allowed; }))
-        continue;
-      kept.push_back(box);
-      selected.insert(selected.end(), {row / shape[1], row % shape[1], i});
-    }
-  }
-  return b.constant(Tensor::of({std::ssize(selected) / 3, 3}, selected));
+  const auto [rows, count] = suppress(b, op, op[0], op[1]);
+  return b.slice(rows, 0, 0, op.known(count).values<int64_t>()[0]);
 }
 
 /// The rows' numbers, in groups of equal rows. The groups and their members both ascend.
@@ -110,8 +64,20 @@ Items unique(Builder& b, const Site& op) {
 
 }  // namespace
 
+Suppressed suppress(Builder& b, const Site& op, Value boxes, Value scores) {
+  const NonMaxSuppression settings{.most = op.has(2) ? op.known_integer(2) : 0,
+                                   .most_overlap = op.has(3) ? op.known_number(3) : 0,
+                                   .score_to_beat = op.has(4) ? op.known_number(4) : -HUGE_VAL,
+                                   .centered = op.flag("center_point_box")};
+  const Values operands = {boxes, scores};
+  const TensorType rows = settings.infer(b.graph().types(operands)).front();
+  if (rows.count() == 0) return {b.constant(Tensor(rows)), b.scalar(0, DType::I64)};
+  const Values results = b.emit_all(settings, operands);
+  return {results[0], results[1]};
+}
+
 Operators selection_operators() {
-  return {{"NonMaxSuppression", non_max_suppression, 10, Operator::Planned},
+  return {{"NonMaxSuppression", non_max_suppression, 10, Operator::Discrete},
           {"Unique", unique, 11, Operator::Planned}};
 }
 

@@ -63,6 +63,7 @@ bool Padder::concerns(const Site& op) const {
   const auto is_dynamic = [](const Item& item) { return item.dynamic != nullptr; };
   if (std::ranges::any_of(op.items(), is_dynamic)) return true;
   if (op.name() == "NonZero") return measures() && !b_.is_constant(op[0]);
+  if (op.name() == "NonMaxSuppression") return measures() && !b_.is_constant(op[1]);
   if (op.name() == "Compress") return measures() && !b_.is_constant(op[1]);
   if (op.name() == "Slice") return is_measurable(op, 1) || is_measurable(op, 2);
   if (op.name() == "ConstantOfShape") return is_measurable(op, 0);
@@ -159,6 +160,16 @@ bool Padder::equal(const Size& a, const Size& b) {
 }
 
 Size Padder::min(const Size& a, const Size& b) {
+  if (a.is_constant() != b.is_constant()) {
+    const auto& [limit, size] = a.is_constant() ? std::tie(a, b) : std::tie(b, a);
+    // A list that is cut to its best few may be shorter than that in one call and not in the next.
+    const int64_t most = limit.at({});
+    if (is_measured(size) && most > 1 && most < capacity(size) && is_short_list(most)) {
+      const int64_t smaller = std::min(example(size), most);
+      return add_symbol(b_.min(scalar(size), scalar(limit)), most, " cut",
+                        [&](const std::string& /*name*/) { return smaller; });
+    }
+  }
   // On a tie the dynamic one is taken, so that what follows holds for smaller lengths too.
   if (a.is_constant()) return less_equal(b, a) ? b : a;
   return less_equal(a, b) ? a : b;
@@ -228,17 +239,35 @@ Sizes Padder::known_or_measured(const Site& op, size_t input) {
   return is_measurable(op, input) ? Sizes{measure(op[input])} : known(op, input);
 }
 
+bool Padder::is_measured(const Size& size) const {
+  const size_t needed = symbols_needed(size);
+  return needed > extents_.input_symbols && size == Size::symbol(static_cast<int>(needed - 1));
+}
+
+bool Padder::is_short_list(int64_t length) const {
+  constexpr int64_t kShortInAnyModel = 4096;
+  /// Sorting a list and gathering from it take about as long as moving 100 bytes an entry.
+  constexpr double kWorkBytesForEntry = 4096;
+  double bytes = 0;
+  for (const Work& work : extents_.work) bytes += work.bytes;
+  return length <= kShortInAnyModel || static_cast<double>(length) * kWorkBytesForEntry <= bytes;
+}
+
 Size Padder::measure(Value value, int64_t bound) {
-  // Padding a list to this length costs next to nothing, and then no plan is ever outgrown.
-  constexpr int64_t kShortList = 4096;
   if (!measuring_) refuse(Sizes());
   value = b_.cast(as_scalar(b_, value), DType::I64);
-  const std::string node = b_.origin().label();
+  return add_symbol(value, bound, "",
+                    [&](const std::string& name) { return measuring_->example(name, value, bound); });
+}
+
+Size Padder::add_symbol(Value value, int64_t bound, std::string_view kind,
+                        const std::function<int64_t(const std::string&)>& example_of) {
+  const std::string node = b_.origin().label().append(kind);
   const std::string name = fmt::format("{} {}", node, ++measures_by_node_[node]);
   const size_t index = std::ranges::find(measured_, value) - measured_.begin();
   if (index == measured_.size()) {
-    const int64_t size = measuring_->example(name, value);
-    const int64_t room = bound <= kShortList
+    const int64_t size = example_of(name);
+    const int64_t room = is_short_list(bound)
                              ? bound
                              : std::min(measuring_->capacity(std::max<int64_t>(size, 2)), bound);
     measured_.push_back(value);

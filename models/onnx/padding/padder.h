@@ -26,8 +26,8 @@ struct Unpaddable {
 
 /// How sizes that depend on data become symbols.
 struct Measuring {
-  /// The value of an i64 scalar in the example, given its name.
-  std::function<int64_t(const std::string&, Value)> example;
+  /// The value of an i64 scalar in the example, given its name and its bound.
+  std::function<int64_t(const std::string&, Value, int64_t)> example;
   std::function<int64_t(int64_t)> capacity;
 };
 
@@ -104,6 +104,14 @@ class Padder {
 
  private:
   bool is_measurable(const Site& op, size_t input) const;
+  /// Whether it is the symbol of a measured size.
+  bool is_measured(const Size& size) const;
+  /// Whether padding a list to this length costs next to nothing beside the work so far. Such a
+  /// list gets all the room that it could need, so that no plan is outgrown.
+  bool is_short_list(int64_t length) const;
+  /// For an i64 scalar, unless it has one already. `kind` becomes part of its name.
+  Size add_symbol(Value value, int64_t bound, std::string_view kind,
+                  const std::function<int64_t(const std::string&)>& example_of);
   void guard(Guard::Kind kind, const Size& size);
 
   Builder& b_;

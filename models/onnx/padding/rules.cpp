@@ -8,7 +8,7 @@ Rule find_rule(std::string_view name) {
   static const std::map<std::string_view, Rule> rules = [] {
     std::map<std::string_view, Rule> all;
     for (const auto table : {indexing_rules, pointwise_rules, product_rules, reduction_rules,
-                             reshape_rules, slicing_rules, window_rules}) {
+                             region_rules, reshape_rules, slicing_rules, window_rules}) {
       for (const auto& row : table()) all.insert(row);
     }
     return all;

@@ -17,6 +17,7 @@ Rules indexing_rules();
 Rules pointwise_rules();
 Rules product_rules();
 Rules reduction_rules();
+Rules region_rules();
 Rules reshape_rules();
 Rules slicing_rules();
 Rules window_rules();

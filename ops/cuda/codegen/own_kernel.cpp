@@ -49,7 +49,7 @@ std::string definition_of(const Stage& stage, const Call& call) {
   }
   code.line("auto* workspace = (char*)addresses.of[{}];", next);
   code.line("auto* fault = (unsigned*)addresses.of[{}];", next + 1);
-  code.line("await_earlier_kernels();");
+  if (!stage.awaits_in_body) code.line("await_earlier_kernels();");
   return stage.declarations + code.text() + stage.body + "}\n";
 }
 

@@ -50,6 +50,9 @@ struct Stage {
   int blocks_per_multiprocessor = 0;  ///< the least that registers must allow; 0 leaves it open
   std::vector<TensorMap> maps;        ///< the body gets them as `maps.of`; see tma.cuh
   int64_t repeats = 1;                ///< launches of it in a row
+  /// The body calls `await_and_release()` before it touches an operand or the workspace. Otherwise
+  /// the kernel starts by waiting for the earlier ones.
+  bool awaits_in_body = false;
 };
 
 /// An engine of our own.

@@ -73,6 +73,20 @@ inline void await_earlier_kernels() {
 #endif
 }
 
+/// For a kernel of a few microseconds. It also lets the later kernels start, so that their launch
+/// and their prefetches overlap with this one. They still wait for its results.
+inline void await_and_release() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  await_earlier_kernels();
+}
+
+/// Into the L2 cache, which is coherent, so an earlier kernel may still be writing there.
+inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 inline char* dynamic_shared() {
   extern __shared__ __align__(1024) char bytes[];
   return bytes;

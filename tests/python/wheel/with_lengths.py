@@ -14,7 +14,7 @@ import torch
 import transformers
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "bench"))
-from sequence_exports import cache_names, export_ctc, export_language_model
+from sequence_exports import (cache_names, export_ctc, export_detector, export_language_model, seeded_detector)
 
 device, case, *paths = sys.argv[1:]
 random = np.random.default_rng(0)
@@ -141,6 +141,20 @@ def whisper(encoder_path, path):
         decoder.step(inputs, "scores")
     with raises(netlap.InputError, "auto, varying or exact"):
         netlap.Model(path, lengths="any")
+
+
+def detector():
+    module = seeded_detector(num_classes=4, min_size=96, max_size=160, box_score_thresh=0.2)
+    model, peer = open_both(export_detector(module, Path("detector.onnx")))
+    for size in [(100, 120)] * 4 + [(90, 150)]:
+        inputs = {"image": random.random((3, *size), np.float32)}
+        found, expected = model.run(inputs), peer(inputs)
+        assert len(expected["scores"]) > 3
+        np.testing.assert_allclose(found["scores"], expected["scores"], rtol=1e-4)
+        # Boxes whose scores are nearly equal may swap places.
+        distances = np.abs(found["boxes"][:, None] - expected["boxes"]).max(2)
+        assert distances.min(0).max() < 0.01
+    assert model.plans_made == 2, model.plans_made
 
 
 def piper(path):

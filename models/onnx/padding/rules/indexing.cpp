@@ -96,6 +96,18 @@ Items gather_nd(Padder& p, const Site& op) {
                   picked_shape(data, tuples, length));
 }
 
+/// Indices of `rows` rows as indices of one more, which those in the padding name.
+Value or_spare_row(Padder& p, const Padded& indices, int64_t rows) {
+  Builder& b = p.builder();
+  // With a row added, a negative index would count from the wrong end.
+  const auto count = static_cast<double>(rows);
+  const Value given = indices.value;
+  const Value counted = b.where(b.less(given, 0.0), b.add(given, count), given);
+  const Value is_row = b.apply(Fn::And, {b.less_equal(0.0, counted), b.less(counted, count)});
+  return masked(p, {b.where(is_row, counted, count + 1), indices.shape}, all_axes(indices.rank()),
+                count);
+}
+
 /// The updates in the padding go to a spare row, which is cut off afterwards.
 Items scatter_nd(Padder& p, const Site& op) {
   Builder& b = p.builder();
@@ -111,15 +123,32 @@ Items scatter_nd(Padder& p, const Site& op) {
   }
   const int64_t rows = b.shape(data.value)[0];
   Values targets = coordinates(p, data, tuples, length);
-  // With a row added, a negative index would count from the wrong end.
-  const auto count = static_cast<double>(rows);
-  targets[0] = b.where(b.less(targets[0], 0.0), b.add(targets[0], count), targets[0]);
-  const Value is_row = b.apply(Fn::And, {b.less_equal(0.0, targets[0]), b.less(targets[0], count)});
-  const Padded first{b.where(is_row, targets[0], count + 1), joined({}, tuples.shape, 0, last)};
-  targets[0] = masked(p, first, all_axes(last), count);
+  targets[0] = or_spare_row(p, {targets[0], joined({}, tuples.shape, 0, last)}, rows);
   const Values inputs = {p.resized(data.value, 0, rows + 1), stack(b, targets, last),
                          updates.value};
   return p.padded(p.resized(import_as_usual(op, inputs)[0].tensor, 0, rows), data.shape);
+}
+
+/// Likewise.
+Items scatter_elements(Padder& p, const Site& op) {
+  Builder& b = p.builder();
+  const Padded data = operand(p, op, 0);
+  Padded indices = indices_of(p, op);
+  Padded updates = operand(p, op, 2);
+  if (indices.rank() != data.rank() || updates.rank() != data.rank()) Padder::refuse(op.items());
+  const int64_t axis = op.axis(data.value, 0);
+  for (int64_t i = 0; i < data.rank(); ++i) {
+    if (i != axis) {
+      if (!p.less_equal(indices.shape[i], data.shape[i])) Padder::refuse(op.items());
+      const int64_t room = std::min(b.shape(indices.value)[i], b.shape(data.value)[i]);
+      indices.value = p.resized(indices.value, i, room);
+    }
+    unify(p, {{&indices, i}, {&updates, i}});
+  }
+  const int64_t rows = b.shape(data.value)[axis];
+  const Value targets = or_spare_row(p, {resolved(p, indices.value, data, axis), indices.shape}, rows);
+  const Values inputs = {p.resized(data.value, axis, rows + 1), targets, updates.value};
+  return p.padded(p.resized(import_as_usual(op, inputs)[0].tensor, axis, rows), data.shape);
 }
 
 /// The row-major positions, counting the padding, of the true elements that are not zero. The other
@@ -167,7 +196,7 @@ Items compress(Padder& p, const Site& op) {
 Rules indexing_rules() {
   return {
       {"Compress", compress},  {"Gather", gather},    {"GatherElements", gather_elements},
-      {"GatherND", gather_nd}, {"NonZero", non_zero}, {"ScatterND", scatter_nd},
+      {"GatherND", gather_nd}, {"NonZero", non_zero}, {"ScatterElements", scatter_elements}, {"ScatterND", scatter_nd},
   };
 }
 

@@ -31,7 +31,14 @@ void offer_fused(const Call& call, const Target& target, std::vector<OwnKernel>&
   const bool is_fast = wants_fast_math(call, *fused);
   kernels.push_back(fused_stages(call, problem, Geometry::choose(problem, target.multiprocessors),
                                  target, is_fast ? "namespace scalar = netlap::fast_math;\n" : ""));
-  if (is_fast) kernels.back().stages.front().includes = {"fast_math.cuh"};
+  Stage& stage = kernels.back().stages.front();
+  if (is_fast) stage.includes = {"fast_math.cuh"};
+  // A kernel this small is mostly latency, and leaves room for the next one to start beside it.
+  constexpr int64_t kSmallBytes = 2 << 20;
+  if (stage.blocks <= target.multiprocessors && call.bytes() <= kSmallBytes) {
+    stage.body.insert(0, "await_and_release();\n");
+    stage.awaits_in_body = true;
+  }
 }
 
 }  // namespace netlap::cuda
