@@ -8,6 +8,7 @@
 #include "graph/passes/align_channels.h"
 #include "graph/passes/decompose.h"
 #include "graph/passes/expand_attention.h"
+#include "graph/passes/expand_quantized.h"
 #include "graph/passes/gather_rows.h"
 #include "graph/passes/join_pads.h"
 #include "graph/passes/reorder_pools.h"
@@ -15,6 +16,7 @@
 #include "graph/passes/swap_product_operands.h"
 #include "graph/passes/work_before_repeats.h"
 #include "graph/passes/work_on_parts.h"
+#include "graph/prepare.h"
 #include "graph/tune/chain_launches.h"
 #include "graph/tune/choose_candidates.h"
 #include "graph/tune/choose_engines.h"
@@ -26,9 +28,12 @@ namespace {
 
 /// Spells out the ops that the backend has no kernel for, and spares a GPU passes over memory.
 void simplify_for_kernels(Graph& graph, const Selection& selection) {
-  expand_attention(graph, [&](const Call& call) {
+  const auto has_engine = [&](const Call& call) {
     return !std::ranges::all_of(selection.engines(call), &Engine::plain);
-  });
+  };
+  expand_attention(graph, has_engine);
+  expand_quantized(graph, {has_engine, selection.backend().target().is_gpu,
+                           storage_of(selection.options().precision)});
   join_pads(graph);
   decompose(graph);
   swap_product_operands(graph);

@@ -2,6 +2,8 @@
 
 #include "graph/passes/apply_precision.h"
 #include "graph/passes/attach_epilogues.h"
+#include "graph/passes/attach_quantized_epilogues.h"
+#include "graph/passes/fold_quantization.h"
 #include "graph/passes/group_norms.h"
 #include "graph/passes/merge_products.h"
 #include "graph/passes/recognize_attention.h"
@@ -22,7 +24,9 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   recognize_norms(graph);
   recognize_group_norms(graph);
   recognize_attention(graph);
+  fold_quantization(graph);
   attach_epilogues(graph);
+  attach_quantized_epilogues(graph);
   // A product that is no longer transposed may take a residual.
   if (simplify_views(graph)) attach_epilogues(graph);
   merge_products(graph);

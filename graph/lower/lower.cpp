@@ -79,6 +79,7 @@ class Lowering {
   void add_node(const Task& task) {
     const Node& node = laid_.graph.nodes[*task.node];
     Launch launch{.info = {std::string(node.op.name()), node.op.attributes(), node.origin}};
+    if (node.op.traits().uses_tensor_cores) launch.info.note = node.origin.note();
     for (const Value input : node.inputs) launch.inputs.push_back(place_of(input));
     for (const Value result : laid_.graph.results(*task.node)) {
       launch.outputs.push_back(place_of(result));

@@ -5,10 +5,12 @@
 
 #include "graph/candidates/candidate.h"
 #include "graph/ir/leaves.h"
+#include "graph/ir/quantized.h"
 #include "graph/passes/find_spectral_work.h"
 #include "ops/primitives/attention.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
+#include "ops/primitives/quantize.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/constant_memo.h"
 
@@ -43,12 +45,32 @@ bool is_named_by(const Pattern& pattern, const Origin& origin) {
   });
 }
 
+/// Marks the nodes that compute a scale, or an 8-bit product's bias, from the statistics of a tensor.
+/// Products of scales are too small for FP16.
+std::vector<bool> find_scale_work(const Graph& graph) {
+  std::vector<bool> marked(graph.size());
+  for (int i = graph.size() - 1; i >= 0; --i) {
+    const Node& node = graph.nodes[i];
+    if (node.as<Quantize>() || node.as<Dequantize>()) {
+      marked[node.input(1).node] = marked[node.input(2).node] = true;
+    } else if (is_quantized_product(graph, node)) {
+      const Epilogue& epilogue = *epilogue_of(node.op);
+      if (epilogue.bias) marked[node.input(Epilogue::bias_input()).node] = true;
+      if (epilogue.scaled_to) marked[node.input(epilogue.scale_input()).node] = true;
+    }
+    if (!marked[i] || !(node.as<Pointwise>() || node.op.is_view() || node.as<Quantize>())) continue;
+    for (const Value input : node.inputs) marked[input.node] = true;
+  }
+  return marked;
+}
+
 class CastInsertion {
  public:
   CastInsertion(const Graph& old, DType storage, const std::string& keep_fp32)
       : old_(old),
         uses_(count_uses(old)),
         storage_(storage),
+        scale_work_(find_scale_work(old)),
         spectral_(is_16_bit_float(storage) ? find_spectral_work(old)
                                            : std::vector<bool>(old.size())) {
     if (!keep_fp32.empty()) kept_.emplace(keep_fp32);
@@ -114,6 +136,8 @@ class CastInsertion {
     }
     if (node.inputs.empty()) return Width::Declared;
     const bool kept = is_kept(node);
+    if (scale_work_[index]) return Width::Fp32;
+    if (node.as<Dequantize>()) return kept ? Width::Fp32 : Width::Fp32InKernel;
     // The rest of a spectrogram front end inherits its width from its products and norms.
     const bool needs_fp32 = kept || spectral_[index];
     if (node.op.numerics() == Numerics::Multiplies) return needs_fp32 ? Width::Fp32 : Width::Narrow;
@@ -163,15 +187,47 @@ class CastInsertion {
                 : spell_epilogue(b_, product, matmul->epilogue, inputs, b_.rank(product) - 1);
   }
 
+  /// An 8-bit product's float result is narrowed, but not its scale or its bare sums.
+  Recast quantized_product(int index) {
+    const Node& node = old_.nodes[index];
+    Epilogue epilogue = *epilogue_of(node.op);
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(as_declared(input));
+    b_.set_origin(node.origin);
+    const bool is_wide = is_kept(node) || spectral_[index] ||
+                         (epilogue.residual &&
+                          width_of(node.input(epilogue.residual_input())) == Width::OutOfRange);
+    if (!epilogue.scaled_to || !is_under_policy(*epilogue.scaled_to)) {
+      return settle(b_.emit(node.op, inputs), Width::Fp32, {index});
+    }
+    epilogue.scaled_to = is_wide ? DType::F32 : storage_;
+    // cuBLASLt wants FP8's bias narrow. That of integers may hold a large correction.
+    if (const size_t i = Epilogue::bias_input(); epilogue.bias && is_float(b_.dtype(inputs[0]))) {
+      inputs[i] = b_.cast(inputs[i], *epilogue.scaled_to);
+    }
+    if (const size_t i = epilogue.residual_input(); epilogue.residual) {
+      inputs[i] = b_.cast(moved_.at(node.input(i)).value, *epilogue.scaled_to);
+    }
+    return {b_.emit(with_epilogue(node.op, epilogue), inputs), is_wide ? Width::Fp32 : Width::Narrow};
+  }
+
   void visit(int index) {
     const Node& node = old_.nodes[index];
     b_.set_origin(node.origin);
+    if (is_quantized_product(old_, node)) {
+      moved_[{index}] = quantized_product(index);
+      return;
+    }
     if (const std::optional<Value> sum = with_wide_epilogue(index)) {
       moved_[{index}] = {*sum, Width::OutOfRange};
       return;
     }
     const Width width = width_for(index);
-    const DType dtype = type_for(node, width);
+    const auto* pointwise = node.as<Pointwise>();
+    // A value that is rounded to 8 bits is not rounded to 16 first.
+    const bool converts = node.as<Quantize>() || node.as<Dequantize>() ||
+                          (pointwise && pointwise->fn == Fn::Saturate);
+    const DType dtype = converts ? DType::F32 : type_for(node, width);
     Values inputs;
     for (const Value input : node.inputs) {
       const Value value = moved_.at(input).value;
@@ -180,7 +236,6 @@ class CastInsertion {
       const DType wanted = stays_wide ? DType::F32 : dtype;
       inputs.push_back(is_under_policy(b_.dtype(value)) ? b_.cast(value, wanted) : value);
     }
-    const auto* pointwise = node.as<Pointwise>();
     const bool casts = pointwise && pointwise->fn == Fn::Cast && is_under_policy(pointwise->to);
     const Values results = b_.emit_all(casts ? Op(Pointwise{Fn::Cast, dtype}) : node.op, inputs);
     for (int i = 0; i < std::ssize(results); ++i) {
@@ -199,6 +254,7 @@ class CastInsertion {
   const Graph& old_;
   ValueMap<int> uses_;
   DType storage_;
+  std::vector<bool> scale_work_;
   std::vector<bool> spectral_;
   std::optional<Pattern> kept_;
   bool kept_any_ = false;

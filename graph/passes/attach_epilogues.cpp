@@ -24,7 +24,9 @@ struct Product {
   static std::optional<Product> of(const Rewriter& b, Value value) {
     const Node* conv = b.sole_producer<Conv>(value);
     const Node* node = conv ? conv : b.sole_producer<MatMul>(value);
-    if (!node || !is_float(b.dtype(value))) return std::nullopt;
+    if (!node || !is_float(b.dtype(value)) || size_of(b.dtype(node->input(0))) == 1) {
+      return std::nullopt;
+    }
     const Epilogue& epilogue = conv ? node->as<Conv>()->epilogue : node->as<MatMul>()->epilogue;
     if (epilogue.activation) return std::nullopt;
     return Product{node, conv ? 1 : b.rank(value) - 1, node->input(1),

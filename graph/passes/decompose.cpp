@@ -1,10 +1,12 @@
 #include "graph/passes/decompose.h"
 
+#include "graph/ir/quantized.h"
 #include "graph/ir/rewrite.h"
 #include "graph/passes/conv_norm.h"
 #include "graph/passes/group_norms.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/norm.h"
+#include "ops/primitives/quantize.h"
 
 namespace netlap {
 namespace {
@@ -69,6 +71,11 @@ bool decompose(Graph& graph) {
     }
     if (const auto* norm = node.as<ConvNorm>()) return spell_conv_norm(b, *norm, node);
     if (const auto* softmax = node.as<Softmax>()) return spell_softmax(b, *softmax, node.input(0));
+    const Values& in = node.inputs;
+    if (node.as<Quantize>()) return Values{spell_quantize(b, in[0], in[1], in[2])};
+    if (const auto* op = node.as<Dequantize>()) {
+      return Values{spell_dequantize(b, in[0], in[1], in[2], op->to)};
+    }
     return std::nullopt;
   });
 }

@@ -23,10 +23,12 @@ bool is_weight(const Builder& b, Value value, MergedWeights kind) {
 
 bool can_merge(const Builder& b, const Node& node, MergedWeights kind) {
   const auto* op = node.as<MatMul>();
-  return op && !op->epilogue.residual && !op->epilogue.activation &&
-         is_float(node.types[0].dtype) && b.rank(node.input(1)) == 2 &&
-         node.types[0].shape.back() % kWidthMultiple == 0 && is_weight(b, node.input(1), kind) &&
-         is_weight(b, node.inputs.back(), kind);
+  const DType dtype = node.types[0].dtype;
+  return op && !op->wide && !op->epilogue.residual && !op->epilogue.activation &&
+         (is_float(dtype) || op->epilogue.scaled_to) && b.rank(node.input(1)) == 2 &&
+         node.types[0].shape.back() % (size_of(dtype) == 1 ? 16 : kWidthMultiple) == 0 &&
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [&](Value input) { return is_weight(b, input, kind); });
 }
 
 /// Variables that are stored transposed stay so, which makes each one a run of the joined matrix,
@@ -40,10 +42,11 @@ Value side_by_side(Builder& b, Values weights) {
 class Merger {
  public:
   Merger(const Graph& graph, MergedWeights kind) : old_(graph) {
-    std::map<Value, int> open;  // the group that a further reader of the value would join
+    // The group that a further reader of the value, with that result type, would join.
+    std::map<std::pair<Value, DType>, int> open;
     for (int i = 0; i < graph.size(); ++i) {
       if (!can_merge(old_, graph.nodes[i], kind)) continue;
-      const auto [entry, added] = open.emplace(graph.nodes[i].input(0), i);
+      const auto [entry, added] = open.emplace(std::pair(graph.nodes[i].input(0), graph.nodes[i].types[0].dtype), i);
       if (!added && groups_[entry->second].size() == kMostSiblings) entry->second = i;
       groups_[entry->second].push_back(i);
     }
@@ -73,19 +76,23 @@ class Merger {
   void merge(Rewriter& b, Value x, const std::vector<int>& group) {
     Values weights;
     Values biases;
-    bool biased = false;
+    Values scales;
+    Epilogue epilogue = old_.graph().nodes[group[0]].as<MatMul>()->epilogue;
+    const DType bias_type = epilogue.scaled_to ? DType::F32 : b.dtype(x);
     for (const int index : group) {
       const Node& node = old_.graph().nodes[index];
       const bool has_bias = node.as<MatMul>()->epilogue.bias;
       b.set_origin(b.origin().merged(node.origin));
       weights.push_back(copy_of(b, node.input(1)));
-      biases.push_back(has_bias ? copy_of(b, node.inputs.back())
-                                : b.full({b.dtype(x), {node.types[0].shape.back()}}, 0));
-      biased |= has_bias;
+      biases.push_back(has_bias ? copy_of(b, node.input(Epilogue::bias_input()))
+                                : b.full({bias_type, {node.types[0].shape.back()}}, 0));
+      epilogue.bias |= has_bias;
+      if (epilogue.scaled_to) scales.push_back(copy_of(b, node.inputs.back()));
     }
     Values inputs = {x, side_by_side(b, weights)};
-    if (biased) inputs.push_back(b.concat(biases, 0));
-    const Value all = b.emit(MatMul{{.bias = biased}}, inputs);
+    if (epilogue.bias) inputs.push_back(b.concat(biases, 0));
+    if (epilogue.scaled_to) inputs.push_back(b.concat(scales, 0));
+    const Value all = b.emit(MatMul{epilogue}, inputs);
     int64_t start = 0;
     for (size_t i = 0; i < group.size(); ++i) {
       const int64_t width = b.shape(weights[i])[1];

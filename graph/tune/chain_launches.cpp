@@ -8,6 +8,7 @@
 #include "ops/primitives/chained.h"
 #include "ops/primitives/chained_prologue.h"
 #include "ops/primitives/fused.h"
+#include "ops/primitives/trial_inputs.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -198,7 +199,8 @@ class ChainedOrApart final : public Alternatives {
     const char* other = chain_.call.op.as<Chained>() ? "follows" : "precedes";
     Race race{.label = fmt::format("{} {} with what {}", info.op, info.origin.layer(), other),
               .contenders = {{kApart, apart}},
-              .tolerance = 2 * tolerance_for(chain_.call.multiplied_type(), false)};
+              .tolerance = 2 * tolerance_for(chain_.call.multiplied_type(), false),
+              .input_ranges = TrialInputs::of(chain_.call).ranges};
     for (const Engine& engine : engines_) {
       race.contenders.push_back(
           {engine.name, [&] { return trial_of(chain_.call, engine, selection_.options()); }});

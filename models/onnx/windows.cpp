@@ -48,12 +48,16 @@ void expect_useful_window(const Shape& kernel, const Shape& plane) {
        to_string(kernel));
 }
 
-Value convolve(Builder& b, const Site& op, Value x, Value weight) {
+Op convolution_of(const Builder& b, const Site& op, Value x, Value weight) {
   const Shape kernel = spatial(b.shape(weight));
   if (const Shape stated = op.integers("kernel_shape", kernel); stated != kernel) {
     fail("kernel_shape is {}, but the weight is {}", to_string(stated), to_string(b.type(weight)));
   }
-  return b.emit(Conv{sliding_window(op, b.shape(x), kernel), op.integer("group", 1)}, {x, weight});
+  return Conv{sliding_window(op, b.shape(x), kernel), op.integer("group", 1)};
+}
+
+Value convolve(Builder& b, const Site& op, Value x, Value weight) {
+  return b.emit(convolution_of(b, op, x, weight), {x, weight});
 }
 
 }  // namespace netlap::onnx

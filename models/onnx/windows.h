@@ -17,6 +17,8 @@ inline int64_t reach(const Window& window, const Shape& kernel, size_t axis) {
 }
 
 /// The convolution of `x` and `weight` under a Conv node's attributes.
+Op convolution_of(const Builder& b, const Site& op, Value x, Value weight);
+/// Its result.
 Value convolve(Builder& b, const Site& op, Value x, Value weight);
 
 /// Throws if a pool would spend nearly all its time on padding.

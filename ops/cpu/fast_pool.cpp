@@ -91,7 +91,8 @@ void maximum(Channels<T> x, const std::vector<Tap>& taps, int64_t count, Channel
              const Channels<uint8_t>* winners) {
   std::array<T, kChannels> best;
   std::array<int32_t, kChannels> numbers;
-  best.fill(-std::numeric_limits<T>::infinity());
+  using Limits = std::numeric_limits<T>;
+  best.fill(Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
   if (WithTaps) numbers.fill(taps.empty() ? 0 : taps[0].number);
   for (const Tap tap : taps) {
     for (int64_t i = 0; i < count; ++i) {
@@ -180,7 +181,7 @@ std::shared_ptr<Kernel> pool_kernel(const Call& call) {
   return function_kernel([call](const KernelArgs& args) {
     if (const auto* pool = call.op.as<Pool>()) {
       forward<T>(call, *pool, args);
-    } else {
+    } else if constexpr (std::is_floating_point_v<T>) {
       backward<T>(call, call.op.as<PoolGrad>()->pool, args);
     }
   });
@@ -191,11 +192,14 @@ std::shared_ptr<Kernel> pool_kernel(const Call& call) {
 void offer_fast_pool(const Call& call, std::vector<Engine>& engines) {
   const auto* gradient = call.op.as<PoolGrad>();
   const Pool* pool = gradient ? &gradient->pool : call.op.as<Pool>();
-  if (!pool || !is_float(call.outputs[0].dtype) || !call.outputs[0].is_dense()) return;
+  if (!pool || !call.outputs[0].is_dense()) return;
+  const DType dtype = call.outputs[0].dtype;
+  if (!is_float(dtype) && dtype != DType::U8 && dtype != DType::I8) return;
   // Taps are kept in one byte here.
   const bool has_taps = call.inputs.size() + call.outputs.size() > 2;
   if (element_count(pool->kernel) > (has_taps ? 256 : INT32_MAX)) return;
-  const auto make = call.outputs[0].dtype == DType::F64 ? pool_kernel<double> : pool_kernel<float>;
+  auto make = dtype == DType::F64 ? pool_kernel<double> : pool_kernel<float>;
+  if (!is_float(dtype)) make = is_signed(dtype) ? pool_kernel<int8_t> : pool_kernel<uint8_t>;
   engines.push_back({"by-channel", [call, make] { return widening(call, make); }});
 }
 

@@ -1,9 +1,7 @@
 // The kernel that carries out a ProductPlan: it pads, packs, and runs the products.
-#include <map>
-#include <mutex>
-
 #include "ops/cpu/offers.h"
 #include "ops/cpu/product_plan.h"
+#include "ops/cpu/shared_weights.h"
 #include "ops/cpu/widening.h"
 #include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
@@ -11,54 +9,6 @@
 
 namespace netlap::cpu {
 namespace {
-
-/// The packed weights that `key` describes. The plans of one model share them, and only the first
-/// calls `pack`.
-Memory shared_weights(const std::string& key, const std::function<Memory()>& pack) {
-  static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<std::byte>> known;
-  static size_t sweep_at = 0;
-  const std::scoped_lock lock(mutex);
-  if (known.size() >= sweep_at) {
-    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at = 2 * known.size() + 64;
-  }
-  if (Memory earlier = known[key].lock()) return earlier;
-  const Memory memory = pack();
-  known[key] = memory;
-  return memory;
-}
-
-template <class T>
-void copy_padded(const PaddedInput& padding, const T* from, T* to) {
-  const auto& source = padding.source;
-  const auto& padded = padding.padded;
-  const auto& before = padding.before;
-  const int64_t last = source.rank() - 1;
-  const int64_t channels = source.shape[1];
-  const int64_t length = padded.shape[last] * channels;
-  const Walk elements =
-      Walk(source.shape[last], source.strides[last]).add(channels, source.strides[1]);
-  const auto copy_line = [&](int64_t number) {
-    T* line = to + number * length;
-    int64_t offset = 0;
-    for (int64_t axis = last - 1; axis >= 2; number /= padded.shape[axis--]) {
-      const int64_t position = number % padded.shape[axis] - before[axis - 2];
-      if (position < 0 || position >= source.shape[axis]) {
-        std::fill_n(line, length, T(0));
-        return;
-      }
-      offset += position * source.strides[axis];
-    }
-    T* inside = std::fill_n(line, before.back() * channels, T(0));
-    gather(from + offset + number * source.strides[0], {}, {0, 1}, elements, elements.all(), inside,
-           0);
-    std::fill(inside + elements.size(), line + length, T(0));
-  };
-  parallel_for(padded.count() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
-    for (int64_t number = begin; number < end; ++number) copy_line(number);
-  });
-}
 
 template <class T>
 class ProductKernel final : public Kernel {
@@ -147,7 +97,10 @@ class ProductKernel final : public Kernel {
 }  // namespace
 
 void offer_fast_products(const Call& call, std::vector<Engine>& engines) {
-  if (!is_float(call.outputs[0].dtype) || !plan_products(call)) return;
+  if (!plan_products(call)) return;
+  const DType dtype = call.inputs[0].dtype;
+  if (dtype == DType::U8 || dtype == DType::I8) offer_quantized_products(call, engines);
+  if (!is_float(dtype) || is_8_bit_float(dtype)) return;
   for (const InstructionSet* set : instruction_sets()) {
     const auto make = [set](const Call& wide) -> std::shared_ptr<Kernel> {
       if (wide.outputs[0].dtype == DType::F32) {

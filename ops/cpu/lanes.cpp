@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/cpu/byte_kernels.h"
 #include "ops/cpu/simd.h"
 #include "runtime/tensor/convert.h"
 #include "runtime/tensor/scalar_math.h"
@@ -74,11 +75,6 @@ struct Convert {
   }
 };
 
-template <class To>
-struct Saturate {
-  To operator()(float value) const { return scalar::saturate<To>(value); }
-};
-
 #define NETLAP_FUNCTOR(Name, function, arity, domain)                         \
   struct Name##Functor {                                                      \
     auto operator()(auto... args) const { return scalar::function(args...); } \
@@ -101,9 +97,7 @@ ApplyLanes applier_for(Fn fn, DType result) {
 #undef NETLAP_CASE
     case Fn::Where: return select<T>;
     case Fn::Uniform: return apply<int64_t, 2, false, UniformFunctor>;
-    case Fn::Saturate:
-      return result == DType::U8 ? apply<float, 1, false, Saturate<uint8_t>>
-                                 : apply<float, 1, false, Saturate<int8_t>>;
+    case Fn::Saturate: return nullptr;  // see byte_kernels.h
     case Fn::Cast: break;
   }
   return dispatch(result,
@@ -170,6 +164,9 @@ StoreLanes storer(DType dtype) {
 }
 
 ApplyLanes applier(Fn fn, DType operand, DType result) {
+  if (const ApplyLanes convert = byte_kernels().front()->converter(fn, operand, result)) {
+    return convert;
+  }
   if (widened(operand) == DType::F32) {
     if (const ApplyLanes vectorised = widest().applier(fn)) return vectorised;
   }
@@ -184,6 +181,10 @@ Folder folder(Fn combine, DType dtype) {
   if (combine == Fn::Max && widened(dtype) == DType::F32) {
     using Maximum = Folding<float, MaxFunctor, Fn::Max>;
     return {Maximum::begin, widest().maximum, Maximum::end};
+  }
+  if (combine == Fn::Min && widened(dtype) == DType::F32) {
+    using Minimum = Folding<float, MinFunctor, Fn::Min>;
+    return {Minimum::begin, widest().minimum, Minimum::end};
   }
   return dispatch(dtype, [&]<class Stored>(Stored) {
     using T = Widened<Stored>;

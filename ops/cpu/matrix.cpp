@@ -47,6 +47,7 @@ void gather(const T* from, const Walk& rows, Range row_range, const Walk& column
             Range column_range, T* to, int64_t stride) {
   constexpr int64_t kBand = 16;
   const int64_t step = columns.run_stride();
+  if constexpr (std::is_floating_point_v<T>) {
   if (step != 1 && rows.run_stride() == 1 && rows.run_length() >= kBand) {
     const InstructionSet& set = *instruction_sets().front();
     const auto transpose = std::get<ProductKernels<T>>(std::tuple(set.f32, set.f64)).transpose;
@@ -56,6 +57,7 @@ void gather(const T* from, const Walk& rows, Range row_range, const Walk& column
       });
     });
     return;
+  }
   }
   std::array<int64_t, kBand> starts{};
   for (int64_t first = row_range.first; first < row_range.end(); first += kBand) {
@@ -80,5 +82,6 @@ void gather(const T* from, const Walk& rows, Range row_range, const Walk& column
 
 template void gather(const float*, const Walk&, Range, const Walk&, Range, float*, int64_t);
 template void gather(const double*, const Walk&, Range, const Walk&, Range, double*, int64_t);
+template void gather(const uint8_t*, const Walk&, Range, const Walk&, Range, uint8_t*, int64_t);
 
 }  // namespace netlap::cpu

@@ -11,6 +11,7 @@ namespace netlap::cpu {
 // Each appends the engines that it has for the call, if any.
 void offer_fused(const Call& call, std::vector<Engine>& engines);
 void offer_fast_products(const Call& call, std::vector<Engine>& engines);
+void offer_quantized_products(const Call& call, std::vector<Engine>& engines);
 void offer_fast_pool(const Call& call, std::vector<Engine>& engines);
 void offer_attention(const Call& call, std::vector<Engine>& engines);
 void offer_plain_conv(const Call& call, std::vector<Engine>& engines);

@@ -4,6 +4,7 @@
 
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
+#include "runtime/base/thread_pool.h"
 
 namespace netlap::cpu {
 namespace {
@@ -192,11 +193,47 @@ std::optional<ProductPlan> plan_input_gradient(const ConvProblem& p) {
 
 bool takes_epilogue(const Call& call, const Epilogue& epilogue) {
   return (!epilogue.bias || call.inputs[Epilogue::bias_input()].is_dense()) &&
+         (!epilogue.scaled_to || call.inputs[epilogue.scale_input()].is_dense()) &&
          (!epilogue.residual ||
           call.inputs[epilogue.residual_input()].strides == call.outputs[0].strides);
 }
 
 }  // namespace
+
+template <class T>
+void copy_padded(const PaddedInput& padding, const T* from, T* to) {
+  const auto& source = padding.source;
+  const auto& padded = padding.padded;
+  const auto& before = padding.before;
+  const int64_t last = source.rank() - 1;
+  const int64_t channels = source.shape[1];
+  const int64_t length = padded.shape[last] * channels;
+  const Walk elements =
+      Walk(source.shape[last], source.strides[last]).add(channels, source.strides[1]);
+  const auto copy_line = [&](int64_t number) {
+    T* line = to + number * length;
+    int64_t offset = 0;
+    for (int64_t axis = last - 1; axis >= 2; number /= padded.shape[axis--]) {
+      const int64_t position = number % padded.shape[axis] - before[axis - 2];
+      if (position < 0 || position >= source.shape[axis]) {
+        std::fill_n(line, length, T(0));
+        return;
+      }
+      offset += position * source.strides[axis];
+    }
+    T* inside = std::fill_n(line, before.back() * channels, T(0));
+    gather(from + offset + number * source.strides[0], {}, {0, 1}, elements, elements.all(), inside,
+           0);
+    std::fill(inside + elements.size(), line + length, T(0));
+  };
+  parallel_for(padded.count() / length, ceil_div(16384, length), [&](int64_t begin, int64_t end) {
+    for (int64_t number = begin; number < end; ++number) copy_line(number);
+  });
+}
+
+template void copy_padded(const PaddedInput&, const float*, float*);
+template void copy_padded(const PaddedInput&, const double*, double*);
+template void copy_padded(const PaddedInput&, const uint8_t*, uint8_t*);
 
 std::optional<ProductPlan> plan_products(const Call& call) {
   std::optional<ProductPlan> plan;

@@ -17,6 +17,10 @@ struct PaddedInput {
   Shape before;  ///< on each spatial axis
 };
 
+/// Makes that copy, on the thread pool.
+template <class T>
+void copy_padded(const PaddedInput& padding, const T* from, T* to);
+
 /// A convolution or matrix product as plain products of its first two inputs.
 struct ProductPlan {
   std::vector<Product> products;

@@ -82,6 +82,7 @@ struct InstructionSet {
   StoreLanes store;
   FoldLanes sum;
   FoldLanes maximum;
+  FoldLanes minimum;
   /// A softmax but for its division. Replaces each score by `exp(scale * score - peak)`, and
   /// returns their total. A row of -inf becomes zeros.
   float (*exponentiate)(float* scores, int64_t count, float scale);

@@ -239,6 +239,7 @@ Floats gelu_tanh(Floats x) {
   return pmul(x, sigmoid(pmul(cubic, all(2 * 0.79788456080286536F))));
 }
 
+Floats round(Floats x) { return print(x); }
 Floats add(Floats a, Floats b) { return padd(a, b); }
 Floats sub(Floats a, Floats b) { return psub(a, b); }
 Floats mul(Floats a, Floats b) { return pmul(a, b); }
@@ -296,6 +297,7 @@ bool where(const std::array<const void*, 3>& args, void* result, int64_t count) 
 ApplyLanes vector_applier(Fn fn) {
   switch (fn) {
     case Fn::Relu: return apply<of_first<relu<Floats>>, 1>;
+    case Fn::Round: return apply<of_first<round>, 1>;
     case Fn::Exp: return apply<of_first<exp>, 1>;
     case Fn::Tanh: return apply<of_first<tanh>, 1>;
     case Fn::Erf: return apply<of_first<erf>, 1>;
@@ -367,42 +369,45 @@ void sum(const void* lanes, const Tile& tile, bool rows, void* totals) {
 }
 
 /// A NaN wins.
-double larger(double a, double b) { return a > b || a != a ? a : b; }
+template <bool Largest>
+double extreme(double a, double b) { return (Largest ? a > b : a < b) || a != a ? a : b; }
 
-double maximum_of(const float* run, int64_t count, double total) {
+template <bool Largest>
+double extreme_of(const float* run, int64_t count, double total) {
   int64_t i = 0;
   if (count >= kLanes<float>) {
     Floats peaks = ploadu<Floats>(run);
     Floats ordered = ptrue(peaks);
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
       const Floats x = ploadu<Floats>(run + i);
-      peaks = pmax(peaks, x);
+      peaks = Largest ? pmax(peaks, x) : pmin(peaks, x);
       ordered = pand(ordered, pcmp_eq(x, x));
     }
     float lanes[kLanes<float>];
     pstoreu(lanes, pselect(ordered, peaks, all(NAN)));
-    for (const float lane : lanes) total = larger(total, lane);
+    for (const float lane : lanes) total = extreme<Largest>(total, lane);
   }
-  for (; i < count; ++i) total = larger(total, run[i]);
+  for (; i < count; ++i) total = extreme<Largest>(total, run[i]);
   return total;
 }
 
-void maximum(const void* lanes, const Tile& tile, bool rows, void* totals) {
+template <bool Largest>
+void extremes(const void* lanes, const Tile& tile, bool rows, void* totals) {
   auto* total = static_cast<double*>(totals);
   const int64_t columns = tile.columns;
   for (int64_t row = 0; row < tile.rows; ++row) {
     const float* run = static_cast<const float*>(lanes) + row * columns;
     if (rows) {
-      total[row] = maximum_of(run, columns, total[row]);
+      total[row] = extreme_of<Largest>(run, columns, total[row]);
     } else {
-      for (int64_t i = 0; i < columns; ++i) total[i] = larger(total[i], run[i]);
+      for (int64_t i = 0; i < columns; ++i) total[i] = extreme<Largest>(total[i], run[i]);
     }
   }
 }
 
 float exponentiate(float* scores, int64_t count, float scale) {
   for (int64_t i = 0; i < count; ++i) scores[i] *= scale;
-  const auto largest = static_cast<float>(maximum_of(scores, count, -INFINITY));
+  const auto largest = static_cast<float>(extreme_of<true>(scores, count, -INFINITY));
   const float peak = largest == -INFINITY ? 0 : largest;
   for (int64_t i = 0; i < count; ++i) scores[i] -= peak;
   apply<of_first<exp>, 1>({scores}, scores, count);
@@ -418,7 +423,8 @@ constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_
                                                          load,
                                                          store,
                                                          sum,
-                                                         maximum,
+                                                         extremes<true>,
+ extremes<false>,
                                                          exponentiate};
 
 }  // namespace netlap::cpu

@@ -8,8 +8,8 @@ namespace {
 
 TensorType forward_type(const Window& window, int64_t groups, const TensorType& x,
                         const TensorType& w) {
-  expect_float(x);
-  if (w.dtype != x.dtype || w.rank() != x.rank() || x.rank() < 3) {
+  const bool are_bytes = size_of(x.dtype) == 1 && size_of(w.dtype) == 1;
+  if ((w.dtype != x.dtype && !are_bytes) || w.rank() != x.rank() || x.rank() < 3) {
     fail("x and weight need one type and one rank of at least 3, but are {} and {}", to_string(x),
          to_string(w));
   }
@@ -45,7 +45,10 @@ Layouts all_channels_last(std::span<const View> inputs) {
 
 TensorType Conv::infer(Types inputs) const {
   expect_inputs(inputs, epilogue.input_count());
+  const bool is_quantized = epilogue.scaled_to || size_of(inputs[0].dtype) == 1;
+  if (!is_quantized) expect_float(inputs[0]);
   TensorType y = forward_type(window, groups, inputs[0], inputs[1]);
+  if (is_quantized) y.dtype = quantized_result(inputs[0], inputs[1], epilogue);
   epilogue.check(inputs, y, 1);
   return y;
 }
@@ -62,6 +65,7 @@ Layouts Conv::layouts(std::span<const View> inputs, Types /*outputs*/) const {
 
 TensorType ConvGradInput::infer(Types inputs) const {
   expect_inputs(inputs, 2);
+  expect_float(inputs[0]);
   TensorType x{inputs[0].dtype, shape};
   expect_type("the input", inputs[0], forward_type(window, groups, x, inputs[1]));
   return x;
@@ -81,6 +85,7 @@ Layouts ConvGradInput::layouts(std::span<const View> inputs, Types /*outputs*/) 
 
 TensorType ConvGradWeight::infer(Types inputs) const {
   expect_inputs(inputs, 2);
+  expect_float(inputs[0]);
   TensorType w{inputs[0].dtype, shape};
   expect_type("the output's gradient", inputs[1], forward_type(window, groups, inputs[0], w));
   return w;

@@ -15,13 +15,27 @@ std::optional<Axes> unless_matrices(const View& view, bool as_rows) {
   return all_axes(view.rank());
 }
 
+bool sums_bytes(const MatMul& op, DType operands) {
+  return op.epilogue.scaled_to || (op.wide && size_of(operands) == 1);
+}
+
+/// Tensor cores take 8-bit operands only with the summed axis innermost.
+std::optional<Axes> unless_sums_innermost(const View& view, bool as_rows, bool is_b) {
+  const std::optional<Matrices> matrices = Matrices::of(view, as_rows);
+  if (matrices && matrices->row_major != is_b && view.alignment() >= 16) return std::nullopt;
+  Axes order = all_axes(view.rank());
+  if (is_b) std::swap(order[order.size() - 2], order.back());
+  return order;
+}
+
 }  // namespace
 
 TensorType MatMul::infer(Types inputs) const {
   expect_inputs(inputs, epilogue.input_count());
   const TensorType& a = inputs[0];
   const TensorType& b = inputs[1];
-  if (a.dtype != b.dtype || a.dtype == DType::Bool || a.rank() < 2 || b.rank() < 2 ||
+  const bool is_quantized = sums_bytes(*this, a.dtype);
+  if ((a.dtype != b.dtype && !is_quantized) || a.dtype == DType::Bool || a.rank() < 2 || b.rank() < 2 ||
       a.shape.back() != b.shape[b.rank() - 2] ||
       (b.rank() > 2 && leading_axes(a.shape) != leading_axes(b.shape))) {
     fail("cannot multiply {} by {}", to_string(a), to_string(b));
@@ -29,6 +43,7 @@ TensorType MatMul::infer(Types inputs) const {
   TensorType result = a;
   result.shape.back() = b.shape.back();
   if (wide) result.dtype = widened(a.dtype);
+  if (is_quantized) result.dtype = quantized_result(a, b, epilogue);
   epilogue.check(inputs, result, result.rank() - 1);
   return result;
 }
@@ -46,6 +61,9 @@ Layouts MatMul::layouts(std::span<const View> inputs, Types outputs) const {
   const bool shared = inputs[1].rank() == 2;
   Layouts layouts{{unless_matrices(inputs[0], shared), unless_matrices(inputs[1], shared)},
                   {all_axes(outputs[0].rank())}};
+  for (size_t i = 0; i < 2 && sums_bytes(*this, inputs[0].dtype); ++i) {
+    layouts.copies[i] = unless_sums_innermost(inputs[i], shared, i == 1);
+  }
   epilogue.add_copies(inputs, layouts.outputs[0], layouts);
   return layouts;
 }

@@ -95,8 +95,31 @@ template <class T> inline T where(bool condition, T a, T b) { return condition ?
 
 /// The nearest value of the 8-bit integer type T. Ties go to even, and NaN gives 0.
 template <class T> inline T saturate(float a) {
+#ifdef __CUDACC_RTC__
+  int result;
+  if constexpr (kIsSigned<T>) asm("cvt.rni.sat.s8.f32 %0, %1;" : "=r"(result) : "f"(a));
+  else asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(result) : "f"(a));
+  return T(result);
+#else
   constexpr float kLowest = kIsSigned<T> ? -128.0F : 0.0F;
   return T(int(round(a >= kLowest ? min(a, kLowest + 255.0F) : (a < kLowest ? kLowest : 0.0F))));
+#endif
+}
+
+/// Four results of `saturate` as one word. A GPU converts and packs two of them in one instruction,
+/// where a single conversion takes eight times as long as an addition.
+template <class T> inline unsigned saturate_four(const float* a) {
+  unsigned word = 0;
+#ifdef __CUDACC_RTC__
+  for (int i = 2; i >= 0; i -= 2) {
+    const int low = __float2int_rn(a[i]), high = __float2int_rn(a[i + 1]);
+    if constexpr (kIsSigned<T>) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+  }
+#else
+  for (int i = 0; i < 4; ++i) word |= unsigned((unsigned char)saturate<T>(a[i])) << 8 * i;
+#endif
+  return word;
 }
 
 /// SplitMix64's finaliser.

@@ -70,7 +70,7 @@ class EmulatedBackend final : public Backend {
   /// The CPU's kernels stand in for NVIDIA's libraries, and for what cannot be emulated.
   std::vector<Engine> engines(const Call& call) override {
     std::vector<Engine> engines;
-    if (ConvProblem::of(call) || call.op.as<MatMul>()) {
+    if ((ConvProblem::of(call) || call.op.as<MatMul>()) && call.math() < Math::Int8) {
       engines = {{"library", cpu::engines(call).front().instantiate}};
     }
     for (const cuda::OwnKernel& own : cuda::own_kernels(call, target())) {

@@ -248,6 +248,7 @@ void wgmma_wait() {
   __syncwarp();
 }
 inline void fence_accumulators(float&) {}
+inline void fence_accumulators(int&) {}
 
 /// The 16 elements of row `mn` of a, or of column `mn` of b, in the matrix that `descriptor`
 /// describes.
@@ -313,6 +314,41 @@ struct MmaAtom {
         pair[0] += rows[0][k] * column[k];
         pair[2] += rows[1][k] * column[k];
       }
+    }
+  }
+};
+
+template <class A, class B, int N>
+struct ByteMmaAtom {
+  template <class Sum>
+  static void multiply(Sum (&d)[N / 2], u64 a, u64 b, bool accumulates) {
+    Sum rows[2][32];
+    for (int i = 0; i < 2; ++i) {
+      read<A>(a, threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4 + 8 * i, rows[i]);
+    }
+    for (int i = 0; i < N / 4; ++i) {
+      Sum column[32];
+      read<B>(b, i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2, column);
+      Sum* pair = d + i / 2 * 4 + i % 2;
+      if (!accumulates) pair[0] = pair[2] = 0;
+      for (int k = 0; k < 32; ++k) {
+        pair[0] += rows[0][k] * column[k];
+        pair[2] += rows[1][k] * column[k];
+      }
+    }
+  }
+
+ private:
+  /// As `read_operand`, for a swizzled K-major matrix of bytes.
+  template <class T, class Sum>
+  static void read(u64 descriptor, int mn, Sum (&to)[32]) {
+    static Sum values[256];
+    for (static int bits = 0; bits < 256; ++bits) values[bits] = from_bits<T>(bits);
+    const u32 width = 256 >> (descriptor >> 62);
+    const u32 row = (descriptor & 0x3fff) * 16 + mn / 8 * (descriptor >> 32 & 0x3fff) * 16 + mn % 8 * width;
+    for (int k = 0; k < 32; k += 16) {
+      const u8* chunk = (const u8*)dynamic_shared() + swizzled(row + k, width);
+      for (int i = 0; i < 16; ++i) to[k + i] = values[chunk[i]];
     }
   }
 };

@@ -4,25 +4,46 @@
 #include <set>
 
 #include "graph/ir/leaves.h"
+#include "graph/passes/fold_quantization.h"
 #include "models/builtin/single_layer.h"
 #include "models/train/update.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/notice.h"
+#include "tools/cli/data_options.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/comparison.h"
 #include "tools/explain/findings.h"
 #include "tools/explain/symptoms.h"
 #include "tools/explain/variants.h"
 #include "tools/profile/step.h"
+#include "tools/quantize/calibration.h"
 
 namespace netlap {
 namespace {
+
+/// The options that choose the data, and calibrate int8 and fp8 on it.
+std::vector<OptionGroup> quantization_options() {
+  OptionGroup data = data_options();
+  std::erase_if(data.options, [](const Option& option) { return option.name == "batch"; });
+  return {data, calibration_options()};
+}
+
+std::vector<OptionGroup> run_options() {
+  std::vector<OptionGroup> groups = variant_options();
+  std::ranges::copy(quantization_options(), std::back_inserter(groups));
+  for (OptionGroup& group : groups) {
+    for (Option& option : group.options) {
+      if (option.name == "precision") option.value += "|int8|fp8";
+    }
+  }
+  return groups;
+}
 
 Comparison load_profiles(const Arguments& arguments) {
   if (arguments.operands.size() < 2 || !std::ranges::all_of(arguments.operands, is_saved_profile)) {
     fail("a saved profile can only be compared with another: netlap compare A.json B.json");
   }
-  for (const OptionGroup& group : variant_options()) {
+  for (const OptionGroup& group : run_options()) {
     for (const Option& option : group.options) {
       if (arguments.has(option.name)) fail("--{} has no effect on saved profiles", option.name);
     }
@@ -40,8 +61,51 @@ Comparison load_profiles(const Arguments& arguments) {
   return comparison;
 }
 
-Precision precision_of(const Variant& variant) {
-  return read_compile_options(variant.arguments).precision;
+/// Sorts from the widest to the narrowest.
+std::pair<bool, Precision> precision_of(const Variant& variant) {
+  return {!variant.quantized.empty(), read_compile_options(variant.arguments).precision};
+}
+
+/// The error beyond which a layer has lost accuracy. For floats it is about 20 times the unit
+/// roundoff of FP16 and TF32, of which BF16 has three fewer mantissa bits. With 8 bits, a few per cent
+/// in each layer are usual.
+double usual_tolerance(const Variant& variant) {
+  if (!variant.quantized.empty()) return 0.25;
+  return precision_of(variant).second == Precision::Bf16 ? 8e-2 : 1e-2;
+}
+
+/// What a variant runs.
+struct Subject {
+  Network network;
+  NamedTensors inputs;
+};
+
+/// With --data, the inputs are its first batch.
+Subject subject_of(const Variant& variant, const std::shared_ptr<Backend>& backend) {
+  const Arguments& arguments = variant.arguments;
+  Network network = read_network(arguments);
+  network.expect_supported();
+  const CalibrationData data =
+      arguments.has("data")
+          ? CalibrationData::read(arguments, network, *backend)
+          : CalibrationData{{bind_inputs(network, read_input_sources(arguments))}};
+  if (const std::optional<DType> to = quantized_type_named(variant.quantized)) {
+    const Quantizer quantizer = calibrate(arguments, network, *to, data, backend);
+    network = quantizer.quantized(quantizer.eligible());
+  }
+  return {network, data.batches.front()};
+}
+
+void check_quantization_options(const Arguments& arguments, bool quantizes) {
+  if (arguments.has("train") && (quantizes || arguments.has("data"))) {
+    fail("{} is for inference, not for --train", quantizes ? "quantisation" : "--data");
+  }
+  for (const char* option : {"input", "inputs", "dim", "shape"}) {
+    if (arguments.has("data") && arguments.has(option)) fail("--data gives the inputs, so --{} has no effect", option);
+  }
+  for (const Option& option : calibration_options().options) {
+    if (!quantizes && arguments.has(option.name)) fail("--{} needs int8 or fp8 in --precision", option.name);
+  }
 }
 
 /// The index of the first variant with the widest precision.
@@ -107,11 +171,12 @@ void measure_times(std::vector<ReadyStep>& steps, const TimingOptions& timing) {
   }
 }
 
-std::vector<Probe> probe(const Variant& variant, const std::shared_ptr<Backend>& backend) {
+std::vector<Probe> probe(const Variant& variant, const Subject& subject, const std::shared_ptr<Backend>& backend) {
   progress(fmt::format("checking each layer's values in {}", variant.name));
-  const Network network = read_network(variant.arguments);
-  const NamedTensors named = bind_inputs(network, read_input_sources(variant.arguments));
+  const auto [network, named] = subject.inputs.empty() ? subject_of(variant, backend) : subject;
   Graph graph = network.trace(named, {.training = variant.arguments.has("train")}).graph;
+  // In 8 bits, most layers' results exist only inside their kernels.
+  if (!variant.quantized.empty()) simulate_quantization(graph);
   std::vector<Tensor> inputs;
   for (const Value input : graph.inputs) {
     inputs.push_back(named.at(graph.producer(input).as<Input>()->name));
@@ -119,7 +184,7 @@ std::vector<Probe> probe(const Variant& variant, const std::shared_ptr<Backend>&
   return probe_layers(std::move(graph), inputs, read_compile_options(variant.arguments), backend);
 }
 
-void measure_layer_errors(const std::vector<Variant>& variants,
+void measure_layer_errors(const std::vector<Variant>& variants, const std::vector<Subject>& subjects,
                           const std::shared_ptr<Backend>& backend, Comparison& comparison) {
   const Variant& reference = variants[comparison.reference];
   std::optional<std::vector<Probe>> expected;
@@ -130,14 +195,14 @@ void measure_layer_errors(const std::vector<Variant>& variants,
                             precision_of(variants[i]) != precision_of(reference);
     // With one launch the output error is the layer's, so probe only to explain a large one.
     if (!comparable || (run.record.ops.size() == 1 && *run.output_error <= run.tolerance)) continue;
-    if (!expected) expected = probe(reference, backend);
-    run.accuracy = assess(*expected, probe(variants[i], backend), run.tolerance);
+    if (!expected) expected = probe(reference, subjects[comparison.reference], backend);
+    run.accuracy = assess(*expected, probe(variants[i], subjects[i], backend), run.tolerance);
   }
   progress("");
 }
 
 Comparison run_variants(const Arguments& arguments) {
-  std::vector<Variant> variants = variants_of(arguments);
+  std::vector<Variant> variants = variants_of(arguments, true);
   if (variants.size() == 1 && !arguments.has("precision")) {
     variants = variants_of(arguments.with("precision", "fp32,fp16"));
   }
@@ -147,20 +212,27 @@ Comparison run_variants(const Arguments& arguments) {
         "off,on");
   }
   const TimingOptions timing = read_timing(arguments);
-  Comparison comparison{.reference = most_precise(variants), .interleaved = true};
+  const bool quantizes = std::ranges::any_of(variants, [](auto& one) { return !one.quantized.empty(); });
+  check_quantization_options(arguments, quantizes);
+  Comparison comparison{.reference = most_precise(variants), .interleaved = true, .lacks_data = quantizes && !arguments.has("data")};
   for (const Variant& variant : variants) {
-    // About 20 times the unit roundoff of FP16 and TF32; BF16 has three fewer mantissa bits.
-    const double usual = precision_of(variant) == Precision::Bf16 ? 8e-2 : 1e-2;
-    comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual)});
+    comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual_tolerance(variant)), .is_quantized = !variant.quantized.empty()});
   }
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   std::vector<ReadyStep> steps;
-  for (const Variant& variant : variants) steps.push_back(build_step(variant.arguments, backend));
+  std::vector<Subject> subjects;
+  for (Variant& variant : variants) {
+    // A CPU only emulates 16 bits, which would hide what 8 bits gain.
+    if (!variant.quantized.empty() && !backend->target().is_gpu) variant.arguments.options.erase("precision");
+    const Subject& subject = subjects.emplace_back(arguments.has("train") ? Subject() : subject_of(variant, backend));
+    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend) : build_step(variant.arguments, subject.network, subject.inputs, backend));
+    if (!variant.quantized.empty()) steps.back().record.precision = variant.quantized;
+  }
   measure_output_errors(steps, comparison);
   measure_times(steps, timing);
   for (size_t i = 0; i < steps.size(); ++i) comparison.runs[i].record = std::move(steps[i].record);
   steps.clear();
-  measure_layer_errors(variants, backend, comparison);
+  measure_layer_errors(variants, subjects, backend, comparison);
   return comparison;
 }
 
@@ -191,12 +263,12 @@ Status compare(const Arguments& arguments) {
 }  // namespace
 
 Command compare_command() {
-  std::vector<OptionGroup> groups = variant_options();
+  std::vector<OptionGroup> groups = run_options();
   groups.insert(
       groups.begin(),
       {"Comparison",
        {{"all", "", "List every layer, in the order in which they run"},
-        {"rtol", "X", "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08)"},
+        {"rtol", "X", "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08; 8 bits: 0.25)"},
         {"fail-if-slower", "PCT", "Exit with 1 if a run is this much slower than the first"}}});
   groups.push_back(report_options());
   return {.name = "compare",
@@ -206,6 +278,7 @@ Command compare_command() {
           .most_operands = 16,
           .examples = {"netlap compare resnet50 --batch 64 --precision fp32,tf32,fp16,bf16",
                        "netlap compare model.onnx --precision fp16 --tensor-ops off,on",
+                       "netlap compare model.onnx --precision fp16,int8,fp8 --data images/",
                        "netlap compare before.json after.json --fail-if-slower 5"},
           .groups = std::move(groups),
           .run = compare};

@@ -18,6 +18,9 @@ constexpr ptrdiff_t kLayersShown = 5;  ///< of those that gained, and again of t
 
 std::vector<std::string> warnings_of(const Comparison& comparison) {
   std::set<std::string> warnings;
+  if (comparison.lacks_data) {
+    warnings.insert("Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only their times mean anything.");
+  }
   for (const Run& run : comparison.runs) {
     // A single layer declares its input in the layout that it runs in.
     if (comparison.interleaved && run.record.model == comparison.runs[0].record.model) continue;
@@ -101,6 +104,7 @@ void add_loss(Report& report, const Run& run) {
         "Keep the early layers in FP32 with --keep-fp32, or raise --rtol if the task allows it";
   }
   if (loss.overflow) remedy += ", or use bf16, which has the range of FP32";
+  if (run.is_quantized) remedy = "netlap quantize --max-error finds the layers that are better left in floats";
   if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
     remedy = "None is needed for these inputs: the error does not reach the outputs";
   }

@@ -19,6 +19,7 @@ struct Run {
   std::optional<double> output_error;
   double tolerance = 0;
   Accuracy accuracy;
+  bool is_quantized = false;  ///< by this comparison
 };
 
 /// Several runs of one model. Speed is measured against the first.
@@ -26,6 +27,7 @@ struct Comparison {
   std::vector<Run> runs;
   size_t reference = 0;  ///< the run that errors are measured against
   bool interleaved = false;
+  bool lacks_data = false;  ///< some runs were quantised without calibration data
 
   Speedup speedup(const Run& run) const {
     return speedup_of(runs.front().record.step, run.record.step, interleaved);

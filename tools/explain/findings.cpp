@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/passes/fold_quantization.h"
 #include "ops/primitives/recurrent.h"
 #include "runtime/base/text.h"
 #include "tools/explain/suggestion.h"
@@ -14,6 +15,8 @@ namespace {
 constexpr double kMinShare = 0.05;  ///< a finding must save this share of the step
 constexpr size_t kMaxFindings = 5;
 constexpr double kLaunchSeconds = 3e-6;  ///< about what the smallest kernel takes in a CUDA Graph
+/// Reported however little time is at stake, since the model does not run as its file says.
+constexpr const char* kQuantizedInFloats = "quantized-in-floats";
 
 /// A check fills in the kind, cause, remedy and saving, and its caller adds the op.
 using Check = std::optional<Finding> (*)(const OpRecord&, const ProfileRecord&);
@@ -64,6 +67,17 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
     return found;
   }
   return {};
+}
+
+std::optional<Finding> quantized_in_floats(const OpRecord& op, const ProfileRecord& record) {
+  if (!op.info.note.starts_with(kRunsInFloats)) return {};
+  const bool could_narrow = record.device.kind == DeviceKind::Cuda && op.info.math == Math::Fp32;
+  return finding(kQuantizedInFloats,
+                 fmt::format("It is quantised, but runs in floats: {}.",
+                             op.info.note.substr(kRunsInFloats.size())),
+                 could_narrow ? "Use --precision fp16, which gives such layers 16 bits."
+                              : "Quantising this layer saves no time here, and costs accuracy.",
+                 op.seconds / 2);
 }
 
 std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
@@ -159,7 +173,7 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
 }
 
 /// The most specific cause first.
-constexpr Check kChecks[] = {on_the_cpu, slow_candidate,   forced_copy, strided_product,
+constexpr Check kChecks[] = {on_the_cpu, quantized_in_floats, slow_candidate,   forced_copy, strided_product,
                              sequential, off_tensor_cores, unaligned,   far_from_roofline};
 
 std::optional<Finding> examine(const OpRecord& op, const ProfileRecord& record) {
@@ -232,7 +246,7 @@ std::vector<Finding> find_problems(const ProfileRecord& record) {
   if (const auto found = launch_bound(record, unremarkable)) findings.push_back(*found);
 
   const double least = std::max(kMinShare * record.op_seconds(), 2 * kLaunchSeconds);
-  std::erase_if(findings, [&](const Finding& found) { return found.saving_seconds < least; });
+  std::erase_if(findings, [&](const Finding& found) { return found.saving_seconds < least && found.kind != kQuantizedInFloats; });
   std::ranges::stable_sort(findings, std::greater(), &Finding::saving_seconds);
   findings.resize(std::min(findings.size(), kMaxFindings));
   return findings;

@@ -6,6 +6,7 @@
 #include "runtime/base/text.h"
 #include "tools/cli/shared_options.h"
 #include "tools/profile/step.h"
+#include "tools/quantize/calibration.h"
 
 namespace netlap {
 namespace {
@@ -39,7 +40,7 @@ std::string joined_names(const std::string& first, const std::string& second) {
   return first.empty() || second.empty() ? first + second : first + ", " + second;
 }
 
-std::vector<Variant> variants_of(const Arguments& arguments) {
+std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize) {
   std::vector<Variant> variants = by_operand(arguments);
   for (const std::string option : kListed) {
     const std::vector<std::string> values = split(arguments.text(option), ',');
@@ -48,15 +49,22 @@ std::vector<Variant> variants_of(const Arguments& arguments) {
       fail("the lists make more than {} variants; give fewer values", kMaxVariants);
     }
     std::vector<Variant> more;
-    for (const auto& [name, given] : variants) {
+    for (const Variant& given : variants) {
       for (const std::string& value : values) {
-        more.push_back({joined_names(name, option == "precision" ? value : option + ' ' + value),
-                        given.with(option, value)});
+        more.push_back({joined_names(given.name, option == "precision" ? value : option + ' ' + value),
+                        given.arguments.with(option, value)});
       }
     }
     variants = std::move(more);
   }
-  for (const Variant& variant : variants) read_compile_options(variant.arguments);
+  for (Variant& variant : variants) {
+    const std::string precision = variant.arguments.text("precision");
+    if (may_quantize && quantized_type_named(precision)) {
+      variant.quantized = precision;
+      variant.arguments = variant.arguments.with("precision", "fp16");
+    }
+    read_compile_options(variant.arguments);
+  }
   return variants;
 }
 

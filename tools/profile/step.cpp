@@ -108,6 +108,12 @@ Transfers time_transfers(Executable& executable, bool with_outputs) {
   return transfers;
 }
 
+ReadyStep recorded(ReadyStep step, const Arguments& arguments, const Stopwatch& since_start) {
+  step.record.compile_seconds = since_start.seconds();
+  record_options(arguments.operands.at(0), arguments.options, step.record);
+  return step;
+}
+
 }  // namespace
 
 std::vector<OptionGroup> step_options() {
@@ -124,15 +130,20 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
   const Network network = read_network(arguments);
   network.expect_supported();
   const InputSources sources = read_input_sources(arguments);
-  const bool trains = arguments.has("train");
-  const NamedTensors inputs = trains ? NamedTensors() : bind_inputs(network, sources);
+  if (!arguments.has("train")) {
+    return build_step(arguments, network, bind_inputs(network, sources), backend);
+  }
   const Stopwatch watch;
-  ReadyStep step = trains ? training_step(network, sources, backend, options,
-                                          read_train_options(arguments), ranks)
-                          : inference_step(network, inputs, backend, options, sources.seed);
-  step.record.compile_seconds = watch.seconds();
-  record_options(arguments.operands.at(0), arguments.options, step.record);
-  return step;
+  return recorded(training_step(network, sources, backend, options, read_train_options(arguments), ranks),
+                  arguments, watch);
+}
+
+ReadyStep build_step(const Arguments& arguments, const Network& network, const NamedTensors& inputs,
+                     const std::shared_ptr<Backend>& backend) {
+  const Stopwatch watch;
+  return recorded(inference_step(network, inputs, backend, read_compile_options(arguments),
+                                 read_input_sources(arguments).seed),
+                  arguments, watch);
 }
 
 ProfileRecord describe_step(const Executable& executable) {

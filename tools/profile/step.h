@@ -11,6 +11,7 @@
 namespace netlap {
 
 class Model;
+class Network;
 class ProcessGroup;
 
 /// One step of inference or training, compiled, with its inputs on the device, and run once.
@@ -30,6 +31,9 @@ std::vector<OptionGroup> step_options();
 /// over `ranks`, if they are given.
 ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>& backend,
                      const std::shared_ptr<ProcessGroup>& ranks = nullptr);
+/// The same for a step of inference of another network, or on other inputs.
+ReadyStep build_step(const Arguments& arguments, const Network& network, const NamedTensors& inputs,
+                     const std::shared_ptr<Backend>& backend);
 
 /// For a step that `build_step` did not make. Fills in the device, ports, batch and memory.
 ProfileRecord describe_step(const Executable& executable);

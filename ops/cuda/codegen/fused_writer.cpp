@@ -302,7 +302,7 @@ class Writer {
   void load_batch(const std::vector<bool>& needed) {
     const std::vector<int> loads = walking_loads(needed);
     for (const int s : loads) code_.line("{} raw{}[{}];", raw_type(s), s, g_.batch);
-    if (p_.tiles_in_registers) {
+    if (p_.tiles_in_registers && !g_.block_per_tile) {
       load_around_multiply(loads);
       return;
     }
@@ -327,6 +327,11 @@ class Writer {
       return fmt::format("from_bits<{}>({:#x}ULL)", wide(step), step.bits);
     }
     if (step.kind == Step::Kind::Load) return fmt::format("raw{}{}[j]", s, walks_[s] ? "[u]" : "");
+    const int x = step.args[0];
+    if (step.fn == Fn::Cast && step.dtype == DType::F32 && steps_[x].kind == Step::Kind::Load && walks_[x] &&
+        lanes_[x] % 4 == 0 && (steps_[x].dtype == DType::U8 || steps_[x].dtype == DType::I8)) {
+      return fmt::format("unpack(raw{}[u], j)", x);
+    }
     if (step.fn == Fn::Cast)
       return fmt::format("convert<{}>({})", name_of(step.dtype), lane(step.args[0]));
     if (step.fn == Fn::Saturate)
@@ -368,13 +373,20 @@ class Writer {
                combiner_text(Fn::Add));
   }
 
-  /// A store rounds to 16 bits by itself, so it can skip a last Cast that would do the same.
+  /// A store rounds to a narrow float by itself, so it can skip a last Cast that would do the same.
   int stored_step(size_t output) const {
     const Step& last = steps_[result_of(output)];
     const bool only_rounds =
-        last.kind == Step::Kind::Apply && last.fn == Fn::Cast && is_16_bit_float(last.dtype) &&
+        last.kind == Step::Kind::Apply && last.fn == Fn::Cast && is_float(last.dtype) && size_of(last.dtype) <= 2 &&
         last.dtype == p_.operands[output].dtype && steps_[last.args[0]].dtype == DType::F32;
     return only_rounds ? last.args[0] : result_of(output);
+  }
+
+  /// Whether its last step rounds several lanes of floats to 8 bits.
+  bool saturates(size_t output) const {
+    const Step& last = steps_[result_of(output)];
+    return last.kind == Step::Kind::Apply && lanes_[last.args[0]] % 4 == 0 &&
+           (last.fn == Fn::Saturate || (last.dtype == DType::F8E4M3 && stored_step(output) != result_of(output)));
   }
 
   void write_output(size_t operand, int64_t lanes) {
@@ -387,7 +399,11 @@ class Writer {
                inner().size > 1) {
       code_.line("if (team == 0) {{ const int j = 0; *({}) = {}; }}",
                  access(operand, false).address, value);
-    } else if (const int64_t aligned = aligned_lanes(operand); aligned > 1) {
+    } else if (const int64_t aligned = aligned_lanes(operand); aligned >= 4 && saturates(operand)) {
+      code_.line("{{ Vector<u32, {0}> y; {1} y[j] = pack_four({2}(), v{3} + 4 * j); store<{0}, {4}>((u32*)({5}), y); }}",
+                 lanes / 4, unrolled("j", lanes / 4), type, steps_[result_of(operand)].args[0],
+                 aligned / 4, access(operand, false).address);
+    } else if (aligned > 1) {
       code_.line("{{ Vector<{0}, {1}> y; {2} y[j] = {3}; store<{1}, {4}>({5}, y); }}", type, lanes,
                  unrolled("j", lanes), value, aligned, access(operand, false).address);
     } else {

@@ -160,6 +160,58 @@ inline void store(T* to, const Vector<T, Count>& vector) {
   }
 }
 
+// Converting a single 8-bit number takes eight times as long as an addition. These two take one
+// instruction for two numbers, and two ordinary ones for one.
+
+/// Four floats, rounded with saturation to the 8-bit type T.
+template <class T>
+inline u32 pack_four(T, const float* values) {
+  u32 word = 0;
+  UNROLL for (int i = 2; i >= 0; i -= 2) {
+#ifdef __CUDACC_RTC__
+    const int low = __float2int_rn(values[i]), high = __float2int_rn(values[i + 1]);
+    if constexpr (scalar::kIsSigned<T>) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    } else {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    }
+#else
+    word = word << 16 | u8(scalar::saturate<T>(values[i + 1])) << 8 | u8(scalar::saturate<T>(values[i]));
+#endif
+  }
+  return word;
+}
+
+inline u32 pack_four(f8e4m3, const float* values) {
+  u32 word = 0;
+#if __CUDA_ARCH__ >= 890
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
+      "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+      : "=r"(word)
+      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+#else
+  UNROLL for (int i = 0; i < 4; ++i) word |= u32(f8e4m3(values[i]).bits) << 8 * i;
+#endif
+  return word;
+}
+
+/// Element `i` of 8-bit integers, whose number is a multiple of 4. It becomes the lowest byte of a float
+/// in which the last bit is worth 1.
+template <class T, int Count>
+inline float unpack(const Vector<T, Count>& bytes, int i) {
+  constexpr u32 kBase = 0x4b400000;
+  constexpr u32 kFlip = scalar::kIsSigned<T> ? 0x80 : 0;
+  u32 word;
+  memcpy(&word, &bytes[i / 4 * 4], sizeof word);
+  word ^= kFlip * 0x01010101;
+#ifdef __CUDACC_RTC__
+  word = __byte_perm(word, kBase, 0x7650 + i % 4);
+#else
+  word = kBase | u8(word >> i % 4 * 8);
+#endif
+  return from_bits<float>(word) - from_bits<float>(kBase | kFlip);
+}
+
 /// `__shfl_xor_sync` over the whole warp, for any type.
 template <class T>
 inline T exchange(T value, int lane_mask) {

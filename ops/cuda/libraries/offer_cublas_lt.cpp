@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "ops/cuda/driver/context.h"
 #include "ops/launch/backend.h"
@@ -28,14 +29,17 @@ cudaDataType_t cuda_type(DType dtype) {
                                                 {{DType::F16, CUDA_R_16F},
                                                  {DType::BF16, CUDA_R_16BF},
                                                  {DType::F32, CUDA_R_32F},
-                                                 {DType::F64, CUDA_R_64F}}};
+                                                 {DType::F64, CUDA_R_64F},
+{DType::I8, CUDA_R_8I},
+{DType::I32, CUDA_R_32I},
+{DType::F8E4M3, CUDA_R_8F_E4M3}}};
   return codes.code_of(dtype);
 }
 
 cublasComputeType_t compute_type(DType accumulator, bool allow_tf32) {
   static const DTypeCodes<cublasComputeType_t> codes{
       "cuBLASLt's accumulator",
-      {{DType::F32, CUBLAS_COMPUTE_32F}, {DType::F64, CUBLAS_COMPUTE_64F}}};
+      {{DType::F32, CUBLAS_COMPUTE_32F}, {DType::F64, CUBLAS_COMPUTE_64F}, {DType::I32, CUBLAS_COMPUTE_32I}}};
   return allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : codes.code_of(accumulator);
 }
 
@@ -53,7 +57,7 @@ Owned<cublasLtMatrixLayout_t> transposed_layout(const Matrices& m, DType dtype) 
   return owner;
 }
 
-cublasLtEpilogue_t epilogue_of(const Epilogue& epilogue) {
+cublasLtEpilogue_t library_epilogue(const Epilogue& epilogue) {
   int flags = epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : 0;
   if (epilogue.activation == Fn::Relu) flags |= CUBLASLT_EPILOGUE_RELU;
   if (epilogue.activation == Fn::GeluTanh) flags |= CUBLASLT_EPILOGUE_GELU;
@@ -76,7 +80,10 @@ class Gemm {
     operation_ = {operation, NETLAP_IMPORT(cublas_lt, cublasLtMatmulDescDestroy)};
     set(CUBLASLT_MATMUL_DESC_TRANSA, p_.b.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
     set(CUBLASLT_MATMUL_DESC_TRANSB, p_.a.row_major ? CUBLAS_OP_N : CUBLAS_OP_T);
-    set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(p_.epilogue));
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, library_epilogue(p_.epilogue));
+    // As in our own kernel, the tensor cores' partial sums are not promoted.
+    if (is_8_bit_float(p_.types.a)) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+    if (p_.epilogue.scaled_to) scale_by_vectors();
   }
 
   std::vector<cublasLtMatmulHeuristicResult_t> propose(const Call& call) const {
@@ -114,12 +121,15 @@ class Gemm {
   void run(const cublasLtMatmulHeuristicResult_t& choice, const KernelArgs& args) const {
     static constexpr std::array<float, 2> kSingles = {0, 1};
     static constexpr std::array<double, 2> kDoubles = {0, 1};
+    static constexpr std::array<int32_t, 2> kIntegers = {0, 1};
     const auto number = [&](bool one) -> const void* {
+      if (p_.types.accumulator == DType::I32) return &kIntegers[one ? 1 : 0];
       if (p_.types.accumulator == DType::F64) return &kDoubles[one ? 1 : 0];
       return &kSingles[one ? 1 : 0];
     };
     const Epilogue& epilogue = p_.epilogue;
     if (epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.inputs[Epilogue::bias_input()]);
+    if (epilogue.scaled_to) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.inputs[epilogue.scale_input()]);
     const void* residual =
         epilogue.residual ? args.inputs[epilogue.residual_input()] : args.outputs[0];
     NETLAP_LT(cublasLtMatmul, context_.cublas_lt(), operation_.get(), number(true), args.inputs[1],
@@ -129,6 +139,19 @@ class Gemm {
   }
 
  private:
+  /// A scale for each column needs one for each row too.
+  void scale_by_vectors() {
+    ones_ = context_.allocate(std::max(p_.c.rows, p_.c.columns) * int64_t{sizeof(float)});
+    NETLAP_CU(cuMemsetD32Async, device_pointer(ones_.get()), std::bit_cast<uint32_t>(1.0F),
+              p_.c.rows, context_.stream());
+    for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+      set(mode, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+    }
+    // The heuristics want both pointers.
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, ones_.get());
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, ones_.get());
+  }
+
   template <class T>
   void set(cublasLtMatmulDescAttributes_t name, T value) const {
     NETLAP_LT(cublasLtMatmulDescSetAttribute, operation_.get(), name,
@@ -141,6 +164,7 @@ class Gemm {
   Owned<cublasLtMatrixLayout_t> b_;
   Owned<cublasLtMatrixLayout_t> c_;
   Owned<cublasLtMatmulDesc_t> operation_;
+  Memory ones_;
 };
 
 class GemmKernel final : public Kernel {
@@ -184,11 +208,22 @@ bool uses_tensor_cores(const cublasLtMatmulAlgo_t& algo) {
   return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK) != 0;
 }
 
+/// cuBLASLt gives integers no epilogue. 8-bit floats have one, with a scale for each column, only on
+/// Hopper and for a wider result, and its bias must then have that result's 16 bits.
+bool takes_quantized(const GemmProblem& p, const Call& call, const Target& target) {
+  if (!p.is_quantized() || p.types.a != p.types.b || !p.a.row_major || p.b.row_major) return false;
+  if (p.types.a != DType::F8E4M3) return p.types.a == DType::I8 && p.epilogue.empty();
+  const DType result = p.types.result;
+  if (p.epilogue.empty()) return true;
+  return target.features.wgmma && p.c.batch == 1 && widened(result) == DType::F32 && size_of(result) > 1 &&
+         (!p.epilogue.bias || (is_16_bit_float(result) && call.inputs[Epilogue::bias_input()].dtype == result));
+}
+
 }  // namespace
 
 void offer_cublas_lt(const Call& call, Context& context, std::vector<Engine>& engines) {
   const std::optional<GemmProblem> problem = GemmProblem::of(call);
-  if (!problem || !problem->is_unscaled_float() || problem->c.batch > INT32_MAX) return;
+  if (!problem || problem->c.batch > INT32_MAX || !(problem->is_unscaled_float() || takes_quantized(*problem, call, context.target()))) return;
   const Fn activation = problem->epilogue.activation.value_or(Fn::Relu);
   if (activation != Fn::Relu && activation != Fn::GeluTanh) return;
   const Gemm gemm(call, *problem, context);

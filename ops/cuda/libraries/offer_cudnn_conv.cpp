@@ -16,6 +16,8 @@ constexpr int64_t kFirstVirtual = 20;
 /// Precompiled fusions all have a bias, so one of zeros stands in.
 bool needs_zero_bias(const Epilogue& epilogue) { return !epilogue.empty() && !epilogue.bias; }
 
+DType zero_bias_type(const Product& p) { return p.is_quantized() ? DType::F32 : p.types.result; }
+
 /// cuDNN is at its best in two dimensions, so a 1-D problem gets a height of 1.
 Shape two_dimensional(Shape values, int64_t first_spatial, int64_t filler) {
   if (std::ssize(values) == first_spatial + 1)
@@ -37,16 +39,18 @@ class ConvGraph {
     const Epilogue& epilogue = p_.epilogue;
     if (epilogue.activation.value_or(Fn::Relu) != Fn::Relu) fail_device("cuDNN fuses only ReLU");
     left_ = epilogue.empty() ? 0 : 1 + (epilogue.residual ? 1 : 0) + (epilogue.activation ? 1 : 0);
+    left_ += epilogue.scaled_to ? 1 : 0;
     Descriptor value = convolve();
+    if (const size_t i = epilogue.scale_input(); epilogue.scaled_to) {
+      value = apply(CUDNN_POINTWISE_MUL, value, by_channel(DType::F32, static_cast<int64_t>(i)));
+    }
     if (const size_t i = epilogue.residual_input(); epilogue.residual) {
       value = apply(CUDNN_POINTWISE_ADD, value, tensor(call_.inputs[i], static_cast<int64_t>(i)));
     }
     if (!epilogue.empty()) {
-      Shape channels(p_.y.rank(), 1);
-      channels[1] = p_.y.shape[1];
+      constexpr size_t kBias = Epilogue::bias_input();
       value = apply(CUDNN_POINTWISE_ADD, value,
-                    tensor(View::row_major({p_.y.dtype, channels}),
-                           epilogue.bias ? int64_t{Epilogue::bias_input()} : kZeroBias));
+                    epilogue.bias ? by_channel(call_.inputs[kBias].dtype, kBias) : by_channel(zero_bias_type(p_), kZeroBias));
     }
     if (epilogue.activation) apply(CUDNN_POINTWISE_RELU_FWD, value, std::nullopt);
     return std::move(operations_);
@@ -54,6 +58,16 @@ class ConvGraph {
 
  private:
   cudnnDataType_t compute_type() const { return cudnn_type(p_.types.accumulator); }
+  /// Of the result of the next operation. Integer sums become floats as they are scaled.
+  cudnnDataType_t working_type() const {
+    return p_.is_quantized() && !operations_.empty() ? CUDNN_DATA_FLOAT : compute_type();
+  }
+
+  Descriptor by_channel(DType dtype, int64_t id) const {
+    Shape channels(p_.y.rank(), 1);
+    channels[1] = p_.y.shape[1];
+    return tensor(View::row_major({dtype, channels}), id);
+  }
 
   /// Axes of size 1 get the strides of a packed tensor, or cuDNN would take it for a strided one.
   Descriptor tensor(const View& view, int64_t id) const {
@@ -68,7 +82,7 @@ class ConvGraph {
     const bool is_virtual = id >= kFirstVirtual;
     return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
         .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE,
-             is_virtual ? compute_type() : cudnn_type(view.dtype))
+             is_virtual ? working_type() : cudnn_type(view.dtype))
         .set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape)
         .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
         .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
@@ -133,7 +147,7 @@ class ConvGraph {
                    const std::optional<Descriptor>& other) {
     Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, compute_type());
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, working_type());
     Descriptor result = next_result();
     Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
@@ -157,8 +171,9 @@ class ConvKernel final : public Kernel {
       : context_(context),
         plan_(std::move(plan)),
         workspace_bytes_(plan_.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)) {
-    if (!needs_zero_bias(ConvProblem::of(call)->epilogue)) return;
-    const int64_t bytes = call.outputs[0].shape[1] * size_of(call.outputs[0].dtype);
+    const ConvProblem problem = ConvProblem::of(call).value();
+    if (!needs_zero_bias(problem.epilogue)) return;
+    const int64_t bytes = call.outputs[0].shape[1] * size_of(zero_bias_type(problem));
     zeros_ = context.allocate(bytes);
     NETLAP_CU(cuMemsetD8Async, device_pointer(zeros_.get()), 0, bytes, context.stream());
   }
@@ -198,8 +213,14 @@ class ConvKernel final : public Kernel {
 /// Whether it keeps the precision that was asked for, and has no known fault.
 bool is_trusted(const Call& call, const CudnnConfig& config, const Context& context) {
   if (needs(Workaround::SkipEngine, context.installation(), call, config.engine)) return false;
-  const bool is_tf32 = call.outputs[0].dtype == DType::F32 && config.tensor_cores;
+  const bool is_tf32 = call.multiplied_type() == DType::F32 && config.tensor_cores;
   return !config.narrows && (!is_tf32 || call.allow_tf32);
+}
+
+/// cuDNN has nothing for U8, and only slow engines for other channel counts or for groups.
+bool takes_quantized(const ConvProblem& p) {
+  return p.is_quantized() && p.types.a == p.types.b && (p.types.a == DType::I8 || p.types.a == DType::F8E4M3) &&
+         p.groups == 1 && p.w.shape[0] % 16 == 0 && p.w.shape[1] % 16 == 0;
 }
 
 Engine engine_of(const Call& call, const CudnnEngines& all, const CudnnConfig& config,
@@ -231,7 +252,7 @@ std::optional<Engine> find_conv_engine(const Call& call, Context& context,
 
 void offer_cudnn_conv(const Call& call, Context& context, std::vector<Engine>& engines) {
   const std::optional<ConvProblem> problem = ConvProblem::of(call);
-  if (!problem || !problem->is_unscaled_float()) return;
+  if (!problem || !(problem->is_unscaled_float() || takes_quantized(*problem))) return;
   const CudnnTarget target{context.cudnn()};
   std::optional<CudnnEngines> all;
   try {

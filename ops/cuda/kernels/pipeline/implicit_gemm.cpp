@@ -54,7 +54,53 @@ std::optional<ImplicitGemm> of_convolution(const ConvProblem& conv, const Call& 
       .window = window};
 }
 
+/// A view of bytes, whose last axis has unit stride, as one of 16-bit pairs.
+View in_pairs(View view) {
+  view.dtype = DType::U16;
+  view.shape.back() /= 2;
+  for (int64_t& stride : view.strides) stride /= 2;
+  view.strides.back() = 1;
+  return view;
+}
+
+bool suits_byte_mma(const GemmProblem& gemm, const Call& call) {
+  const auto is_known = [](DType dtype) { return !is_float(dtype) || dtype == DType::F8E4M3; };
+  const auto is_aligned = [](const View& view) { return view.alignment() >= 16; };
+  return gemm.is_quantized() && is_known(gemm.types.a) && is_known(gemm.types.b) &&
+         gemm.types.result != DType::F64 && gemm.c.batch == 1 && gemm.a.row_major &&
+         !gemm.b.row_major && gemm.c.row_major && gemm.a.columns % 16 == 0 &&
+         gemm.a.leading % 16 == 0 && gemm.b.leading % 16 == 0 &&
+         std::max({gemm.c.rows, gemm.c.columns, gemm.a.columns}) <= 1 << 30 &&
+         is_aligned(call.inputs[0]) && is_aligned(call.inputs[1]);
+}
+
 }  // namespace
+
+std::optional<ImplicitGemm> ImplicitGemm::of_quantized(const Call& call) {
+  const std::optional<ConvProblem> conv = ConvProblem::of(call);
+  ImplicitGemm product;
+  if (conv) product.window = window_axes(*conv);
+  const std::optional<GemmProblem> gemm =
+      product.window.empty() ? GemmProblem::of(call) : implicit_gemm_of(*conv);
+  if (!gemm || !suits_byte_mma(*gemm, call)) return std::nullopt;
+  product.gemm = *gemm;
+  product.tap_stride = gemm->a.columns;
+  product.taps = conv ? element_count(spatial(conv->w.shape)) : 1;
+  // Rows of 128 bytes, unless half of the last one would be empty.
+  const Shape box = {64, round_up(gemm->a.columns, 64) % 128 == 0 ? 64 : 32};
+  const auto matrix = [](int64_t rows, int64_t columns, int64_t leading) {
+    return in_pairs({.shape = {rows, columns}, .strides = {leading, 1}});
+  };
+  product.a = {0, matrix(gemm->a.rows, gemm->a.columns, gemm->a.leading), box};
+  product.b = {1, matrix(gemm->b.columns, product.taps * gemm->b.rows, gemm->b.leading), box};
+  if (!conv || (product.taps == 1 && conv->window == Window::plain(conv->window.rank()))) {
+    product.window.clear();
+    return product;
+  }
+  product.a.view = in_pairs(conv->x.transposed(channels_last(conv->x.rank())));
+  product.a.im2col = bounds_of(product.window);
+  return product.a.im2col ? std::optional(product) : std::nullopt;
+}
 
 std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call, int64_t box_rows) {
   if (const std::optional<GemmProblem> gemm = wgmma_problem(call)) {

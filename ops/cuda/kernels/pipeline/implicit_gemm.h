@@ -20,6 +20,11 @@ struct ImplicitGemm {
   /// What `wgmma_problem` takes, any other ungrouped convolution within TMA's limits, and the data
   /// gradient of one with unit strides. A box of a has `box_rows` rows.
   static std::optional<ImplicitGemm> of(const Call& call, int64_t box_rows);
+  /// The same for a product of 8-bit operands. Its maps take each pair of bytes for one element.
+  static std::optional<ImplicitGemm> of_quantized(const Call& call);
+
+  /// The elements in a row of a box.
+  int64_t tile_depth() const { return a.box.back() * 2 / size_of(gemm.types.a); }
 };
 
 }  // namespace netlap::cuda

@@ -40,4 +40,31 @@ std::string mma_atom(DType operands, int64_t columns) {
   return code.text();
 }
 
+std::string byte_mma_atom(DType a, DType b, int64_t columns) {
+  const auto ptx_name = [](DType dtype) {
+    if (is_float(dtype)) return dtype == DType::F8E4M3 ? "e4m3" : "e5m2";
+    return is_signed(dtype) ? "s8" : "u8";
+  };
+  const bool floats = is_float(a);
+  const int64_t count = columns / 2;
+  Code code;
+  code.line("#ifdef __CUDACC_RTC__");
+  code.line("template <> struct netlap::ByteMmaAtom<{}, {}, {}> {{", name_of(a), name_of(b), columns);
+  code.open("static void multiply({} (&d)[{}], u64 a, u64 b, bool accumulates)",
+            floats ? "f32" : "i32", count);
+  code.line(R"(asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0;")", count + 2);
+  // Only floats have the two ones that scale a and b.
+  code.line(R"(    "wgmma.mma_async.sync.aligned.m64n{}k32.{}.{}.{} {{{}}}, %{}, %{}, p{}; }}")",
+            columns, floats ? "f32" : "s32", ptx_name(a), ptx_name(b),
+            join(numbered("%", count), ", "), count, count + 1, floats ? ", 1, 1" : "");
+  code.line(R"(    : {} : "l"(a), "l"(b), "r"(int(accumulates)));)",
+            join(all_axes(count), ", ", [&](int64_t i) {
+              return fmt::format(R"("+{}"(d[{}]))", floats ? 'f' : 'r', i);
+            }));
+  code.close();
+  code.line("}};");
+  code.line("#endif");
+  return code.text();
+}
+
 }  // namespace netlap::cuda

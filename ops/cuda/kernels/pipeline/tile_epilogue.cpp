@@ -10,46 +10,64 @@ namespace {
 
 constexpr int64_t kVectorElements = 8;
 
-/// Adds an input that lies as the product's result does, and gives its number.
-int add_input_like_result(FusedProblem& tail, FusedProblem::Operand input) {
+/// Adds one of the product's inputs, and gives its number. It lies as the result does, or else has
+/// one element for each column.
+int add_input(FusedProblem& tail, const Call& product, size_t input, bool by_column) {
   const size_t number = tail.inputs++;
   const auto insert = [&](auto& list, auto entry) {
     list.insert(list.begin() + static_cast<int64_t>(number), std::move(entry));
   };
-  insert(tail.operands, std::move(input));
+  const View& view = product.inputs[input];
+  insert(tail.operands,
+         FusedProblem::Operand{fmt::format("in{}", input), view.dtype, view.alignment()});
   for (Loop& loop : tail.loops) {
-    insert(loop.strides, loop.strides[*tail.tiled_operand]);
+    const bool repeats = by_column && &loop != &tail.loops.back();
+    insert(loop.strides, repeats ? 0 : loop.strides[*tail.tiled_operand]);
     insert(loop.paddings, std::nullopt);
   }
   for (size_t& packed : tail.fused.packed) packed += packed >= number ? 1 : 0;
   return static_cast<int>(number);
 }
 
-/// Puts the steps of a residual and an activation in the place of the load of the result.
-void prepend(const Epilogue& epilogue, const Call& product, FusedProblem& tail) {
+/// Puts the steps of the product's own epilogue in the place of the load of its result.
+void prepend(const Product& own, const Call& product, FusedProblem& tail) {
+  const Epilogue& epilogue = own.epilogue;
   std::vector<Step> steps;
   const auto add = [&](const Step& step) {
     steps.push_back(step);
     return static_cast<int>(steps.size()) - 1;
   };
-  const auto apply = [&](Fn fn, int x, int y = -1) {
-    return add({.kind = Step::Kind::Apply, .dtype = steps[x].dtype, .fn = fn, .args = {x, y, -1}});
+  const auto apply = [&](DType dtype, Fn fn, int x, int y = -1) {
+    return add({.kind = Step::Kind::Apply, .dtype = dtype, .fn = fn, .args = {x, y, -1}});
   };
+  const auto load = [&](size_t input, bool by_column) {
+    return add({.dtype = product.inputs[input].dtype,
+                .operand = add_input(tail, product, input, by_column)});
+  };
+  const DType result = own.types.result;
+  const DType working = epilogue.scaled_to ? DType::F32 : result;
   std::vector<int> numbers;
   for (const Step& original : tail.fused.steps) {
-    Step step = original.renumbered(numbers);
+    const Step step = original.renumbered(numbers);
     int& value = numbers.emplace_back(add(step));
     if (step.kind != Step::Kind::Load || tail.tiled_operand != step.operand) continue;
-    if (epilogue.residual) {
-      const size_t input = epilogue.residual_input();
-      step.operand = add_input_like_result(
-          tail, {fmt::format("in{}", input), step.dtype, product.inputs[input].alignment()});
-      value = apply(Fn::Add, value, add(step));
+    if (epilogue.scaled_to) {
+      steps[value].dtype = own.types.accumulator;
+      value = apply(working, Fn::Cast, value);
+      value = apply(working, Fn::Mul, value, load(epilogue.scale_input(), true));
+      if (epilogue.bias) value = apply(working, Fn::Add, value, load(Epilogue::bias_input(), true));
     }
-    if (epilogue.activation) value = apply(*epilogue.activation, value);
-    value = apply(Fn::Cast, value);  // the tail sees what would have been stored
+    if (epilogue.residual) {
+      value = apply(working, Fn::Add, value, load(epilogue.residual_input(), false));
+    }
+    if (epilogue.activation) value = apply(working, *epilogue.activation, value);
+    // The tail sees what would have been stored. After an 8-bit product, a rounding to 16 bits would
+    // take as long as the rest of the epilogue, and is left out.
+    if (!epilogue.scaled_to || size_of(result) == 1) {
+      value = apply(result, is_float(result) ? Fn::Cast : Fn::Saturate, value);
+    }
   }
-  for (int& result : tail.fused.results) result = numbers[result];
+  for (int& step : tail.fused.results) step = numbers[step];
   tail.fused.steps = std::move(steps);
 }
 
@@ -64,7 +82,7 @@ std::optional<TileEpilogue> TileEpilogue::of(const Chained& op, const GemmProble
   if (own.residual && product.inputs[own.residual_input()].strides != product.outputs[0].strides) {
     return std::nullopt;
   }
-  if (own.residual || own.activation) prepend(own, product, *tail);
+  if (own.residual || own.activation || own.scaled_to) prepend(gemm, product, *tail);
   for (const Loop& loop : tail->loops) {
     const bool is_over_rows = &loop != &tail->loops.back();
     if (loop.reduced != (tail->reduces() && is_over_rows)) return std::nullopt;

@@ -35,13 +35,23 @@ inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int inne
 }
 
 /// The same for a box of rank 4, such as one of channels-last images.
+template <int kMulticast = 1>
 inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int channel, int column,
                      int row, int image) {
+  if constexpr (kMulticast > 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier)),
+        "h"(u16((1 << kMulticast) - 1))
+        : "memory");
+  } else {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
       "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier))
       : "memory");
+}
 }
 
 /// Loads adjacent bytes, without a map. Their number and both addresses are multiples of 16.

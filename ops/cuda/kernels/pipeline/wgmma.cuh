@@ -11,6 +11,9 @@ namespace netlap {
 /// The instruction names each accumulator, so mma_atom.cpp writes it out for a kernel's T and N.
 template <class T, int N>
 struct MmaAtom;
+/// The same for 8-bit operands, at a depth of 32. Both are K-major and in shared memory.
+template <class A, class B, int N>
+struct ByteMmaAtom;
 
 /// Comes before a batch of wgmma, once their registers have been written.
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -34,6 +37,7 @@ inline void wgmma_overlap_with(float x) {
 
 /// Keeps the compiler from moving uses of an accumulator to where wgmma has it in flight.
 inline void fence_accumulators(float& d) { asm volatile("" : "+f"(d)::"memory"); }
+inline void fence_accumulators(int& d) { asm volatile("" : "+r"(d)::"memory"); }
 
 /// Makes this thread's writes to shared memory visible to wgmma and TMA.
 inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

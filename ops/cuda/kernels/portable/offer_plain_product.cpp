@@ -83,15 +83,22 @@ void write_epilogue(Code& code, const Call& call, const Contraction& sum) {
   const View& result = call.outputs[0];
   const Names position = numbered("c", result.rank());
   const auto add = [&](size_t input, const Names& at) {
-    code.line("total[0] = scalar::add(total[0], Total(Wide<T>(in{}[{}])));", input,
+    code.line("total[0] = scalar::add(total[0], Total(Wide<{}>(in{}[{}])));",
+              name_of(call.inputs[input].dtype), input,
               offset_text(at, call.inputs[input].strides));
   };
+  if (const size_t i = sum.epilogue.scale_input(); sum.epilogue.scaled_to) {
+    code.line("total[0] *= in{}[{}];", i,
+              offset_text({position[sum.channel_axis]}, call.inputs[i].strides));
+  }
   if (sum.epilogue.bias) add(Epilogue::bias_input(), {position[sum.channel_axis]});
   if (sum.epilogue.residual) add(sum.epilogue.residual_input(), position);
   if (sum.epilogue.activation) {
     code.line("total[0] = scalar::{}(total[0]);", info_of(*sum.epilogue.activation).name);
   }
-  code.line("out0[{}] = T(Wide<T>(total[0]));", offset_text(position, result.strides));
+  const bool saturates = sum.epilogue.scaled_to && !is_float(result.dtype);
+  code.line("out0[{}] = {}(total[0]));", offset_text(position, result.strides),
+            saturates ? "scalar::saturate<T>(float" : "T(Wide<T>");
 }
 
 Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
@@ -107,7 +114,7 @@ Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
   Code code;
   code.declare_index_types(call, terms);
   code.line("using T = {}; using Total = {};", name_of(result.dtype),
-            result.dtype == DType::F32 ? "f64" : "Wide<T>");
+            result.dtype == DType::F32 || sum.epilogue.scaled_to ? "f64" : "Wide<T>");
   code.line("const Index number = Index(blockIdx.x) * {0} + threadIdx.x % {0};", teams);
   code.line("Index flat = number < {0} ? number : {0} - 1;", count);
   if (spot_check) {
@@ -121,8 +128,8 @@ Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
   code.open("for (Index term = threadIdx.x / {}; term < {}; term += {})", teams, terms, team);
   code.declare_coordinates("term", numbered("r", std::ssize(sum.terms)), sum.terms);
   for (const std::string& condition : sum.conditions) code.line("if (!({})) continue;", condition);
-  code.line("const Total a = Wide<T>(in0[{}]);", offset_text(sum.first, call.inputs[0].strides));
-  code.line("const Total b = Wide<T>(in1[{}]);", offset_text(sum.second, call.inputs[1].strides));
+  code.line("const Total a = Wide<{}>(in0[{}]);", name_of(call.inputs[0].dtype), offset_text(sum.first, call.inputs[0].strides));
+  code.line("const Total b = Wide<{}>(in1[{}]);", name_of(call.inputs[1].dtype), offset_text(sum.second, call.inputs[1].strides));
   code.line("total[0] = scalar::add(total[0], scalar::mul(a, b));");
   code.close();
   code.line("__shared__ u64 shared[256];");
