@@ -23,9 +23,12 @@ test: build
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure
 	NETLAP=$(abspath $(BUILD))/netlap PATH=$(BIN):$$PATH $(BIN)/python -m pytest -q -rs
 
-lint: build
+# clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
+lint: setup
 	@scripts/setup.sh $(DEPS) lint
-	PATH=$(BIN):$$PATH scripts/lint.sh $(BUILD)
+	@$(BIN)/cmake -B $(BUILD)/lint -G Ninja -DNETLAP_DEPS=$(DEPS) $(CMAKE_FLAGS) --log-level=NOTICE \
+		-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DNETLAP_CCACHE=OFF
+	PATH=$(BIN):$$PATH scripts/lint.sh $(BUILD)/lint
 
 format: setup
 	@scripts/setup.sh $(DEPS) lint

@@ -22,7 +22,9 @@ endif()
 
 find_program(NETLAP_CCACHE ccache)
 if(NETLAP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${NETLAP_CCACHE})
+  # Without these settings, ccache skips the files that use a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${NETLAP_CCACHE})
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endif()
 
 find_program(NETLAP_LLD ld.lld)

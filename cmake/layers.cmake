@@ -8,6 +8,7 @@ function(netlap_layer name)
   endif()
   add_library(netlap_${name} STATIC ${sources})
   target_include_directories(netlap_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_precompile_headers(netlap_${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 endfunction()
 
 # Compiles the files that match the patterns for speed.
@@ -15,4 +16,5 @@ function(netlap_optimize)
   file(GLOB_RECURSE sources ${ARGN})
   set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS
                "$<$<NOT:$<CONFIG:Debug>>:-O3;-fno-trapping-math>")
+  set_property(SOURCE ${sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

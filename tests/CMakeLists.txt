@@ -5,6 +5,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*_test.cpp ops/*_test.cpp gr
 add_executable(netlap_tests ${sources})
 set_target_properties(netlap_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_compile_options(netlap_tests PRIVATE -O0)
+target_precompile_headers(netlap_tests PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h
+                          <gmock/gmock.h>)
 target_link_libraries(netlap_tests PRIVATE netlap_models $<TARGET_NAME_IF_EXISTS:netlap_tools>
                       nlohmann_json::nlohmann_json GTest::gmock ${CMAKE_DL_LIBS})
 set_property(SOURCE support/host_kernels.cpp PROPERTY COMPILE_DEFINITIONS

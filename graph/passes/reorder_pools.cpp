@@ -1,5 +1,7 @@
 #include "graph/passes/reorder_pools.h"
 
+#include <utility>
+
 #include "graph/candidates/candidate.h"
 #include "graph/ir/rewrite.h"
 #include "ops/primitives/pool.h"

@@ -107,6 +107,7 @@ set_property(SOURCE ${here}/libraries/nvjpeg_decoder.cpp APPEND PROPERTY COMPILE
              -isystem${NETLAP_NVJPEG})
 # cudnn-frontend only builds descriptors, and takes minutes to optimise.
 set_property(SOURCE ${here}/libraries/attention_graph.cpp APPEND PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE ${here}/libraries/attention_graph.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(netlap_ops PRIVATE ${CMAKE_DL_LIBS})
 netlap_list_offers(${here}/libraries "const Call&, Context&, std::vector<Engine>&"
                    "call, context, engines" ${here}/libraries/library_engines.cpp.in)
