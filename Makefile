@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BIN := $(DEPS)/venv/bin
 
-.PHONY: build setup demo test lint format clean
+.PHONY: build setup demo test lint wheel format clean
 
 build: setup
 	@test -e $(BUILD)/build.ninja || $(BIN)/cmake -B $(BUILD) -G Ninja -DNETLAP_DEPS=$(DEPS) $(CMAKE_FLAGS)
@@ -29,6 +29,10 @@ lint: setup
 	@$(BIN)/cmake -B $(BUILD)/lint -G Ninja -DNETLAP_DEPS=$(DEPS) $(CMAKE_FLAGS) --log-level=NOTICE \
 		-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DNETLAP_CCACHE=OFF
 	PATH=$(BIN):$$PATH scripts/lint.sh $(BUILD)/lint
+
+wheel: build
+	@scripts/setup.sh $(DEPS) wheel
+	@scripts/wheel.sh $(DEPS) $(BUILD)
 
 format: setup
 	@scripts/setup.sh $(DEPS) lint

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a build, the tests or the linters need, and says what it installs.
-# Usage: setup.sh DEPS_DIR build|test|lint
+# Usage: setup.sh DEPS_DIR build|test|lint|wheel
 # System packages come from apt; everything else is pinned and goes under DEPS_DIR.
 set -euo pipefail
 
@@ -38,12 +38,12 @@ apt_install() {
 
 # Installs a requirements file unless the same list is installed already.
 pip_install() {
-  local list=$here/requirements-$1.txt stamp=$deps/venv/$1.installed
-  [ -x "$deps/venv/bin/python" ] || python3 -m venv "$deps/venv"
-  cmp -s "$list" "$stamp" && return
-  say "installing into $deps/venv: $(xargs <"$list")"
-  "${pip[@]}" install -r "$list"
-  cp "$list" "$stamp"
+  local list=$here/requirements-$1.txt venv=${2:-$deps/venv}
+  [ -x "$venv/bin/python" ] || python3 -m venv "$venv"
+  cmp -s "$list" "$venv/$1.installed" && return
+  say "installing into $venv: $(xargs <"$list")"
+  "$venv/bin/python" "${pip[@]:1}" install -r "$list"
+  cp "$list" "$venv/$1.installed"
 }
 
 # Debian's ONNX is too old for current opsets, so its source distribution is built here.
@@ -101,8 +101,20 @@ test)
 lint)
   pip_install lint
   ;;
+wheel)
+  # Python's stable ABI has what the bindings need from 3.12 on.
+  if [ ! -x "$deps/wheel-venv/bin/python" ]; then
+    if ! "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then
+      say "no Python 3.12 or later was given as PYTHON, so one comes from conda-forge, by micromamba"
+      micromamba create --quiet --yes --prefix "$deps/python" --channel conda-forge python=3.12
+      PYTHON=$deps/python/bin/python
+    fi
+    "${PYTHON:-python3}" -m venv "$deps/wheel-venv"
+  fi
+  pip_install wheel "$deps/wheel-venv"
+  ;;
 *)
-  say "unknown stage '$stage'; expected build, test or lint"
+  say "unknown stage '$stage'; expected build, test, lint or wheel"
   exit 2
   ;;
 esac

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/tune/sharing_probe.h"
+#include "runtime/measure/sharing_probe.h"
 #include "graph/tune/trial_run.h"
 #include "runtime/base/disk_cache.h"
 #include "runtime/execute/choice.h"

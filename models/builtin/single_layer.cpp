@@ -172,6 +172,17 @@ Network single_layer(const std::string& model, const NetworkOptions& options) {
   return sizes.is_conv() ? conv(model, sizes, options) : gemm(model, sizes, options);
 }
 
+std::string with_rounded_channels(const std::string& model, int64_t multiple) {
+  Sizes sizes(model);
+  const int64_t groups = sizes.one("groups", 1);
+  std::string rounded = model;
+  for (const char* name : {sizes.is_conv() ? "c" : "n", "k"}) {
+    const int64_t size = sizes.one(name) / groups;
+    if (size > 4) rounded = sizes.text_with(name, groups * round_up(size, multiple));
+  }
+  return rounded;
+}
+
 std::optional<std::string> with_layer_size(const std::string& model, const std::string& name,
                                            int64_t value) {
   if (!is_single_layer(model)) return std::nullopt;

@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive the program and compare it with PyTorch or ONNX Runtime."""
 
 import functools
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -28,6 +29,12 @@ def netlap():
         return done
 
     return run
+
+
+@pytest.fixture
+def result(netlap):
+    """Runs the program, and returns what its --json writes."""
+    return lambda *args, **options: json.loads(netlap(*args, "--json", "-", **options).stdout)
 
 
 @pytest.fixture(scope="session")

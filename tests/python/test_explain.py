@@ -46,11 +46,6 @@ def chain(tmp_path):
     return save_chain(tmp_path / "chain.onnx", layers)
 
 
-@pytest.fixture
-def result(netlap):
-    return lambda *args, **options: json.loads(netlap(*args, "--json", "-", **options).stdout)
-
-
 def test_compare_reports_the_error_that_run_shows(netlap, result, device, chain, tmp_path):
     common = [chain, "--device", device, "--dim", "length=64"]
     outputs = {}
@@ -72,7 +67,7 @@ def test_compare_reports_the_error_that_run_shows(netlap, result, device, chain,
     assert last["error"] == pytest.approx(half["output_error"], 0.05)
 
 
-@pytest.mark.parametrize(("scale", "kind"), [(3e4, "overflow"), (1e-7, "accuracy")])
+@pytest.mark.parametrize(("scale", "kind"), [(3e4, "overflow"), (1e-7, "underflow")])
 def test_compare_names_the_first_bad_layer_and_its_remedy_works(
     netlap, result, device, tmp_path, scale, kind
 ):
@@ -121,7 +116,7 @@ def test_saved_profiles_make_a_regression_gate(netlap, result, chain, tmp_path):
     a, b = tmp_path / "a.json", tmp_path / "b.JSON"
     a.write_text(json.dumps(before))
     b.write_text(json.dumps(after))
-    assert "Warning" not in netlap("compare", a, a, "--fail-if-slower", 0).stdout
+    assert "differ" not in netlap("compare", a, a, "--fail-if-slower", 0).stdout
     netlap("compare", a, b, "--fail-if-slower", 21)
     netlap("compare", b, a, "--fail-if-slower", 0)
     done = netlap("compare", a, b, "--fail-if-slower", 19, status=1)
@@ -135,7 +130,7 @@ def test_saved_profiles_make_a_regression_gate(netlap, result, chain, tmp_path):
     ("command", "message"),
     [
         ("compare gemm:m=8,n=8,k=8 --precision fp16", "nothing to compare"),
-        ("compare gemm:m=8,n=8,k=8 --precision fp16,fp8", "fp8"),
+        ("compare gemm:m=8,n=8,k=8 --precision fp16,fp4", "fp4"),
         ("compare a.json", "A.json B.json"),
         ("sweep gemm:m=8,n=8,k=8", "--over"),
         ("sweep gemm:m=8,n=8,k=8 --over q=1:3", '"q"'),

@@ -174,8 +174,9 @@ class Recogniser(nn.Module):
         return {"logits": self.head(states), "last": states[:, -1]}
 
 
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 @pytest.mark.parametrize("training", [False, True])
-def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path, device, training):
+def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path, device, training, exporter):
     torch.manual_seed(0)
     model, tokens = Recogniser().to(device).train(training), torch.randint(11, (3, 7)).to(device)
     step = (
@@ -183,10 +184,38 @@ def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path,
         if training
         else {}
     )
-    capture(model, (tokens, 2.0, tokens + 1), tmp_path / "step", duration=0, **step)
+    capture(model, (tokens, 2.0, tokens + 1), tmp_path / "step", duration=0, exporter=exporter, **step)
     result, _ = replay(tmp_path / "step", device=device)
     assert len(result["outputs"]) == 2 + training
     assert len(result["gradients"]) == (len(list(model.parameters())) if training else 0)
+
+
+def test_the_default_exporter_comes_first_and_torchscript_takes_the_rest(captured, replay, tmp_path):
+    assert replay(captured)[0]["notes"] == []
+
+    class Branching(nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.sum() > 0 else -x)
+
+    capture(Branching(4, 2), torch.ones(3, 4), tmp_path / "step", duration=0)
+    result, _ = replay(tmp_path / "step")
+    assert result["agrees"] and "TorchScript exporter was used" in result["notes"][0]
+
+
+def test_a_compiled_model_is_timed_beside_the_eager_one(captured, replay, tmp_path, device):
+    model, x, _ = example(device)
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    capture(torch.compile(model.eval(), backend=backend), x, tmp_path / "step", duration=0)
+    result, text = replay(tmp_path / "step", device=device)
+    compiled = result["framework"]["compiled"]
+    assert graphs and compiled["step_ms"]["median"] > 0 and "PyTorch, compiled" in text
+    assert (compiled["kernel_ms"] is None) == (device == "cpu")
+    assert replay(captured)[0]["framework"]["compiled"] is None
 
 
 def test_a_wrong_backward_is_traced_to_its_layer(replay, tmp_path):

@@ -5,8 +5,11 @@
 #include <functional>
 
 #include "tools/explain/cliffs.h"
+#include "tools/explain/curves.h"
+#include "tools/explain/kernel_symptoms.h"
 #include "tools/explain/layers.h"
 #include "tools/explain/symptoms.h"
+#include "tools/explain/warnings.h"
 
 namespace netlap {
 namespace {
@@ -93,6 +96,41 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"sequential", "time steps",
        [](auto&, auto& op) { op.info.op = "Recurrent", op.seconds = 5e-2; }},
       {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
+      {"hidden-transforms", "converts its layout in kernels of their own (nchwToNhwcKernel), which take 40%",
+       [](auto& record, auto& op) {
+         op.kernels = {"void cudnn::engines_precompiled::nchwToNhwcKernel<__half>(int)", "fprop"};
+         record.timeline = {{0, op.kernels[0], 0, 8e-4}, {0, op.kernels[1], 8e-4, 2e-3}};
+       }},
+      {"unaligned-channels", "pads its channels",
+       [](auto&, auto& op) {
+         op.outputs = {nhwc({8, 33, 8, 8})};
+         op.kernels = {"nhwcAddPaddingKernel", "fprop"};
+         op.seconds = 6e-3;
+       }},
+      {"fallback-kernel", "implicit_convolve_sgemm is cuDNN's fallback",
+       [](auto&, auto& op) { op.kernels = {"void implicit_convolve_sgemm<__half>()"}, op.seconds = 6e-3; }},
+      {"fallback-kernel", "one element at a time",
+       [](auto&, auto& op) { op.kernels = {"cutlass_80_f16_align1"}, op.seconds = 6e-3; }},
+      {"", "sixteen elements at a time",
+       [](auto&, auto& op) { op.kernels = {"cutlass_80_i8_align16"}, op.seconds = 6e-3; }},
+      {"fallback-kernel", "each of the 64 groups has 1",
+       [](auto&, auto& op) {
+         op.inputs[1] = nhwc({64, 1, 7, 7});
+         op.kernels = {"sm80_xmma_fprop_implicit_gemm_indexed_f16f16_tilesize128x32x32_stage4"};
+         op.seconds = 6e-3;
+       }},
+      {"wide-type", "FP64", [](auto&, auto& op) { op.inputs[0].dtype = DType::F64; }},
+      // 512 pixels by 32 filters are four such tiles.
+      {"partial-wave", "2 waves on 3 multiprocessors, of which the last has only 1",
+       [](auto& record, auto& op) {
+         op.kernels = {"sm90_xmma_fprop_implicit_gemm_f16f16_tilesize128x32x32_g1"};
+         record.device.multiprocessors = 3;
+       }},
+      {"", "full waves",
+       [](auto& record, auto& op) {
+         op.kernels = {"sm90_xmma_fprop_implicit_gemm_f16f16_tilesize128x32x32_g1"};
+         record.device.multiprocessors = 2;
+       }},
       {"launch-bound", "50 launches",
        [](auto& record, auto&) { record.ops.assign(50, small_op("a", 3e-6)); }},
       {"slow-candidate", "--pin conv=best",
@@ -128,6 +166,23 @@ TEST(Findings, AlikeOnesMergeAndTheLargestComesFirst) {
   EXPECT_DOUBLE_EQ(found[0].saving_seconds, 7e-4);
   EXPECT_DOUBLE_EQ(found[1].saving_seconds, 5e-4);
   EXPECT_TRUE(found[1].measured);
+}
+
+TEST(Warnings, NameWhatMakesTimingsUntrustworthy) {
+  ProfileRecord record = healthy();
+  record.step = {2.1e-3, 2e-3};
+  EXPECT_THAT(warnings_of(record), IsEmpty());
+  record.step = {4e-3, 3.9e-3};
+  EXPECT_THAT(warnings_of(record), testing::ElementsAre(HasSubstr("add up to 50% of the step")));
+  record.step = {2e-3, 1e-3};
+  EXPECT_THAT(warnings_of(record), testing::ElementsAre(HasSubstr("2.0 times as long as the fastest")));
+}
+
+TEST(Cliffs, AJumpThatDidNotShowAgainIsNone) {
+  Curve curve{.points = {{1, {1e-3, 1e-3}}, {2, {2e-3, 2e-3}}, {3, {4e-3, 4e-3}}}, .unconfirmed = {1}};
+  curve.mark_cliffs();
+  ASSERT_EQ(curve.cliffs.size(), 1U);
+  EXPECT_EQ(curve.cliffs[0].after, 2U);
 }
 
 // Recorded on an H100 (ResNet-50) and an H200 (by bench/stories.py), less the fields not read here.
@@ -169,6 +224,16 @@ TEST(Recorded, KernelNamesLoseTheirBoilerplate) {
               testing::MatchesRegex("sm90_xmma_[a-z0-9_]*_g1"));
   EXPECT_THAT(kernel_names(recorded("pinned").ops[0]),
               testing::MatchesRegex("cutlass_tensorop_[a-z0-9_]*"));
+}
+
+TEST(Recorded, CublasTilesAreReadAsTransposed) {
+  const ProfileRecord bert = load_record("tests/release_1/gpu-profile.json");
+  // 4096 tokens by 2304 columns, on nvjet_sm90_hsh_192x128.
+  const std::optional<Waves> waves = waves_of(*std::ranges::find(bert.ops, "MatMul", [](auto& op) { return op.info.op; }), bert.device);
+  ASSERT_TRUE(waves);
+  EXPECT_EQ(waves->tiles, 32 * 12);
+  EXPECT_EQ(waves->tile_columns, 192);
+  EXPECT_EQ(waves->count(), 3);
 }
 
 TEST(Recorded, TheCliffsAroundThirtyThreeFilters) {

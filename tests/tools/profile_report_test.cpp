@@ -219,5 +219,16 @@ TEST(Trace, GivesOverlappingKernelsTracksOfTheirOwn) {
   EXPECT_THAT(tracks, testing::ElementsAre(0, 1, 0));
 }
 
+TEST(Table, ShortenedNamesStayDistinct) {
+  Table table({{"module", Align::Left, 24}});
+  for (const char* layer : {"1", "10", "11"}) {
+    table.add({fmt::format("model.encoder.layers.{}.self_attention.output.dense", layer)});
+  }
+  const std::vector<std::string> lines = split(table.render(24), '\n');
+  EXPECT_EQ(lines[1], "..1.self_at..utput.dense");
+  EXPECT_EQ(lines[2], "..10.self_a..utput.dense");
+  EXPECT_EQ(lines[3], "..11.self_a..utput.dense");
+}
+
 }  // namespace
 }  // namespace netlap

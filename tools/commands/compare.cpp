@@ -3,17 +3,17 @@
 #include <cmath>
 #include <set>
 
-#include "graph/ir/leaves.h"
-#include "graph/passes/fold_quantization.h"
 #include "models/builtin/single_layer.h"
-#include "models/train/update.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/notice.h"
+#include "runtime/measure/sharing_probe.h"
 #include "tools/cli/data_options.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/comparison.h"
 #include "tools/explain/findings.h"
+#include "tools/explain/output_error.h"
 #include "tools/explain/symptoms.h"
+#include "tools/explain/variant_errors.h"
 #include "tools/explain/variants.h"
 #include "tools/profile/step.h"
 #include "tools/quantize/calibration.h"
@@ -48,6 +48,7 @@ Comparison load_profiles(const Arguments& arguments) {
       if (arguments.has(option.name)) fail("--{} has no effect on saved profiles", option.name);
     }
   }
+  if (arguments.has("find-fp32")) fail("--find-fp32 has no effect on saved profiles");
   std::set<std::string> files;
   for (const std::string& path : arguments.operands)
     files.insert(std::filesystem::path(path).filename());
@@ -73,12 +74,6 @@ double usual_tolerance(const Variant& variant) {
   if (!variant.quantized.empty()) return 0.25;
   return precision_of(variant).second == Precision::Bf16 ? 8e-2 : 1e-2;
 }
-
-/// What a variant runs.
-struct Subject {
-  Network network;
-  NamedTensors inputs;
-};
 
 /// With --data, the inputs are its first batch.
 Subject subject_of(const Variant& variant, const std::shared_ptr<Backend>& backend) {
@@ -113,31 +108,6 @@ size_t most_precise(const std::vector<Variant>& variants) {
   return std::ranges::min_element(variants, {}, precision_of) - variants.begin();
 }
 
-/// The outputs of an inference step, or the loss of a training step.
-std::vector<Tensor> results_of(const ReadyStep& step) {
-  if (step.record.training) {
-    const std::vector<double> report = step.executable->output(0).to_vector<double>();
-    return {Tensor::full({DType::F64, {}}, report[static_cast<size_t>(Reported::Loss)])};
-  }
-  std::vector<Tensor> outputs;
-  for (size_t i = 0; i < step.record.outputs.size(); ++i) {
-    outputs.push_back(step.executable->output(i));
-  }
-  return outputs;
-}
-
-/// Nothing if the results cannot be paired.
-std::optional<double> worst_error(const std::vector<Tensor>& results,
-                                  const std::vector<Tensor>& expected) {
-  if (!std::ranges::equal(results, expected, {}, &Tensor::shape, &Tensor::shape)) return {};
-  double worst = 0;
-  for (size_t i = 0; i < results.size(); ++i) {
-    const double error = relative_error(results[i], expected[i]);
-    worst = std::isnan(error) ? INFINITY : std::max(worst, error);
-  }
-  return worst;
-}
-
 /// A single layer takes its input in the layout that it runs in. Its NCHW and NHWC variants read
 /// the same random numbers as different tensors, so their outputs cannot be compared.
 bool is_single_layer_in_nchw(const ReadyStep& step) {
@@ -163,76 +133,98 @@ void measure_times(std::vector<ReadyStep>& steps, const TimingOptions& timing) {
     time_step(step, {timing.warmup_seconds, 0});
     recordings.push_back(&step.executable->recording());
   }
+  const SharingWatch watch(steps.front().executable->device());
   const std::vector<StepTime> times = time_interleaved(recordings, timing.duration_seconds);
+  const bool was_shared = watch.was_shared();
   for (size_t i = 0; i < steps.size(); ++i) {
     steps[i].record.step = times[i];
+    steps[i].record.device_was_shared = was_shared;
     time_ops(steps[i]);
     steps[i].record.findings = find_problems(steps[i].record);
   }
 }
 
-std::vector<Probe> probe(const Variant& variant, const Subject& subject, const std::shared_ptr<Backend>& backend) {
-  progress(fmt::format("checking each layer's values in {}", variant.name));
-  const auto [network, named] = subject.inputs.empty() ? subject_of(variant, backend) : subject;
-  Graph graph = network.trace(named, {.training = variant.arguments.has("train")}).graph;
-  // In 8 bits, most layers' results exist only inside their kernels.
-  if (!variant.quantized.empty()) simulate_quantization(graph);
-  std::vector<Tensor> inputs;
-  for (const Value input : graph.inputs) {
-    inputs.push_back(named.at(graph.producer(input).as<Input>()->name));
-  }
-  return probe_layers(std::move(graph), inputs, read_compile_options(variant.arguments), backend);
+/// Whether the two differ in precision, and not in the model.
+bool is_narrower(const Variant& variant, const Variant& reference) {
+  return variant.arguments.operands == reference.arguments.operands &&
+         precision_of(variant) != precision_of(reference);
 }
 
-void measure_layer_errors(const std::vector<Variant>& variants, const std::vector<Subject>& subjects,
-                          const std::shared_ptr<Backend>& backend, Comparison& comparison) {
-  const Variant& reference = variants[comparison.reference];
-  std::optional<std::vector<Probe>> expected;
-  for (size_t i = 0; i < variants.size(); ++i) {
-    Run& run = comparison.runs[i];
-    const bool comparable = run.output_error &&
-                            variants[i].arguments.operands == reference.arguments.operands &&
-                            precision_of(variants[i]) != precision_of(reference);
-    // With one launch the output error is the layer's, so probe only to explain a large one.
-    if (!comparable || (run.record.ops.size() == 1 && *run.output_error <= run.tolerance)) continue;
-    if (!expected) expected = probe(reference, subjects[comparison.reference], backend);
-    run.accuracy = assess(*expected, probe(variants[i], subjects[i], backend), run.tolerance);
-  }
-  progress("");
+Run run_of(const Variant& variant) {
+  const double usual = usual_tolerance(variant);
+  // A gradient passes through all the layers twice, and a ReLU that flips changes it by much.
+  return {.name = variant.name,
+          .tolerance = variant.arguments.number("rtol", usual),
+          .gradient_tolerance = variant.arguments.number("rtol", std::sqrt(usual)),
+          .is_quantized = !variant.quantized.empty()};
 }
 
-Comparison run_variants(const Arguments& arguments) {
+std::vector<Variant> read_variants(const Arguments& arguments) {
   std::vector<Variant> variants = variants_of(arguments, true);
-  if (variants.size() == 1 && !arguments.has("precision")) {
-    variants = variants_of(arguments.with("precision", "fp32,fp16"));
+  const std::string precision = arguments.text("precision", "fp16");
+  if (variants.size() == 1 && (!arguments.has("precision") || (arguments.has("find-fp32") && precision != "fp32"))) {
+    variants = variants_of(arguments.with("precision", "fp32," + precision), true);
   }
   if (variants.size() == 1) {
     fail(
         "there is nothing to compare: give two values, as in --precision fp32,fp16 or --tune "
         "off,on");
   }
+  return variants;
+}
+
+/// Adds a variant for each narrow one that needs some of its layers in FP32.
+void find_fp32(std::vector<Variant>& variants, std::vector<Subject>& subjects, VariantErrors& errors,
+               Comparison& comparison) {
+  bool has_searched = false;
+  for (size_t i = 0, given = variants.size(); i < given; ++i) {
+    if (!is_narrower(variants[i], variants[comparison.reference]) || !variants[i].quantized.empty()) continue;
+    has_searched = true;
+    const Fp32Layers found = errors.find_fp32(variants[i], subjects[i], comparison.runs[i]);
+    comparison.runs[i].fp32_layers = found;
+    if (found.nodes.empty()) continue;
+    comparison.runs[i].mended = variants.size();
+    variants.push_back({variants[i].name + " + fp32", variants[i].arguments.with("keep-fp32", found.pattern())});
+    subjects.push_back(subjects[i]);
+    comparison.runs.push_back(run_of(variants.back()));
+  }
+  if (!has_searched) fail("--find-fp32 needs tf32, fp16 or bf16 beside a wider precision, as in --precision fp32,fp16");
+}
+
+Comparison run_variants(const Arguments& arguments) {
+  std::vector<Variant> variants = read_variants(arguments);
   const TimingOptions timing = read_timing(arguments);
   const bool quantizes = std::ranges::any_of(variants, [](auto& one) { return !one.quantized.empty(); });
   check_quantization_options(arguments, quantizes);
+  if (arguments.has("find-fp32") && arguments.has("keep-fp32")) fail("--find-fp32 searches for the value of --keep-fp32, so give only one of them");
   Comparison comparison{.reference = most_precise(variants), .interleaved = true, .lacks_data = quantizes && !arguments.has("data")};
-  for (const Variant& variant : variants) {
-    comparison.runs.push_back({.name = variant.name, .tolerance = arguments.number("rtol", usual_tolerance(variant)), .is_quantized = !variant.quantized.empty()});
-  }
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
-  std::vector<ReadyStep> steps;
   std::vector<Subject> subjects;
   for (Variant& variant : variants) {
+    comparison.runs.push_back(run_of(variant));
     // A CPU only emulates 16 bits, which would hide what 8 bits gain.
     if (!variant.quantized.empty() && !backend->target().is_gpu) variant.arguments.options.erase("precision");
-    const Subject& subject = subjects.emplace_back(arguments.has("train") ? Subject() : subject_of(variant, backend));
-    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend) : build_step(variant.arguments, subject.network, subject.inputs, backend));
+    subjects.push_back(subject_of(variant, backend));
+  }
+  VariantErrors errors(variants[comparison.reference], subjects[comparison.reference], backend);
+  if (arguments.has("find-fp32")) find_fp32(variants, subjects, errors, comparison);
+
+  std::vector<ReadyStep> steps;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    const Variant& variant = variants[i];
+    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend) : build_step(variant.arguments, subjects[i].network, subjects[i].inputs, backend));
     if (!variant.quantized.empty()) steps.back().record.precision = variant.quantized;
   }
   measure_output_errors(steps, comparison);
   measure_times(steps, timing);
   for (size_t i = 0; i < steps.size(); ++i) comparison.runs[i].record = std::move(steps[i].record);
   steps.clear();
-  measure_layer_errors(variants, subjects, backend, comparison);
+  for (size_t i = 0; i < variants.size(); ++i) {
+    Run& run = comparison.runs[i];
+    if (!run.output_error || !is_narrower(variants[i], variants[comparison.reference])) continue;
+    // With one launch the output error is the layer's, so probe only to explain a large one.
+    if (run.record.ops.size() > 1 || *run.output_error > run.tolerance) errors.examine(variants[i], subjects[i], run);
+  }
   return comparison;
 }
 
@@ -269,6 +261,7 @@ Command compare_command() {
       {"Comparison",
        {{"all", "", "List every layer, in the order in which they run"},
         {"rtol", "X", "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08; 8 bits: 0.25)"},
+        {"find-fp32", "", "Search for a few layers that, kept in FP32, bring a narrow precision within --rtol"},
         {"fail-if-slower", "PCT", "Exit with 1 if a run is this much slower than the first"}}});
   groups.push_back(report_options());
   return {.name = "compare",

@@ -4,6 +4,7 @@
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
 #include "tools/explain/findings.h"
+#include "tools/explain/remedies.h"
 #include "tools/profile/collectives.h"
 #include "tools/profile/decode.h"
 #include "tools/profile/new_shapes.h"
@@ -29,7 +30,11 @@ ProfileRecord measure_decoding(const Arguments& arguments) {
 }
 
 ProfileRecord measure(const Arguments& arguments, const Rank& rank) {
-  if (rank.group->size() > 1 || arguments.has("link-speed")) {
+  const bool has_collectives = rank.group->size() > 1 || arguments.has("link-speed");
+  if (arguments.has("try") && (has_collectives || arguments.has("decode"))) {
+    fail("--try is for one step on one device, not for --decode, --link-speed or several ranks");
+  }
+  if (has_collectives) {
     ProfileRecord record = profile_with_collectives(arguments, rank);
     record.findings = find_problems(record);
     return record;
@@ -44,9 +49,10 @@ ProfileRecord measure(const Arguments& arguments, const Rank& rank) {
   save_choices(arguments, step.executable->program());
   time_step(step, timing);
   time_ops(step);
+  step.record.findings = find_problems(step.record);
+  if (arguments.has("try")) step.record.tried = try_remedies(arguments, step, backend);
   step.executable.reset();  // a plan for a new shape may need its memory
   if (step.model) step.record.new_shapes = time_new_shapes(*step.model, step.inputs, new_shapes);
-  step.record.findings = find_problems(step.record);
   return std::move(step.record);
 }
 
@@ -108,7 +114,7 @@ Command profile_command() {
       {{"decode", "N", "Generate N tokens with a decoder or its folder, and profile the last step"},
        {"new-shapes", "N",
         "How many shorter inputs to plan for, if a length is dynamic (default: 2)"}}};
-  groups.insert(groups.begin(), {result_options(), lengths});
+  groups.insert(groups.begin(), {result_options(), {"Remedies", {{"try", "", "Apply each remedy that netlap can, and time it"}}}, lengths});
   groups.insert(groups.end(), {rank_options(), prediction_options()});
   return {.name = "profile",
           .summary = "Time a step and each op in it, and say what to change",

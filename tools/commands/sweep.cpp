@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <exception>
+#include <set>
 
 #include "ops/launch/open_backend.h"
 #include "runtime/base/notice.h"
+#include "runtime/measure/sharing_probe.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/curves.h"
 #include "tools/explain/layers.h"
+#include "tools/explain/statistics.h"
 #include "tools/explain/variants.h"
 #include "tools/profile/step.h"
 
@@ -14,18 +17,6 @@ namespace {
 
 constexpr size_t kMaxCurves = 64;
 constexpr size_t kTracedCliffs = 6;  ///< per curve; each needs two points recompiled
-
-/// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.
-Arguments with_size(Arguments arguments, const std::string& name, int64_t value) {
-  if (const auto model = with_layer_size(arguments.operands[0], name, value)) {
-    arguments.operands[0] = *model;
-  } else if (name == "batch") {
-    arguments = arguments.with("batch", std::to_string(value));
-  } else {
-    arguments.options["dim"].push_back(fmt::format("{}={}", name, value));
-  }
-  return arguments;
-}
 
 std::vector<Range> read_ranges(const Arguments& arguments) {
   std::vector<Range> ranges;
@@ -76,11 +67,25 @@ class Sweeper {
     }
   }
 
+  /// Times both sides of each cliff again, in turns, and keeps the lower times. That may move a cliff
+  /// to the next point, which is then timed again too.
+  void confirm_cliffs() {
+    for (size_t index = 0; index < sweep_.curves.size(); ++index) {
+      Curve& curve = sweep_.curves[index];
+      std::set<size_t> retimed;
+      const auto is_new = [&](const Cliff& cliff) { return !retimed.contains(cliff.after); };
+      for (curve.mark_cliffs(); std::ranges::any_of(curve.cliffs, is_new); curve.mark_cliffs()) {
+        const size_t after = std::ranges::find_if(curve.cliffs, is_new)->after;
+        retimed.insert(after);
+        if (!shows_cliff_again(index, after)) curve.unconfirmed.push_back(after);
+      }
+    }
+  }
+
   /// Once CUPTI has traced, all later launches are slower, so this comes after all timing.
   void explain_cliffs() {
     for (size_t index = 0; index < sweep_.curves.size(); ++index) {
       Curve& curve = sweep_.curves[index];
-      curve.mark_cliffs();
       std::vector<Cliff> steepest = curve.cliffs;
       std::ranges::sort(steepest, std::greater(), &Cliff::steepness);
       steepest.resize(std::min(steepest.size(), kTracedCliffs));
@@ -134,13 +139,44 @@ class Sweeper {
   void try_point(size_t curve, int64_t value) {
     try {
       const ReadyStep step = build(curve, value);
+      const SharingWatch watch(backend_->device());
       progress(fmt::format("timing {}, on the way to {}", label(curve, value),
                            sweep_.ranges[0].values.back()));
       sweep_.curves[curve].points.push_back(
           point_of(step.executable->program(), value, time_steps(*step.executable, timing_)));
+      sweep_.curves[curve].points.back().device_was_shared = watch.was_shared();
     } catch (const Error& error) {
       sweep_.failures.push_back(fmt::format("{}: {}", label(curve, value), error.what()));
       if (!first_failure_) first_failure_ = std::current_exception();
+    }
+  }
+
+  bool shows_cliff_again(size_t curve, size_t after) {
+    const std::span<Point> sides = std::span(sweep_.curves[curve].points).subspan(after - 1, 2);
+    progress(fmt::format("timing {} again", label(curve, sides[1].value)));
+    const std::vector<StepTime> times = time_again(curve, sides[0].value, sides[1].value);
+    std::vector<Timing> timings;
+    for (size_t i = 0; i < 2; ++i) {
+      timings.push_back({times[i].median, times[i].min, sides[i].work()});
+    }
+    const bool rises = sides[1].step.median > sides[0].step.median;
+    for (size_t i = 0; i < 2; ++i) {
+      if (times[i].median < sides[i].step.median) sides[i].step = {times[i].median, times[i].min, times[i].p95};
+    }
+    const std::vector<Cliff> found = find_cliffs(timings);
+    return !found.empty() && (found[0].time_ratio > 1) == rises;
+  }
+
+  /// One after the other if both do not fit into memory together.
+  std::vector<StepTime> time_again(size_t curve, int64_t first, int64_t second) const {
+    try {
+      const ReadyStep steps[] = {build(curve, first), build(curve, second)};
+      for (const ReadyStep& step : steps) time_steps(*step.executable, {timing_.warmup_seconds, 0});
+      return time_interleaved(std::array{&steps[0].executable->recording(), &steps[1].executable->recording()},
+                              timing_.duration_seconds);
+    } catch (const DeviceError&) {
+      const StepTime time = time_steps(*build(curve, first).executable, timing_);
+      return {time, time_steps(*build(curve, second).executable, timing_)};
     }
   }
 
@@ -163,6 +199,7 @@ class Sweeper {
 Status sweep(const Arguments& arguments) {
   Sweeper sweeper(arguments);
   sweeper.time_points();
+  sweeper.confirm_cliffs();
   sweeper.explain_cliffs();
   const Sweep& result = sweeper.result();
   const Report report = report_of(result, arguments.has("all"));

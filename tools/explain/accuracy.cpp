@@ -95,17 +95,19 @@ std::string range_problem(const Probe& probe) {
   return "";
 }
 
-/// If only the first of these stayed in FP32, the next would overflow or underflow instead.
-std::set<size_t> producers_and_consumers_out_of_range(const std::vector<Probe>& reference) {
-  const auto out_of_range = [&](size_t i) { return !range_problem(reference[i]).empty(); };
-  std::set<size_t> layers;
-  for (size_t i = 0; i < reference.size(); ++i) {
-    if (out_of_range(i) || std::ranges::any_of(reference[i].reads, out_of_range)) layers.insert(i);
+/// The share of a layer's values, apart from zeros, of which FP16 keeps hardly a digit.
+double share_that_vanishes(const Probe& probe) {
+  constexpr double kFewBitsLeft = 1e-6;
+  double nonzero = 0;
+  double tiny = 0;
+  for (const double value : probe.sample.to_vector<double>()) {
+    nonzero += value != 0;
+    tiny += value != 0 && std::abs(value) < kFewBitsLeft;
   }
-  return layers;
+  return tiny / std::max(nonzero, 1.0);
 }
 
-std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t>& layers) {
+std::string regex_for(const std::vector<Probe>& reference, const std::vector<size_t>& layers) {
   std::vector<std::string> names;
   for (const size_t layer : layers) {
     for (const Source& source : reference[layer].origin.sources()) {
@@ -117,14 +119,15 @@ std::string regex_for(const std::vector<Probe>& reference, const std::set<size_t
 
 /// Explains the error of layer `first`, whose probe is `found`. `errors` is filled in up to it.
 AccuracyLoss explain(const std::vector<Probe>& reference, const std::vector<double>& errors,
-                     size_t first, const Probe& found) {
+                     size_t first, const Probe& found, bool is_fp16) {
   const Probe& expected = reference[first];
   AccuracyLoss loss{
       {expected.origin.sources().front().name, expected.origin.layer(), errors[first]},
-      std::isinf(found.largest)};
+      std::isinf(found.largest) ? LossKind::Overflow : LossKind::Rounding};
   if (found.dtype == DType::F16) loss.cause = range_problem(expected);
   if (!loss.cause.empty()) {
-    loss.keep_fp32 = regex_for(reference, producers_and_consumers_out_of_range(reference));
+    if (expected.largest < kSmallestNormalHalf) loss.kind = LossKind::Underflow;
+    loss.keep_fp32 = regex_for(reference, layers_out_of_range(reference));
     return loss;
   }
   double before = 0;
@@ -139,16 +142,35 @@ AccuracyLoss explain(const std::vector<Probe>& reference, const std::vector<doub
         before, errors[first]);
     return loss;
   }
-  loss.cause = loss.overflow ? "An operand or a step within it overflows."
+  loss.keep_fp32 = regex_for(reference, {layers.begin(), layers.end()});
+  // Tiny values are harmless until something such as a logarithm or a division magnifies them.
+  for (const size_t read : expected.reads) {
+    const double share = share_that_vanishes(reference[read]);
+    if (!is_fp16 || share < 0.01) continue;
+    loss.kind = LossKind::Underflow;
+    loss.cause = fmt::format("It reads {}, {:.0f}% of whose values are below 1e-6, where FP16 has hardly a digit left.",
+                             reference[read].origin.layer(), 100 * share);
+    return loss;
+  }
+  loss.cause = loss.kind == LossKind::Overflow ? "An operand or a step within it overflows."
                              : fmt::format(
                                    "Its error is {:.1e}, and that of the layers it reads "
                                    "at most {:.1e}.",
                                    errors[first], before);
-  loss.keep_fp32 = regex_for(reference, layers);
   return loss;
 }
 
 }  // namespace
+
+std::vector<size_t> layers_out_of_range(const std::vector<Probe>& reference) {
+  // If only the producer stayed in FP32, its reader would overflow or underflow instead.
+  const auto out_of_range = [&](size_t i) { return !range_problem(reference[i]).empty(); };
+  std::vector<size_t> layers;
+  for (size_t i = 0; i < reference.size(); ++i) {
+    if (out_of_range(i) || std::ranges::any_of(reference[i].reads, out_of_range)) layers.push_back(i);
+  }
+  return layers;
+}
 
 std::vector<Probe> probe_layers(Graph graph, const std::vector<Tensor>& inputs,
                                 const CompileOptions& options, std::shared_ptr<Backend> backend) {
@@ -179,6 +201,7 @@ Accuracy assess(const std::vector<Probe>& reference, const std::vector<Probe>& p
                 double tolerance) {
   std::map<std::string, const Probe*> by_key;
   for (const Probe& probe : probes) by_key[probe.key] = &probe;
+  const bool is_fp16 = std::ranges::count(probes, DType::F16, &Probe::dtype) > 0;
   Accuracy accuracy;
   std::vector<double> errors(reference.size());
   for (size_t i = 0; i < reference.size(); ++i) {
@@ -191,7 +214,7 @@ Accuracy assess(const std::vector<Probe>& reference, const std::vector<Probe>& p
     accuracy.layers.push_back(
         {expected.origin.sources().front().name, expected.origin.layer(), errors[i]});
     if (accuracy.first_loss || errors[i] <= tolerance) continue;
-    accuracy.first_loss = explain(reference, errors, i, found);
+    accuracy.first_loss = explain(reference, errors, i, found, is_fp16);
   }
   return accuracy;
 }

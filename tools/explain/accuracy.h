@@ -33,10 +33,12 @@ struct LayerError {
   double error = 0;  ///< relative L2, including the error of earlier layers
 };
 
-/// The first layer that overflows or exceeds the tolerance.
+enum class LossKind : uint8_t { Rounding, Overflow, Underflow };
+
+/// The first layer that exceeds the tolerance.
 struct AccuracyLoss {
   LayerError at;
-  bool overflow = false;
+  LossKind kind = LossKind::Rounding;
   std::string cause;
   /// A --keep-fp32 pattern for the layers at fault; empty if the error built up over many layers.
   std::string keep_fp32;
@@ -46,6 +48,14 @@ struct Accuracy {
   std::vector<LayerError> layers;
   std::optional<AccuracyLoss> first_loss;
 };
+
+/// The layers are those with parameters, in the order of the backward pass.
+struct GradientAccuracy : Accuracy {
+  double worst_error = 0;
+};
+
+/// The layers whose values FP16 cannot hold, and those that read them.
+std::vector<size_t> layers_out_of_range(const std::vector<Probe>& reference);
 
 /// A layer has lost accuracy once its error passes `tolerance`.
 Accuracy assess(const std::vector<Probe>& reference, const std::vector<Probe>& probes,

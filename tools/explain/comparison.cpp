@@ -7,6 +7,7 @@
 
 #include "tools/explain/layers.h"
 #include "tools/explain/suggestion.h"
+#include "tools/explain/warnings.h"
 #include "tools/report/profile_figures.h"
 #include "tools/report/profile_report.h"
 
@@ -22,6 +23,7 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
     warnings.insert("Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only their times mean anything.");
   }
   for (const Run& run : comparison.runs) {
+    for (const std::string& warning : warnings_of(run.record)) warnings.insert(run.name + ": " + warning);
     // A single layer declares its input in the layout that it runs in.
     if (comparison.interleaved && run.record.model == comparison.runs[0].record.model) continue;
     for (const std::string& warning : mismatches(comparison.runs[0].record, run.record)) {
@@ -77,6 +79,8 @@ Sheet summary_of(const Comparison& comparison) {
   if (on_gpu) sheet.columns.push_back({"on tensor cores", kRight});
   if (errors)
     sheet.columns.push_back({runs[0].record.training ? "loss error" : "output error", kRight});
+  const bool gradients = std::ranges::any_of(runs, [](auto& run) { return !!run.gradients; });
+  if (gradients) sheet.columns.push_back({"gradient error", kRight});
   for (const Run& run : runs) {
     const Speedup speedup = comparison.speedup(run);
     std::vector<Cell> row = {
@@ -86,9 +90,54 @@ Sheet summary_of(const Comparison& comparison) {
     if (on_gpu) row.push_back(tensor_core_cell(run.record));
     const bool is_reference = &run == &runs[comparison.reference];
     if (errors) row.push_back(is_reference ? Cell("reference", 0) : error_cell(run.output_error));
+    if (gradients) row.push_back(run.gradients ? Cell::error(run.gradients->worst_error) : Cell());
     sheet.rows.push_back(std::move(row));
   }
   return sheet;
+}
+
+const char* verb_for(LossKind kind) {
+  if (kind == LossKind::Rounding) return "lose accuracy";
+  return kind == LossKind::Overflow ? "overflow" : "underflow";
+}
+
+void add_gradient_loss(Report& report, const Run& run) {
+  if (!run.gradients || !run.gradients->first_loss) return;
+  const AccuracyLoss& loss = *run.gradients->first_loss;
+  const bool is_range = loss.kind != LossKind::Rounding && run.record.precision == "fp16";
+  report.callout(
+      fmt::format("In {}, the first layer whose gradients {} is {}", run.name, verb_for(loss.kind), loss.at.layer),
+      {{"cause", loss.cause},
+       {"remedy", !is_range ? "--find-fp32 searches for the layers that need FP32."
+                  : fmt::format("Use a {} --loss-scale, or bf16, which has the range of FP32.", loss.kind == LossKind::Overflow ? "smaller" : "larger")}});
+}
+
+/// The time that a run's layers in FP32 add to its step.
+double cost_of_fp32(const Comparison& comparison, const Run& run) {
+  return run.mended ? comparison.runs[*run.mended].record.step.median - run.record.step.median : 0;
+}
+
+void add_fp32_layers(Report& report, const Comparison& comparison, const Run& run) {
+  if (!run.fp32_layers) return;
+  const double tolerance = run.record.training ? run.gradient_tolerance : run.tolerance;
+  if (!run.mended) {
+    return report.callout(run.fp32_layers->suffice
+        ? fmt::format("{} is within {:g} as it is, so no layer needs FP32", run.name, tolerance)
+        : fmt::format("{} is not within {:g} even with every layer in FP32", run.name, tolerance));
+  }
+  const Run& mended = comparison.runs[*run.mended];
+  const Speedup speedup = speedup_of(run.record.step, mended.record.step, true);
+  const double cost = cost_of_fp32(comparison, run);
+  report.callout(
+      fmt::format("{} is within {:g} with {} of its {} layers in FP32", run.name, tolerance,
+                  run.fp32_layers->nodes.size(), run.fp32_layers->layers_in_all),
+      {{"option", shell_option("keep-fp32", run.fp32_layers->pattern())},
+       {"cost", speedup.within_noise() || cost <= 0 ? "none that could be measured"
+                    : fmt::format("{} a step, or {:.1f}%", format_seconds(cost), 100 * cost / run.record.step.median)}});
+}
+
+Json pattern_json(const Run& run) {
+  return run.fp32_layers && run.fp32_layers->suffice ? Json(run.fp32_layers->pattern()) : Json();
 }
 
 void add_loss(Report& report, const Run& run) {
@@ -96,14 +145,14 @@ void add_loss(Report& report, const Run& run) {
   const AccuracyLoss& loss = *run.accuracy.first_loss;
   const std::string headline =
       fmt::format("In {}, the first layer to {} is {}", run.name,
-                  loss.overflow ? "overflow" : "lose accuracy", loss.at.layer);
+                  verb_for(loss.kind), loss.at.layer);
   std::string remedy =
       fmt::format("Keep it in FP32 with {}", shell_option("keep-fp32", loss.keep_fp32));
   if (loss.keep_fp32.empty()) {
     remedy =
-        "Keep the early layers in FP32 with --keep-fp32, or raise --rtol if the task allows it";
+        "Let --find-fp32 search for the layers that need FP32, or raise --rtol if the task allows it";
   }
-  if (loss.overflow) remedy += ", or use bf16, which has the range of FP32";
+  if (loss.kind != LossKind::Rounding) remedy += ", or use bf16, which has the range of FP32";
   if (run.is_quantized) remedy = "netlap quantize --max-error finds the layers that are better left in floats";
   if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
     remedy = "None is needed for these inputs: the error does not reach the outputs";
@@ -196,7 +245,7 @@ Json loss_json(const std::optional<AccuracyLoss>& loss) {
   if (!loss) return {};
   return Json::object({{"layer", loss->at.layer},
                        {"node", loss->at.node},
-                       {"kind", loss->overflow ? "overflow" : "accuracy"},
+                       {"kind", loss->kind == LossKind::Rounding ? "accuracy" : verb_for(loss->kind)},
                        {"error", loss->at.error},
                        {"cause", loss->cause},
                        {"keep_fp32", loss->keep_fp32}});
@@ -222,6 +271,14 @@ Json run_json(const Comparison& comparison, const Run& run) {
   json.add("output_error", run.output_error);
   json.add("outputs_finite", run.output_error ? Json(std::isfinite(*run.output_error)) : Json());
   json.add("first_loss", loss_json(run.accuracy.first_loss));
+  if (run.gradients) {
+    json.add("gradient_error", run.gradients->worst_error);
+    json.add("first_gradient_loss", loss_json(run.gradients->first_loss));
+  }
+  if (run.fp32_layers) {
+    json.add("keep_fp32", pattern_json(run));
+    json.add("keep_fp32_cost_ms", cost_of_fp32(comparison, run) * 1e3);
+  }
   json.add("layers",
            &run == comparison.runs.data()
                ? Json::array()
@@ -236,7 +293,11 @@ Report report_of(const Comparison& comparison, bool all_layers) {
   report.facts(setup_facts(comparison.runs[0].record));
   for (const std::string& warning : warnings_of(comparison)) report.callout("Warning: " + warning);
   report.sheet(summary_of(comparison));
-  for (const Run& run : comparison.runs) add_loss(report, run);
+  for (const Run& run : comparison.runs) {
+    add_loss(report, run);
+    add_gradient_loss(report, run);
+    add_fp32_layers(report, comparison, run);
+  }
   for (size_t i = 1; i < comparison.runs.size(); ++i) {
     add_layers(report, comparison, comparison.runs[i], all_layers);
   }
@@ -265,10 +326,13 @@ Sheet sheet_of(const Comparison& comparison) {
 
 Json to_json(const Comparison& comparison) {
   const auto one = [&](const Run& run) { return run_json(comparison, run); };
-  return Json::object({{"schema", kSchema},
+  Json json = Json::object({{"schema", kSchema},
                        {"interleaved", comparison.interleaved},
                        {"warnings", warnings_of(comparison)},
                        {"runs", Json::array(comparison.runs, one)}});
+  const auto searched = std::ranges::find_if(comparison.runs, [](const Run& run) { return !!run.fp32_layers; });
+  if (searched != comparison.runs.end()) json.add("keep_fp32", pattern_json(*searched));
+  return json;
 }
 
 }  // namespace netlap

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tools/explain/accuracy.h"
+#include "tools/explain/find_fp32.h"
 #include "tools/explain/statistics.h"
 #include "tools/profile/record.h"
 #include "tools/report/report.h"
@@ -18,7 +19,11 @@ struct Run {
   /// were not saved or differ in shape.
   std::optional<double> output_error;
   double tolerance = 0;
+  double gradient_tolerance = 0;
   Accuracy accuracy;
+  std::optional<GradientAccuracy> gradients;
+  std::optional<Fp32Layers> fp32_layers;  ///< with --find-fp32
+  std::optional<size_t> mended;  ///< the run that keeps those layers in FP32
   bool is_quantized = false;  ///< by this comparison
 };
 

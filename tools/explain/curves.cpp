@@ -5,6 +5,7 @@
 
 #include "runtime/base/digits.h"
 #include "tools/explain/layers.h"
+#include "tools/explain/warnings.h"
 #include "tools/report/profile_report.h"
 
 namespace netlap {
@@ -68,18 +69,25 @@ void add_cliffs(Report& report, const Sweep& sweep, bool all) {
   if (!all && cliffs.size() > kCliffsShown) report.paragraph("--all lists every cliff.");
 }
 
-void warn_of_disturbance(Report& report, const Sweep& sweep) {
+std::vector<std::string> warnings_of(const Sweep& sweep) {
   ptrdiff_t disturbed = 0;
+  size_t unconfirmed = 0;
   for (const Curve& curve : sweep.curves) {
     disturbed += std::ranges::count_if(curve.points, [](const Point& point) {
-      return point.step.median > 1.5 * point.step.min + 3e-6;
+      return point.device_was_shared || is_disturbed(point.step);
     });
+    unconfirmed += curve.unconfirmed.size();
   }
-  if (disturbed == 0) return;
-  report.callout(
-      fmt::format("Warning: at {} of the points the median is far above the fastest step",
-                  disturbed),
-      {{"remedy", "See what else uses the device, or give a longer --duration."}});
+  std::vector<std::string> warnings;
+  if (disturbed > 0) {
+    warnings.push_back(fmt::format(
+        "The timings of {} of the points cannot be trusted: another process was using the device, or the "
+        "median is far above the fastest step. Sweep again when the machine is quiet.", disturbed));
+  }
+  if (unconfirmed > 0) {
+    warnings.push_back(fmt::format("{} of the jumps did not show in a second timing, so they are not reported as cliffs.", unconfirmed));
+  }
+  return warnings;
 }
 
 /// The curves side by side, a row for each value.
@@ -130,9 +138,10 @@ void Curve::mark_cliffs() {
   std::vector<Timing> timings;
   for (const Point& point : points) {
     timings.push_back({point.step.median, point.step.min,
-                       point.flops > 0 ? point.flops : static_cast<double>(point.bytes)});
+                       point.work()});
   }
   cliffs = find_cliffs(timings);
+  std::erase_if(cliffs, [&](const Cliff& cliff) { return std::ranges::count(unconfirmed, cliff.after) > 0; });
   causes.clear();
   for (const Cliff& cliff : cliffs) {
     causes.push_back({.engine = {points[cliff.after - 1].engine, points[cliff.after].engine}});
@@ -173,7 +182,7 @@ Report report_of(const Sweep& sweep, bool all_points) {
   const bool lists_points = all_points || points.rows.size() <= kPointsShown;
   if (lists_points) report.sheet(points);
   add_cliffs(report, sweep, all_points);
-  warn_of_disturbance(report, sweep);
+  for (const std::string& warning : warnings_of(sweep)) report.callout("Warning: " + warning);
   if (!lists_points) report.only(kHtml, [&] { report.sheet(points); });
   if (!sweep.failures.empty()) {
     report.callout(fmt::format("{} of the points could not be run", sweep.failures.size()),
@@ -240,6 +249,7 @@ Json to_json(const Sweep& sweep) {
                        {"over", Json::array(sweep.ranges, [](auto& range) { return range.name; })},
                        {"points", std::move(points)},
                        {"cliffs", std::move(cliffs)},
+                       {"warnings", warnings_of(sweep)},
                        {"failures", sweep.failures}});
 }
 

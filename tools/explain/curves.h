@@ -19,6 +19,9 @@ struct Point {
   int64_t bytes = 0;  ///< of the inputs and outputs
   int64_t peak_bytes = 0;
   std::string engine;  ///< of the launch with the most work
+  bool device_was_shared = false;
+
+  double work() const { return flops > 0 ? flops : static_cast<double>(bytes); }
 };
 
 /// A value on each side of a cliff.
@@ -43,6 +46,8 @@ struct Curve {
   std::vector<Point> points;
   std::vector<Cliff> cliffs;
   std::vector<CliffCause> causes;  ///< one per cliff
+  /// The points with a jump before them that a second timing did not show. It is no cliff.
+  std::vector<size_t> unconfirmed;
 
   /// Sets `cliffs`, and `causes` with only the engines on each side.
   void mark_cliffs();

@@ -6,6 +6,7 @@
 #include "graph/passes/fold_quantization.h"
 #include "ops/primitives/recurrent.h"
 #include "runtime/base/text.h"
+#include "tools/explain/kernel_symptoms.h"
 #include "tools/explain/suggestion.h"
 #include "tools/explain/symptoms.h"
 
@@ -21,11 +22,24 @@ constexpr const char* kQuantizedInFloats = "quantized-in-floats";
 /// A check fills in the kind, cause, remedy and saving, and its caller adds the op.
 using Check = std::optional<Finding> (*)(const OpRecord&, const ProfileRecord&);
 
-Finding finding(const char* kind, std::string cause, std::string remedy, double saving) {
+Finding finding(const char* kind, std::string cause, std::string remedy, double saving,
+                std::vector<GivenOption> options_to_try = {}) {
   return {.cause = std::move(cause),
           .remedy = std::move(remedy),
           .kind = kind,
-          .saving_seconds = saving};
+          .saving_seconds = saving,
+          .options_to_try = std::move(options_to_try)};
+}
+
+GivenOption batch_of(int64_t size) { return {"batch", std::to_string(size)}; }
+
+/// For a product that no more specific remedy applies to.
+std::string engine_remedy(const OpRecord& op, const ProfileRecord& record) {
+  if (setting(record, "tune") == "off") return "Use --tune on, which times the other engines and rewrites.";
+  if (record.decoding) return "With --json, this op's engine_choice lists what was tried.";
+  return fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
+                     suggested_command(record, "engines", {{"node", op.name()}}),
+                     suggested_command(record, "inspect", {{"extract", op.name()}, {"output", "layer.onnx"}}));
 }
 
 /// The time above what a good kernel would take: twice the roofline, and a launch.
@@ -62,7 +76,8 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
         for_bits ? "That is the price of --deterministic."
                  : fmt::format("Leave the choice to the tuner, or give {}.",
                                shell_option("pin", op.name() + '=' + best->name)),
-        op.seconds * (1 - best->seconds / taken->seconds));
+        op.seconds * (1 - best->seconds / taken->seconds),
+        {for_bits ? GivenOption{"deterministic"} : GivenOption{"pin", op.name() + '=' + best->name}});
     found.measured = true;
     return found;
   }
@@ -77,7 +92,7 @@ std::optional<Finding> quantized_in_floats(const OpRecord& op, const ProfileReco
                              op.info.note.substr(kRunsInFloats.size())),
                  could_narrow ? "Use --precision fp16, which gives such layers 16 bits."
                               : "Quantising this layer saves no time here, and costs accuracy.",
-                 op.seconds / 2);
+                 op.seconds / 2, could_narrow ? std::vector<GivenOption>{{"precision", "fp16"}} : std::vector<GivenOption>());
 }
 
 std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
@@ -103,6 +118,8 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
                 suggested_comparison(record, "layout", "auto,nchw,nhwc")),
       op.seconds);
   found.measured = true;
+  found.options_to_try = {{"layout", "nchw"}, {"layout", "nhwc"}};
+  if (strided_operand(op)) found.options_to_try = {{"contiguity", "strided"}};
   return found;
 }
 
@@ -112,7 +129,7 @@ std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& 
   return finding("strided-operand",
                  fmt::format("It reads {} with strides {} in place, which limits it to {}.",
                              to_string(view->type()), to_string(view->strides), op.info.engine),
-                 "Let --contiguity auto copy the view first.", excess(op, record.device));
+                 "Let --contiguity auto copy the view first.", excess(op, record.device), {{"contiguity", "auto"}});
 }
 
 /// A recurrence is latency-bound whatever its kernel, so the usual remedies would mislead.
@@ -123,7 +140,7 @@ std::optional<Finding> sequential(const OpRecord& op, const ProfileRecord& recor
                  "Each of its time steps waits for the one before, and one step is too small to "
                  "fill the device.",
                  "Use a larger batch of sequences, or shorten them by striding before this layer.",
-                 excess(op, record.device));
+                 excess(op, record.device), {batch_of(4 * record.batch)});
 }
 
 std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord& record) {
@@ -137,7 +154,7 @@ std::optional<Finding> off_tensor_cores(const OpRecord& op, const ProfileRecord&
   other.info.tensor_cores = true;
   return finding("off-tensor-cores",
                  fmt::format("It does not use tensor cores: {}.", obstacle->cause),
-                 obstacle->remedy, excess(other, record.device));
+                 obstacle->remedy, excess(other, record.device), obstacle->options_to_try);
 }
 
 std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record) {
@@ -148,7 +165,7 @@ std::optional<Finding> unaligned(const OpRecord& op, const ProfileRecord& record
                  fmt::format("Its {}, which rules out the fastest kernels.", *sizes),
                  untuned ? "Use --tune on, which pads it, or round that size up in the model."
                          : "Round that size up in the model.",
-                 excess(op, record.device));
+                 excess(op, record.device), tuning_to_try(record));
 }
 
 std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord& record) {
@@ -161,25 +178,81 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
       fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.info.op, op.info.engine,
                   100 * roofline->seconds / op.running_seconds(),
                   roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
-      setting(record, "tune") == "off"
-          ? "Use --tune on, which times the other engines and rewrites."
-      : record.decoding
-          ? "With --json, this op's engine_choice lists what was tried."
-          : fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
-                        suggested_command(record, "engines", {{"node", op.name()}}),
-                        suggested_command(record, "inspect",
-                                          {{"extract", op.name()}, {"output", "layer.onnx"}})),
-      excess(op, record.device));
+      engine_remedy(op, record), excess(op, record.device), tuning_to_try(record));
+}
+
+std::string library_of(const OpRecord& op) {
+  return op.info.engine.starts_with("cudnn") ? "cuDNN" : "The library";
+}
+
+std::optional<Finding> hidden_work(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<HiddenTransforms> hidden = hidden_transforms(op, record);
+  if (!hidden) return {};
+  return finding(
+      "hidden-transforms",
+      fmt::format("{} {} in kernels of their own ({}){}.", library_of(op), hidden->work, hidden->kernels,
+                  hidden->seconds > 0 ? fmt::format(", which take {:.0f}% of the op", 100 * hidden->seconds / op.seconds) : ""),
+      engine_remedy(op, record), std::max(hidden->seconds, excess(op, record.device)), tuning_to_try(record));
+}
+
+std::optional<Finding> fallback(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<std::string> why = fallback_kernel(op);
+  if (!why) return {};
+  return finding("fallback-kernel", fmt::format("It has no fast kernel: {}.", *why), engine_remedy(op, record),
+                 excess(op, record.device), tuning_to_try(record));
+}
+
+std::optional<Finding> too_wide(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<std::string> why = wide_type(op, record);
+  if (!why) return {};
+  const int64_t bytes = size_of(operand_type(op));
+  return finding("wide-type", fmt::format("It computes in a wide type: {}.", *why),
+                 bytes == 8   ? "Export this layer in FP32, if its values allow that."
+                 : bytes == 4 ? "If its values fit 16 bits, export this layer in that type."
+                              : engine_remedy(op, record),
+                 op.seconds / 2 - kLaunchSeconds, bytes == 2 ? tuning_to_try(record) : std::vector<GivenOption>());
+}
+
+std::optional<Finding> partial_wave(const OpRecord& op, const ProfileRecord& record) {
+  const std::optional<Waves> waves = waves_of(op, record.device);
+  const std::optional<Roofline> roofline = roofline_of(op, record.device);
+  // A short op is launch-bound, and other ops may fill the gaps of one that overlaps with them.
+  if (!waves || waves->efficiency() > 0.75 || !roofline || roofline->memory_bound ||
+      op.seconds < 4 * kLaunchSeconds || op.overlap > 1.25) {
+    return {};
+  }
+  const auto fuller = static_cast<int64_t>(static_cast<double>(record.batch) / waves->efficiency());
+  const int64_t batch = std::max(fuller, record.batch + 1);
+  return finding("partial-wave",
+                 fmt::format("Its {} tiles of {}x{} run in {} on {} multiprocessors, of which {} has "
+                             "only {} tiles.",
+                             waves->tiles, waves->tile_rows, waves->tile_columns,
+                             waves->count() > 1 ? fmt::format("{} waves", waves->count()) : "one wave",
+                             waves->multiprocessors, waves->count() > 1 ? "the last" : "that one",
+                             waves->tiles_in_last()),
+                 fmt::format("A batch of {} would use more of that wave at little further cost.", batch),
+                 op.seconds * (1 - waves->efficiency()), {batch_of(batch)});
 }
 
 /// The most specific cause first.
-constexpr Check kChecks[] = {on_the_cpu, quantized_in_floats, slow_candidate,   forced_copy, strided_product,
-                             sequential, off_tensor_cores, unaligned,   far_from_roofline};
+constexpr Check kChecks[] = {on_the_cpu, quantized_in_floats, slow_candidate, forced_copy, strided_product,
+                             sequential, too_wide, off_tensor_cores, unaligned, hidden_work, fallback, partial_wave,
+                             far_from_roofline};
+
+/// Whatever the finding, it also says what the kernels show.
+void add_evidence(Finding& found, const OpRecord& op, const ProfileRecord& record) {
+  for (const Check check : {hidden_work, fallback}) {
+    const std::optional<Finding> shown = check(op, record);
+    if (shown && shown->kind != found.kind) found.cause += ' ' + shown->cause;
+  }
+}
 
 std::optional<Finding> examine(const OpRecord& op, const ProfileRecord& record) {
   for (const Check check : kChecks) {
     std::optional<Finding> found = check(op, record);
-    if (found && found->saving_seconds > 0) return found;
+    if (!found || found->saving_seconds <= 0) continue;
+    add_evidence(*found, op, record);
+    return found;
   }
   return {};
 }
@@ -220,6 +293,7 @@ std::optional<Finding> launch_bound(const ProfileRecord& record, const std::vect
       "Use a larger batch if latency allows. If the batch is not fixed, {} shows how far it can "
       "grow at little cost.",
       suggested_sweep(record));
+  found.options_to_try = {batch_of(8 * record.batch)};
   found.saving_seconds = found.seconds - (work > 0 ? 2 * work : found.seconds / 2);
   return found;
 }

@@ -4,6 +4,7 @@
 
 #include "models/model.h"
 #include "models/onnx/cutter.h"
+#include "tools/explain/delta_debugging.h"
 
 namespace netlap {
 namespace {
@@ -42,20 +43,6 @@ class Search {
     attempt(kept);
   }
 
-  /// Tries each run of this length, from the last to the first. Says whether one could go.
-  bool drop_runs(size_t length) {
-    const size_t before = size();
-    for (size_t end = before; end > 0; end -= std::min(end, length)) {
-      std::vector<bool> kept(size(), true);
-      for (size_t i = end - std::min(end, length); i < end; ++i) kept[i] = false;
-      attempt(kept);
-    }
-    return size() < before;
-  }
-
- private:
-  const onnx::Document& document() const { return best_.network.document(); }
-
   void attempt(const std::vector<bool>& kept) {
     const auto count = static_cast<size_t>(std::ranges::count(kept, true));
     if (count == 0 || count == size()) return;
@@ -71,6 +58,9 @@ class Search {
     best_ = std::move(smaller);
     cutter_.emplace(document(), best_.data.inputs);
   }
+
+ private:
+  const onnx::Document& document() const { return best_.network.document(); }
 
   Reproducer best_;
   std::function<bool(const Reproducer&)> shows_fault_;
@@ -94,12 +84,7 @@ Reproducer whole_model(const Network& network, const NamedTensors& inputs) {
 Reproducer shrink(Reproducer failing, const std::function<bool(const Reproducer&)>& shows_fault) {
   Search search(std::move(failing), shows_fault);
   search.drop_constants();
-  for (size_t length = (search.size() + 1) / 2; length > 1;) {
-    search.drop_runs(length);
-    length = (std::min(length, search.size()) + 1) / 2;
-  }
-  while (search.drop_runs(1)) {
-  }
+  remove_runs([&] { return search.size(); }, [&](const std::vector<bool>& kept) { search.attempt(kept); });
   return search.best();
 }
 

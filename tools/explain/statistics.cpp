@@ -7,6 +7,7 @@
 
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
+#include "runtime/measure/device_turn.h"
 
 namespace netlap {
 namespace {
@@ -72,6 +73,7 @@ std::vector<StepTime> time_interleaved(std::span<Recording* const> steps, double
     int count = 1;             ///< samples per round
     std::vector<double> samples;
   };
+  const DeviceTurn turn;
   std::vector<Sampling> samplings;
   for (Recording* step : steps) {
     const double once = step->time(1);

@@ -33,16 +33,6 @@ std::vector<Size> inner_sizes(const OpRecord& op) {
   return {};
 }
 
-/// Without namespaces, template arguments, parameters and cuDNN's suffix. CUTLASS alone puts the
-/// informative part in a template argument.
-std::string without_boilerplate(std::string name) {
-  if (const size_t inner = name.find("<cutlass_"); inner != std::string::npos)
-    name.erase(0, inner + 1);
-  name.erase(std::min({name.size(), name.find_first_of("<(>", 1), name.find("_execute_")}));
-  const size_t scope = name.rfind("::");
-  return scope == std::string::npos ? name : name.substr(scope + 2);
-}
-
 bool tensor_core_engines_were_slower(const Choice& choice) {
   const Measurement* best = fastest(choice);
   return best && !best->tensor_cores && std::ranges::any_of(choice.candidates, [](const auto& one) {
@@ -63,10 +53,19 @@ const View* strided_operand(const OpRecord& op) {
   return nullptr;
 }
 
+std::string short_kernel_name(std::string name) {
+  // CUTLASS alone puts the informative part in a template argument.
+  if (const size_t inner = name.find("<cutlass_"); inner != std::string::npos)
+    name.erase(0, inner + 1);
+  name.erase(std::min({name.size(), name.find_first_of("<(>", 1), name.find("_execute_")}));
+  const size_t scope = name.rfind("::");
+  return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
 std::string kernel_names(const OpRecord& op) {
   std::vector<std::string> names;
   for (const std::string& kernel : op.kernels) {
-    const std::string name = without_boilerplate(kernel);
+    const std::string name = short_kernel_name(kernel);
     if (name != "memset" && name != "memcpy" && std::ranges::count(names, name) == 0) {
       names.push_back(name);
     }
@@ -92,7 +91,7 @@ std::optional<std::string> misalignment(const OpRecord& op) {
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
   if (record.device.kind != DeviceKind::Cuda || !op.is_product() || op.info.tensor_cores) return {};
   if (setting(record, "tensor-ops") == "off") {
-    return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off."}};
+    return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off.", {{"tensor-ops", "on"}}}};
   }
   if (op.info.math == Math::Fp32) {
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
@@ -100,22 +99,31 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
     return {{"true FP32 cannot use them",
              fmt::format("Allow --precision tf32 or fp16; {} shows what each gains and what it "
                          "costs in accuracy.",
-                         suggested_comparison(record, "precision", "fp32,tf32,fp16"))}};
+                         suggested_comparison(record, "precision", "fp32,tf32,fp16")),
+             {{"precision", "tf32"}, {"precision", "fp16"}}}};
   }
   if (tensor_core_engines_were_slower(op.info.engine_choice))
     return {{"the engines that use them were slower"}};
   if (const auto sizes = misalignment(op)) {
-    return {{*sizes, "Round that size up in the model, or let --tune on pad it."}};
+    return {{*sizes, "Round that size up in the model, or let --tune on pad it.", tuning_to_try(record)}};
   }
   if (!setting(record, "pin").empty() || !setting(record, "choices").empty()) {
-    return {{"the engine that was asked for does not use them", "Leave the choice to the tuner."}};
+    return {{"the engine that was asked for does not use them", "Leave the choice to the tuner.", {{"pin"}}}};
   }
   if (setting(record, "tune") == "off") {
-    return {{"the library's first choice does not use them", "Use --tune on."}};
+    return {{"the library's first choice does not use them", "Use --tune on.", tuning_to_try(record)}};
   }
   return {{"no engine that uses them supports these shapes",
            fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that work.",
                        suggested_command(record, "engines", {{"node", op.name()}}))}};
+}
+
+std::vector<GivenOption> tuning_to_try(const ProfileRecord& record) {
+  if (record.device.kind != DeviceKind::Cuda) return {};
+  if (setting(record, "tune") == "off") return {{"tune", "on"}};
+  if (!setting(record, "pin").empty()) return {{"pin"}};
+  if (!setting(record, "choices").empty()) return {{"choices"}};
+  return {};
 }
 
 std::string setting(const ProfileRecord& record, const std::string& option) {

@@ -13,6 +13,8 @@ bool is_copy(const OpRecord& op);
 /// A non-contiguous operand of a convolution or copy, as a Slice or a broadcast leaves; or null.
 const View* strided_operand(const OpRecord& op);
 
+/// Without namespaces, template arguments, parameters and cuDNN's suffix.
+std::string short_kernel_name(std::string name);
 /// Its kernels' short names, without the memsets and memcpys that a library puts around them.
 std::string kernel_names(const OpRecord& op);
 
@@ -27,8 +29,12 @@ std::optional<std::string> misalignment(const OpRecord& op);
 struct Obstacle {
   std::string cause;
   std::string remedy;  ///< empty if the user asked for this, or tuning found it fastest
+  std::vector<GivenOption> options_to_try;
 };
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record);
+
+/// The option that would let the tuner choose freely, if it could not.
+std::vector<GivenOption> tuning_to_try(const ProfileRecord& record);
 
 /// The value that an option was given; empty if it was not.
 std::string setting(const ProfileRecord& record, const std::string& option);

@@ -22,6 +22,9 @@ std::vector<OptionGroup> variant_options();
 /// if a value is wrong, before any work is done. With `may_quantize`, int8 and fp8 count as precisions.
 std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize = false);
 
+/// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.
+Arguments with_size(Arguments arguments, const std::string& name, int64_t value);
+
 /// Both names with a comma between them, or whichever is not empty.
 std::string joined_names(const std::string& first, const std::string& second);
 

@@ -41,6 +41,12 @@ struct OpRecord : OpProfile {
   bool is_product() const;
 };
 
+/// One option of a command line: its name without dashes, and its value. A flag's is "true".
+struct GivenOption {
+  std::string name;
+  std::string value;
+};
+
 struct Finding {
   std::string op;  ///< an OpRecord's name; empty if it is about the whole step
   std::string cause;
@@ -50,6 +56,21 @@ struct Finding {
   double seconds = 0;     ///< the time that they take
   double saving_seconds = 0;
   bool measured = false;  ///< the saving was timed, not estimated
+  /// Each is a remedy by itself. An empty value leaves the option out. These are not saved.
+  std::vector<GivenOption> options_to_try;
+};
+
+/// A change that `profile --try` made, and timed in turns with the step as it was.
+struct TriedRemedy {
+  std::string change;          ///< "--precision fp16"
+  std::optional<int> finding;  ///< the index of the one that suggested it
+  double before_seconds = 0;
+  double after_seconds = 0;
+  bool per_sample = false;  ///< the batch has changed, so the speed-up is that of one sample
+  double speedup = 1;
+  double spread = 1;  ///< the 95% confidence interval is within this factor of the speed-up
+  std::optional<double> output_error;
+  std::string failure;  ///< why it could not be tried; empty if it was
 };
 
 /// Copies between the host and the device, which are not part of the step.
@@ -63,12 +84,6 @@ struct Transfers {
 struct PortRecord {
   std::string name;
   TensorType type;
-};
-
-/// One option of a command line: its name without dashes, and its value. A flag's is "true".
-struct GivenOption {
-  std::string name;
-  std::string value;
 };
 
 /// What `profile --decode` found. A token's time includes the transfers and the choice of token.
@@ -116,6 +131,10 @@ struct ProfileRecord {
   std::vector<OpRecord> ops;
   std::vector<Span> timeline;  ///< `Span::launch` indexes `ops`
   std::vector<Finding> findings;
+  std::optional<std::vector<TriedRemedy>> tried;  ///< with --try
+
+  bool device_was_shared = false;       ///< while the step was timed
+  bool random_inputs_set_work = false;  ///< made-up values decided a size or a branch
 
   int64_t peak_bytes() const { return arena_bytes + weight_bytes; }
   /// The sum over `ops`.

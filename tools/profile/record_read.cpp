@@ -191,6 +191,19 @@ Finding finding_of(const Json& json, size_t ops) {
           .measured = flag_in(json, "measured")};
 }
 
+TriedRemedy tried_of(const Json& json, size_t findings) {
+  TriedRemedy tried{.change = json["change"].text(), .failure = text_in(json, "failure")};
+  if (const Json finding = json.get("finding", {}); !finding.is_null()) tried.finding = index_of(finding, findings);
+  if (!tried.failure.empty()) return tried;
+  tried.before_seconds = seconds_in(json, "before_ms");
+  tried.after_seconds = seconds_in(json, "after_ms");
+  tried.per_sample = flag_in(json, "per_sample");
+  tried.speedup = amount_in(json["speedup"], "ratio");
+  if (tried.speedup > 0) tried.spread = amount_in(json["speedup"], "high") / tried.speedup;
+  if (const Json error = json.get("output_error", {}); !error.is_null()) tried.output_error = amount_of(error);
+  return tried;
+}
+
 }  // namespace
 
 void expect_schema(const Json& json) {
@@ -222,7 +235,9 @@ ProfileRecord record_from_json(const Json& json) {
       .tuning_seconds = amount_in(json, "tuning_seconds"),
       .new_shapes = list_in(json, "new_shapes", new_shape_of),
       .method = text_in(json, "method"),
-      .ops = list_in(json, "ops", op_of)};
+      .ops = list_in(json, "ops", op_of),
+      .device_was_shared = flag_in(json, "device_was_shared"),
+      .random_inputs_set_work = flag_in(json, "random_inputs_set_work")};
   if (const auto settings = json.find("settings")) {
     for (const auto& [name, value] : settings->members()) record.settings[name] = value.text();
   }
@@ -231,6 +246,9 @@ ProfileRecord record_from_json(const Json& json) {
   record.timeline = list_in(json, "timeline", [&](const Json& item) { return span_of(item, ops); });
   record.findings =
       list_in(json, "findings", [&](const Json& item) { return finding_of(item, ops); });
+  if (json.find("tried")) {
+    record.tried = list_in(json, "tried", [&](const Json& item) { return tried_of(item, record.findings.size()); });
+  }
   compute_overlaps(record);
   return record;
 }

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "tools/explain/warnings.h"
 #include "tools/profile/record.h"
 
 namespace netlap {
@@ -82,6 +83,19 @@ Json new_shape_json(const NewShape& shape) {
                        {"tuning_seconds", shape.tuning_seconds}});
 }
 
+Json tried_json(const TriedRemedy& tried) {
+  Json json = Json::object({{"change", tried.change}, {"finding", tried.finding}, {"failure", tried.failure}});
+  if (!tried.failure.empty()) return json;
+  json.add("before_ms", milliseconds(tried.before_seconds));
+  json.add("after_ms", milliseconds(tried.after_seconds));
+  json.add("per_sample", tried.per_sample);
+  json.add("speedup", Json::object({{"ratio", tried.speedup},
+                                    {"low", tried.speedup / tried.spread},
+                                    {"high", tried.speedup * tried.spread}}));
+  json.add("output_error", tried.output_error);
+  return json;
+}
+
 Json span_json(const Span& span) {
   return Json::object({{"op", span.launch},
                        {"kernel", span.kernel},
@@ -160,11 +174,15 @@ Json to_json(const ProfileRecord& record) {
                     {"compile_seconds", record.compile_seconds},
                     {"tuning_seconds", record.tuning_seconds},
                     {"method", record.method},
+                    {"device_was_shared", record.device_was_shared},
+                    {"random_inputs_set_work", record.random_inputs_set_work},
+                    {"warnings", warnings_of(record)},
                     {"ops_ms", milliseconds(record.op_seconds())}});
   if (record.decoding) json.add("decode", decoding_json(*record.decoding));
   if (!record.new_shapes.empty())
     json.add("new_shapes", Json::array(record.new_shapes, new_shape_json));
   json.add("findings", Json::array(record.findings, [](const Finding& f) { return to_json(f); }));
+  if (record.tried) json.add("tried", Json::array(*record.tried, tried_json));
   json.add("ops",
            Json::array(record.ops, [&](const OpRecord& op) { return to_json(op, record.device); }));
   json.add("timeline", Json::array(record.timeline, span_json));

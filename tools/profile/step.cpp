@@ -7,6 +7,7 @@
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/base/thread_pool.h"
+#include "runtime/measure/sharing_probe.h"
 #include "tools/cli/shared_options.h"
 #include "tools/explain/peak_rates.h"
 
@@ -141,9 +142,13 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
 ReadyStep build_step(const Arguments& arguments, const Network& network, const NamedTensors& inputs,
                      const std::shared_ptr<Backend>& backend) {
   const Stopwatch watch;
-  return recorded(inference_step(network, inputs, backend, read_compile_options(arguments),
-                                 read_input_sources(arguments).seed),
-                  arguments, watch);
+  const InputSources sources = read_input_sources(arguments);
+  ReadyStep step = inference_step(network, inputs, backend, read_compile_options(arguments), sources.seed);
+  const bool is_made_up = sources.files.empty() && sources.archive.empty() && sources.literals.empty() &&
+                          !arguments.has("data") && !inputs.empty();
+  // A further output is the guard of the sizes and branches that depend on data.
+  step.record.random_inputs_set_work = is_made_up && step.record.outputs.size() > network.outputs().size();
+  return recorded(std::move(step), arguments, watch);
 }
 
 ProfileRecord describe_step(const Executable& executable) {
@@ -196,7 +201,9 @@ CompileOptions without_tuning(CompileOptions options) {
 
 void time_step(ReadyStep& step, const TimingOptions& timing) {
   progress("timing the step");
+  const SharingWatch watch(step.executable->device());
   step.record.step = time_steps(*step.executable, timing);
+  step.record.device_was_shared = watch.was_shared();
   if (step.record.device.kind != DeviceKind::Cpu) {
     // The outputs of a training step, its gradients, stay on the device.
     step.record.transfers = time_transfers(*step.executable, !step.record.training);

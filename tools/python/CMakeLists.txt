@@ -7,7 +7,7 @@ set(NETLAP_BUILD "" CACHE PATH "A finished build of this checkout, to take the l
 set(NETLAP_DEPS "$ENV{HOME}/.cache/netlap-build" CACHE PATH "Where `make setup` installs")
 cmake_path(SET root NORMALIZE "${PROJECT_SOURCE_DIR}/../..")
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind REQUIRED CONFIG)
 find_package(nlohmann_json REQUIRED)
 find_path(NETLAP_FMT_INCLUDE fmt/core.h)
@@ -36,7 +36,7 @@ else()
   set(tools $<TARGET_FILE:netlap_tools>)
 endif()
 
-nanobind_add_module(_native bindings.cpp arrays.cpp)
+nanobind_add_module(_native STABLE_ABI bindings.cpp arrays.cpp)
 if(NOT NETLAP_BUILD)
   add_dependencies(_native netlap_library netlap_tools)
 endif()

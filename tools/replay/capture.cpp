@@ -109,9 +109,12 @@ ModuleCall read_call(const Json& json) {
   return call;
 }
 
+StepTime read_step(const Json& step) {
+  return {amount(step, "median") / 1e3, amount(step, "min") / 1e3, amount(step, "p95") / 1e3};
+}
+
 FrameworkRun read_framework(const Json& manifest) {
   const Json settings = manifest["framework"];
-  const Json step = manifest["step_ms"];
   FrameworkRun run{
       .name = settings["name"].text(),
       .version = settings["version"].text(),
@@ -119,7 +122,11 @@ FrameworkRun read_framework(const Json& manifest) {
       .gpu = settings["gpu"].boolean(),
       .channels_last = settings["memory_format"].text() == "channels_last",
       .settings = settings,
-      .step = {amount(step, "median") / 1e3, amount(step, "min") / 1e3, amount(step, "p95") / 1e3}};
+      .step = read_step(manifest["step_ms"])};
+  if (const auto compiled = manifest.find("compiled")) {
+    run.compiled = {read_step((*compiled)["step_ms"])};
+    if (compiled->find("kernel_ms")) run.compiled->kernel_seconds = amount(*compiled, "kernel_ms") / 1e3;
+  }
   for (const Json& input : manifest["inputs"].items()) {
     if (input["layout"].text() != "strided") continue;
     run.strided_inputs.push_back({input["name"].text(), input["strides"].integers()});

@@ -48,6 +48,12 @@ struct StridedInput {
   Shape strides;
 };
 
+/// The same step under the framework's compiler.
+struct CompiledRun {
+  StepTime step;
+  std::optional<double> kernel_seconds;  ///< on a GPU
+};
+
 /// How the framework ran the step.
 struct FrameworkRun {
   std::string name;
@@ -59,6 +65,7 @@ struct FrameworkRun {
   std::vector<StridedInput> strided_inputs;  ///< those that are not dense in a usual order
   StepTime step;
   std::vector<ModuleCall> calls;
+  std::optional<CompiledRun> compiled;
 
   double kernel_seconds() const;
 };

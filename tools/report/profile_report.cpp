@@ -4,10 +4,12 @@
 #include <cmath>
 #include <map>
 
+#include "tools/explain/warnings.h"
 #include "tools/report/collective_report.h"
 #include "tools/report/module_tree.h"
 #include "tools/report/op_sheet.h"
 #include "tools/report/profile_figures.h"
+#include "tools/report/remedy_report.h"
 
 namespace netlap {
 namespace {
@@ -213,7 +215,11 @@ std::string subject_of(const Finding& finding, const ProfileRecord& record) {
 void add_findings(Report& report, const ProfileRecord& record) {
   report.only(record.findings.empty() ? kDocuments : kAllFormats,
               [&] { report.heading("Findings"); });
-  if (record.findings.empty()) report.paragraph("No findings.");
+  const std::vector<std::string> warnings = warnings_of(record);
+  for (const std::string& warning : warnings) report.callout("Warning: " + warning);
+  if (record.findings.empty()) {
+    report.paragraph(warnings.empty() ? "No findings." : "No findings, but see the warning above.");
+  }
   int number = 0;
   for (const Finding& finding : record.findings) {
     const std::string saving =
@@ -222,6 +228,7 @@ void add_findings(Report& report, const ProfileRecord& record) {
     report.list_item(++number, subject_of(finding, record), finding.cause,
                      {{"Remedy", finding.remedy}, {"Saving", saving}});
   }
+  report_remedies(report, record);
 }
 
 /// Where the time goes, and what could be saved.

@@ -62,11 +62,15 @@ std::vector<int> Table::fitted_widths(int width) const {
 
 std::string Table::render(int width) const {
   const std::vector<int> widths = fitted_widths(width);
-  const auto line_of = [&](const std::vector<std::string>& cells) {
+  // The first column names the rows.
+  std::vector<std::string> names;
+  for (const Row& row : rows_) names.push_back(row.cells[0]);
+  names = shortened_apart(names, widths[0]);
+  const auto line_of = [&](const std::vector<std::string>& cells, const std::string& name) {
     std::string line;
     for (size_t i = 0; i < cells.size(); ++i) {
       if (widths[i] == 0) continue;
-      const std::string cell = shortened(cells[i], widths[i]);
+      const std::string cell = i == 0 ? name : shortened(cells[i], widths[i]);
       const std::string padding(std::max(widths[i] - display_width(cell), 0), ' ');
       line += columns_[i].align == Align::Left ? cell + padding : padding + cell;
       line.append(kGap, ' ');
@@ -75,9 +79,9 @@ std::string Table::render(int width) const {
   };
   std::vector<std::string> titles;
   for (const Column& column : columns_) titles.push_back(column.title);
-  std::string text = join(titles, "").empty() ? "" : line_of(titles);
+  std::string text = join(titles, "").empty() ? "" : line_of(titles, shortened(titles[0], widths[0]));
   for (const Row& row : rows_) {
-    text += line_of(row.cells);
+    text += line_of(row.cells, names[&row - rows_.data()]);
     for (const std::string& remark : row.remarks) {
       const auto fitted = [&](const std::string& word) { return shortened(word, width - 2); };
       text += wrapped(join(split(remark, ' '), " ", fitted), "  ", width);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -128,6 +130,32 @@ std::string shortened(std::string_view text, int width) {
   const size_t head = bytes_that_fit(all.begin(), all.end(), room / 2);
   const size_t tail = bytes_that_fit(all.rbegin(), all.rend(), room - room / 2);
   return whole.substr(0, head) + ".." + whole.substr(whole.size() - tail);
+}
+
+std::vector<std::string> shortened_apart(const std::vector<std::string>& texts, int width) {
+  std::vector<std::string> results;
+  std::map<std::string, std::set<std::string>> sources;
+  for (const std::string& text : texts) {
+    results.push_back(shortened(text, width));
+    sources[results.back()].insert(printable(text));
+  }
+  for (size_t i = 0; i < texts.size(); ++i) {
+    const std::set<std::string>& alike = sources[results[i]];
+    const std::string whole = printable(texts[i]);
+    if (alike.size() == 1 || results[i] == whole) continue;
+    // Sorted texts share no longer a beginning than their first and last do.
+    const size_t common = std::ranges::mismatch(*alike.begin(), *alike.rbegin()).in1 - alike.begin()->begin();
+    const size_t separator = common == 0 ? std::string::npos : whole.find_last_of("./ ", common - 1);
+    const std::string rest = ".." + whole.substr(separator == std::string::npos ? 0 : separator + 1);
+    results[i] = shortened(rest, width);
+  }
+  // What is still ambiguous stays whole, even if that makes its line too long.
+  sources.clear();
+  for (size_t i = 0; i < texts.size(); ++i) sources[results[i]].insert(texts[i]);
+  for (size_t i = 0; i < texts.size(); ++i) {
+    if (sources[results[i]].size() > 1) results[i] = printable(texts[i]);
+  }
+  return results;
 }
 
 std::string clipped(std::string_view text, int width) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from . import folder, settings, timing
 from .calls import Call
-from .export import Export, export
+from .export import EXPORTERS, Export, export
 from .reference import run_step
 from .subject import Subject
 
@@ -25,6 +26,8 @@ def capture(
     optimizer: torch.optim.Optimizer | None = None,
     activation_bytes: int = 64 << 20,
     duration: float = 1.0,
+    compile: bool = False,
+    exporter: str | None = None,
 ) -> Path:
     """Writes one step of `model` to the folder `path`, and leaves all else as it was.
 
@@ -36,9 +39,17 @@ def capture(
     optimizer: adds the first update of a fresh optimizer with the same settings.
     activation_bytes: the room for modules' outputs. Those that do not fit are sampled evenly.
     duration: the seconds for which the step is timed.
+    compile: also times the step under torch.compile. A model that is compiled already gets that
+        in any case, with its own settings.
+    exporter: "dynamo" or "torchscript". By default the first is used, and the second if that fails.
     """
+    if exporter is not None and exporter not in EXPORTERS:
+        raise ValueError(f"exporter={exporter!r} must be one of {', '.join(EXPORTERS)}")
     notes: list[str] = []
-    subject = Subject(unwrapped(model, notes), args, loss, target, optimizer)
+    eager, compiled = unwrapped(model)
+    if compile and compiled is None:
+        compiled = torch.compile(eager)
+    subject = Subject(eager, args, loss, target, optimizer)
     with contextlib.ExitStack() as scope:
         stage = scope.enter_context(folder.staged(Path(path)))
         scope.enter_context(torch.inference_mode(False))
@@ -48,26 +59,32 @@ def capture(
             notes.append("Dropout was switched off, since two programs draw different masks.")
             if subject.is_random():
                 notes.append("The model draws random numbers even so; its results will not agree.")
-        folder.write_manifest(stage, record(subject, stage, activation_bytes, duration, notes))
+        manifest = record(subject, stage, activation_bytes, duration, exporter, notes)
+        if compiled is not None:
+            scale = manifest["training"]["loss_scale"] if subject.training else 1.0
+            manifest["compiled"] = timing.time_compiled(subject, compiled, scale, duration)
+        folder.write_manifest(stage, manifest)
     return Path(path)
 
 
-def unwrapped(model: nn.Module, notes: list[str]) -> nn.Module:
+def unwrapped(model: nn.Module) -> tuple[nn.Module, Callable[..., Any] | None]:
+    """The model itself, and its compiled form if it came in one."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module, notes)
-    if hasattr(model, "_orig_mod"):
-        notes.append("The model was run and timed without torch.compile.")
-        return unwrapped(model._orig_mod, notes)
-    return model
+        return unwrapped(model.module)
+    if not hasattr(model, "_orig_mod"):
+        return model, None
+    eager = unwrapped(model._orig_mod)[0]
+    # A step of DistributedDataParallel would wait for the other ranks.
+    return eager, model if eager is model._orig_mod else torch.compile(eager)
 
 
 def record(
-    subject: Subject, stage: Path, budget: int, duration: float, notes: list[str]
+    subject: Subject, stage: Path, budget: int, duration: float, exporter: str | None, notes: list[str]
 ) -> dict[str, Any]:
     framework = settings.framework_settings(subject)
     precision = settings.precision_of(subject, framework)
     training = describe_training(subject, notes) if subject.training else None
-    exported = export(subject, name_outputs(subject))
+    exported = export(subject, name_outputs(subject), exporter, notes)
 
     calls = list(exported.values)
     numbers = run_step(subject, calls, budget)

@@ -2,24 +2,21 @@
 
 import contextlib
 import itertools
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .calls import Call, activation_of, watch_calls
+from .calls import Call
+from .exporters import MARK, Tracing
 from .subject import Subject
 
-OPSET = 18
-MARK = re.compile(r"/netlap_call_(\d+)(?:_\d+)?(?=/)")
+EXPORTERS = {"dynamo": Tracing.with_dynamo, "torchscript": Tracing.with_torchscript}
 
 
 @dataclass
@@ -29,39 +26,6 @@ class Export:
     output_types: list[torch.dtype]
     nodes: dict[Call, list[str]]
     values: dict[Call, str]  # the name of each call's result, in the order in which they end
-
-
-class Traced(nn.Module):
-    """Returns the step's outputs and then every module's, so that the exporter names those too."""
-
-    def __init__(self, subject: Subject) -> None:
-        super().__init__()
-        # Sharing these, and not holding the model as a child, keeps the parameters' own names.
-        for members in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-            self.__dict__[members] = getattr(subject.model, members)
-        self.subject = subject
-        self.calls: list[Call] = []
-        self.results: list[Call] = []
-        self.output_types: list[torch.dtype] = []
-
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        activations: list[Tensor] = []
-        tracer = torch._C._get_tracing_state()
-
-        def enter(call: Call) -> None:
-            tracer.push_scope(f"Call::netlap_call_{len(self.calls)}")
-            self.calls.append(call)
-
-        def leave(call: Call, output: Any) -> None:
-            tracer.pop_scope()
-            if (activation := activation_of(output)) is not None:
-                activations.append(activation.clone())  # the next op may work in place
-                self.results.append(call)
-
-        with watch_calls(self.subject.model, enter, leave):
-            outputs = self.subject.forward(list(inputs), autocast=False)
-        self.output_types = [output.dtype for output in outputs]
-        return (*outputs, *activations)
 
 
 @contextlib.contextmanager
@@ -75,31 +39,24 @@ def plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(enabled)
 
 
-def export(subject: Subject, output_names: list[str]) -> Export:
-    """Autocast is left out of the graph: netlap applies its own policy of the same width."""
+def export(
+    subject: Subject, output_names: list[str], exporter: str | None, notes: list[str]
+) -> Export:
+    """Without an `exporter`, TorchScript's takes the models that PyTorch's default one refuses."""
+    if exporter is None:
+        try:
+            return export(subject, output_names, "dynamo", notes)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            notes.append(f"The TorchScript exporter was used, since the default one failed ({reason}).")
+            return export(subject, output_names, "torchscript", notes)
+
+    # Autocast is left out of the graph: netlap applies its own policy of the same width.
     inputs = [x.float() if x.dtype == subject.autocast else x for x in subject.inputs]
-    traced = Traced(subject)
-    with (
-        subject.undone(),
-        plain_attention(),
-        TemporaryDirectory() as folder,
-        warnings.catch_warnings(),
-    ):
+    traced = Tracing(subject, inputs, output_names)
+    with subject.undone(), plain_attention(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # shapes are meant to be fixed, and the exporter is known
-        path = str(Path(folder, "model.onnx"))
-        torch.onnx.export(
-            traced,
-            tuple(x.clone() for x in inputs),
-            path,
-            input_names=subject.input_names,
-            output_names=output_names,
-            opset_version=OPSET,
-            dynamo=False,
-            training=torch.onnx.TrainingMode.PRESERVE,
-            do_constant_folding=False,  # it would fold batch norm away, and rename weights
-            keep_initializers_as_inputs=True,  # else equal parameters are merged into one
-        )
-        model = onnx.load(path)
+        model = EXPORTERS[exporter](traced)
 
     graph = model.graph
     # The exporter reads the buffers after it has run the model, which may have changed them.
@@ -107,6 +64,7 @@ def export(subject: Subject, output_names: list[str]) -> Export:
     for initializer in graph.initializer:
         if initializer.name in buffers:
             initializer.raw_data = raw_bytes(buffers[initializer.name])
+    name_tied_weights(graph, subject)
     named = dict(zip(subject.input_names, inputs))
     declared = [value for value in graph.input if value.name in named]
     del graph.input[:]
@@ -116,6 +74,21 @@ def export(subject: Subject, output_names: list[str]) -> Export:
     remove_unused_nodes(graph, set(values.values()))
     nodes = attribute_nodes(graph, traced.calls)
     return Export(model, [named[v.name] for v in declared], traced.output_types, nodes, values)
+
+
+def name_tied_weights(graph: onnx.GraphProto, subject: Subject) -> None:
+    """Gives a parameter that has several names the first, under which its gradient is stored."""
+    first = {id(weight): name for name, weight in subject.model.named_parameters()}
+    every = subject.model.named_parameters(remove_duplicate=False)
+    names = {name: first[id(weight)] for name, weight in every}
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    seen: set[str] = set()
+    for i in reversed(range(len(graph.initializer))):
+        name = graph.initializer[i].name = names.get(graph.initializer[i].name, graph.initializer[i].name)
+        if name in seen:
+            del graph.initializer[i]
+        seen.add(name)
 
 
 def raw_bytes(tensor: Tensor) -> bytes:

@@ -40,6 +40,7 @@ class Subject:
         if isinstance(loss, str) and (loss not in LOSSES or target is None):
             raise ValueError(f"loss={loss!r} must be one of {', '.join(LOSSES)}, with target=")
         self.model = model
+        self.call: Callable[..., Any] = model  # or its compiled form
         self.loss = LOSSES[loss] if isinstance(loss, str) else loss
         self.optimizer = optimizer
         named = dict(args) if isinstance(args, Mapping) else {}
@@ -62,9 +63,11 @@ class Subject:
         rest = iter(inputs)
         leaves = [next(rest) if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
         positional, named, target = pytree.tree_unflatten(leaves, self.structure)
-        enabled = autocast and self.autocast is not None
-        with torch.autocast(self.device.type, self.autocast, enabled, cache_enabled=False):
-            result = self.model(*positional, **named)
+        with contextlib.ExitStack() as scope:
+            # torch.export would make one node of even a disabled autocast's body.
+            if autocast and self.autocast is not None:
+                scope.enter_context(torch.autocast(self.device.type, self.autocast, cache_enabled=False))
+            result = self.call(*positional, **named)
             if self.loss is None:
                 return tensors_in(result)
             loss = self.loss(result) if target is None else self.loss(result, target)

@@ -1,5 +1,6 @@
 """Times the step in PyTorch, and gives each kernel to the module call that it worked for."""
 
+import copy
 import statistics
 import time
 import warnings
@@ -99,6 +100,26 @@ def time_kernels(step: Callable[[], None], subject: Subject) -> dict[Place, list
         place: [{"name": name, "ms": ms} for name, ms in sorted(own.items(), key=lambda k: -k[1])]
         for place, own in totals.items()
     }
+
+
+def time_compiled(
+    subject: Subject, compiled: Callable[..., Any], loss_scale: float, seconds: float
+) -> dict[str, Any]:
+    """Compiled kernels belong to no one module, so only a GPU's sum of them is taken."""
+    subject = copy.copy(subject)
+    subject.call = compiled
+    with subject.undone():
+        step = make_step(subject, loss_scale)
+        for _ in range(3):  # compiles, and may record a CUDA graph
+            step()
+        times: dict[str, Any] = {"step_ms": time_step(step, subject.device, seconds)}
+        if subject.device.type == "cuda":
+            with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
+                step()
+                wait_for(subject.device)
+            on_gpu = [e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+            times["kernel_ms"] = sum(event.device_time for event in on_gpu) / 1e3
+    return times
 
 
 def work_of(event: Any, on_gpu: bool) -> list[tuple[str, float]]:

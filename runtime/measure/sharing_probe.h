@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/base/stopwatch.h"
 #include "runtime/execute/device.h"
 
 namespace netlap {
@@ -18,6 +19,20 @@ class SharingProbe {
 
   Device& device_;
   Memory memory_;
+};
+
+/// Tells whether another process competed for a device, GPU or CPU, during a timing.
+class SharingWatch {
+ public:
+  explicit SharingWatch(Device& device);
+
+  /// Since construction. For a GPU it says only whether that is so now.
+  bool was_shared() const;
+
+ private:
+  Device& device_;
+  Stopwatch watch_;
+  double seconds_queued_;
 };
 
 }  // namespace netlap

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "models/network.h"
+#include "tools/cli/arguments.h"
+#include "tools/explain/accuracy.h"
+
+namespace netlap {
+
+/// Compares the parameters' gradients of one training step with those of a reference run. Both get
+/// the same inputs, targets and dropout masks, and neither is tuned.
+class GradientCheck {
+ public:
+  GradientCheck(Arguments reference, std::shared_ptr<Backend> backend);
+
+  /// With dynamic loss scaling, it takes the first step whose gradients are finite, as training would.
+  GradientAccuracy of(const Arguments& variant, double tolerance);
+
+ private:
+  /// Stops early at finite gradients if `steps` may change, and sets it.
+  NamedTensors gradients(const Arguments& arguments, int& steps, bool until_finite) const;
+
+  Arguments reference_;
+  Network network_;
+  std::shared_ptr<Backend> backend_;
+  std::map<int, NamedTensors> expected_;  ///< by the number of steps
+};
+
+}  // namespace netlap

@@ -1,0 +1,43 @@
+#include "tools/report/remedy_report.h"
+
+#include <algorithm>
+
+#include "tools/explain/statistics.h"
+
+namespace netlap {
+namespace {
+
+std::string verdict_on(const TriedRemedy& tried) {
+  if (Speedup{tried.speedup, tried.spread}.within_noise()) return "no change, within noise";
+  return std::string(tried.speedup > 1 ? "faster" : "slower") + (tried.per_sample ? " for each sample" : "");
+}
+
+}  // namespace
+
+void report_remedies(Report& report, const ProfileRecord& record) {
+  if (!record.tried) return;
+  report.heading("Remedies tried");
+  Sheet sheet{{{"Change", Align::Left, 40},
+               {"Finding", Align::Right, 0, 2},
+               {"Before", Align::Right},
+               {"After", Align::Right},
+               {"Speed-up", Align::Right},
+               {"Output error", Align::Right, 0, 1},
+               {"Result"}}};
+  Report::Facts failures;
+  for (const TriedRemedy& tried : *record.tried) {
+    if (!tried.failure.empty()) {
+      failures.emplace_back(tried.change, "could not be tried: " + tried.failure);
+      continue;
+    }
+    sheet.rows.push_back({tried.change, tried.finding ? Cell::count(*tried.finding + 1) : Cell(),
+                          Cell::seconds(tried.before_seconds), Cell::seconds(tried.after_seconds),
+                          Cell(to_string(Speedup{tried.speedup, tried.spread}), tried.speedup),
+                          tried.output_error ? Cell::error(*tried.output_error) : Cell(), verdict_on(tried)});
+  }
+  if (record.tried->empty()) report.paragraph("netlap knows of no change to try on this step.");
+  if (!sheet.rows.empty()) report.sheet(sheet);
+  if (!failures.empty()) report.facts(failures);
+}
+
+}  // namespace netlap
