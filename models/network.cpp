@@ -104,8 +104,7 @@ void Network::expect_supported() const {
   if (std::ranges::any_of(missing, is_blocked)) {
     fail(
         "{} has com.microsoft.nchwc operators, whose weights ONNX Runtime has laid out for one CPU "
-        "in "
-        "a way that the file does not record; save it with the level ORT_ENABLE_EXTENDED",
+        "in a way that the file does not record; save it with the level ORT_ENABLE_EXTENDED",
         name());
   }
   if (!missing.empty()) {

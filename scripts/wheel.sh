@@ -12,6 +12,7 @@ pip wheel --quiet --disable-pip-version-check --no-deps --no-build-isolation -w 
   -Cwheel.py-api=cp312 -Ccmake.define.NETLAP_BUILD="$build" -Cbuild-dir="$work/build" .
 wheel unpack -d "$work/unpacked" "$work"/plain/*.whl >/dev/null
 package=$(echo "$work"/unpacked/netlap-*)
+strip --strip-unneeded "$package"/netlap/libnetlap.so*
 
 # netlap opens these by name when it reads audio, so auditwheel cannot see that they are needed.
 patchelf --set-rpath '$ORIGIN' "$package"/netlap/libnetlap.so*

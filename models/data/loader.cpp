@@ -16,6 +16,11 @@
 namespace netlap {
 namespace {
 
+/// The caller's batch, and two that are being prepared.
+constexpr size_t kSlots = 3;
+/// nvJPEG takes several steps' time for its share of a batch, so it must start on that earlier.
+constexpr size_t kSlotsWithLanes = 8;
+
 BatchRow row_in(const BatchRecipe& recipe, int64_t row) {
   const int64_t index = recipe.samples[row];
   if (!recipe.variation) return {row, index};
@@ -25,7 +30,7 @@ BatchRow row_in(const BatchRecipe& recipe, int64_t row) {
 }  // namespace
 
 Loader::Loader(BatchOrder order, Device& device, int workers, int64_t first)
-    : order_(std::move(order)), device_(device), next_(first), requested_(first) {
+    : order_(std::move(order)), device_(device), next_(first), requested_(first), slots_(kSlots) {
   start_workers(workers);
 }
 
@@ -36,6 +41,10 @@ Loader::Loader(BatchOrder order, Backend& backend, const LoaderOptions& options,
       requested_(first),
       decoding_(options.decoding) {
   const auto* files = dynamic_cast<const ImageFiles*>(&order_.data());
+  const bool may_share = files != nullptr && decoding_ == JpegDecoding::Shared && backend.target().is_gpu;
+  // The memory for more slots must not be what makes the CPU do all the work.
+  const bool has_room = may_share && Uploader::bytes_for(order_.largest_types(), files, kSlotsWithLanes) < device_.free_bytes() / 4;
+  slots_.resize(has_room ? kSlotsWithLanes : kSlots);
   uploader_ = Uploader::open(backend, order_.largest_types(), files, slots_.size());
   if (uploader_) staged_files_ = files;
   if (files != nullptr && !uploader_ && decoding_ == JpegDecoding::Gpu) {
@@ -79,9 +88,10 @@ void Loader::start_workers(int count) {
 
 const Batch& Loader::next() {
   while (requested_ < next_ + std::ssize(slots_)) request(requested_++);
-  Slot& slot = slot_at(next_++);
   std::unique_lock lock(mutex_);
+  Slot& slot = slot_at(next_++);
   is_behind_ = !slot_at(next_).ready;
+  if (decoding_ == JpegDecoding::Shared && slot.rows_in_lanes > 0 && slot.rows_in_lanes == slot.rows_left) note_late_lane();
   has_job_.notify_all();
   slot_ready_.wait(lock, [&] { return slot.ready; });
   if (slot.error) std::rethrow_exception(slot.error);
@@ -126,36 +136,53 @@ void Loader::request(int64_t position) {
   for (int64_t row = slot.rows_left - 1; row >= 0; --row) slot.open_rows.push_back(row);
 }
 
-Loader::Job Loader::take_job(const JpegLane* lane) {
+Loader::Job Loader::take_rows(Slot& slot, std::vector<int64_t>& rows, int64_t count) {
+  count = std::min(count, std::ssize(rows));
+  Job job{&slot, {rows.rbegin(), rows.rbegin() + count}};
+  rows.resize(rows.size() - count);
+  return job;
+}
+
+Loader::Job Loader::take_cpu_job() {
   // Images differ in the time that they take, so they are dealt a few at a time.
   constexpr int64_t kImagesAtOnce = 4;
-  const bool takes_open_rows =
-      lane == nullptr ? decoding_ != JpegDecoding::Gpu
-                      : decoding_ == JpegDecoding::Gpu || lane->has_own_engines() || is_behind_;
   Slot* oldest = nullptr;
-  std::vector<int64_t>* rows = nullptr;
   for (Slot& slot : slots_) {
-    const bool has_cpu_rows = lane == nullptr && !slot.cpu_rows.empty();
-    if (!has_cpu_rows && (!takes_open_rows || slot.open_rows.empty())) continue;
-    if (oldest != nullptr && oldest->position < slot.position) continue;
-    oldest = &slot;
-    rows = has_cpu_rows ? &slot.cpu_rows : &slot.open_rows;
+    const bool has_rows = !slot.cpu_rows.empty() || (decoding_ != JpegDecoding::Gpu && !slot.open_rows.empty());
+    if (has_rows && (oldest == nullptr || slot.position < oldest->position)) oldest = &slot;
   }
   if (oldest == nullptr) return {};
   int64_t count = ceil_div(std::ssize(oldest->recipe.samples), cpu_workers_);
   if (staged_files_ != nullptr) count = std::min(count, kImagesAtOnce);
-  if (lane != nullptr) count = JpegLane::kRowsAtOnce;
-  count = std::min(count, std::ssize(*rows));
-  Job job{oldest, {rows->rbegin(), rows->rbegin() + count}};
-  rows->resize(rows->size() - count);
+  return take_rows(*oldest, oldest->cpu_rows.empty() ? oldest->open_rows : oldest->cpu_rows, count);
+}
+
+Loader::Job Loader::take_lane_job(const JpegLane& lane) {
+  // Beside the CPU, a lane takes from the batch that is needed last, so that nobody waits for it.
+  const bool shares = decoding_ == JpegDecoding::Shared;
+  if (shares && (next_ < lanes_rest_until_ || !(lane.has_own_engines() || is_behind_))) return {};
+  Slot* best = nullptr;
+  for (Slot& slot : slots_) {
+    if (slot.open_rows.empty() || (shares && slot.position < next_ - 1 + std::ssize(slots_) / 2)) continue;
+    if (best == nullptr || (slot.position > best->position) == shares) best = &slot;
+  }
+  if (best == nullptr) return {};
+  Job job = take_rows(*best, best->open_rows, JpegLane::kRowsAtOnce);
+  best->rows_in_lanes += std::ssize(job.rows);
   return job;
+}
+
+void Loader::note_late_lane() {
+  if (next_ < lanes_rest_until_) return;
+  lanes_rest_length_ = std::max<int64_t>(2 * lanes_rest_length_, std::ssize(slots_));
+  lanes_rest_until_ = next_ + lanes_rest_length_;
 }
 
 void Loader::work(const std::stop_token& stop, JpegLane* lane) {
   std::unique_lock lock(mutex_);
   Job job;
   const auto find_job = [&] {
-    job = take_job(lane);
+    job = lane != nullptr ? take_lane_job(*lane) : take_cpu_job();
     return job.slot != nullptr;
   };
   const auto unlocked = [&](const auto& action) {
@@ -174,7 +201,10 @@ void Loader::work(const std::stop_token& stop, JpegLane* lane) {
     std::vector<int64_t> left;
     unlocked([&] { left = run(job, lane); });
     const int64_t done = std::ssize(job.rows) - std::ssize(left);
-    if (lane != nullptr) slot.batch.decoded_on_gpu += done;
+    if (lane != nullptr) {
+      slot.batch.decoded_on_gpu += done;
+      slot.rows_in_lanes -= std::ssize(job.rows);
+    }
     slot.cpu_rows.insert(slot.cpu_rows.end(), left.begin(), left.end());
     if (!left.empty()) has_job_.notify_all();
     slot.rows_left -= done;

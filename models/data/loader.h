@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
@@ -61,6 +60,7 @@ class Loader {
     std::vector<int64_t> open_rows;  ///< that no thread has taken
     std::vector<int64_t> cpu_rows;   ///< that a lane took, and left for the CPU
     int64_t rows_left = 0;
+    int64_t rows_in_lanes = 0;
     bool ready = false;
     std::exception_ptr error;
   };
@@ -76,8 +76,13 @@ class Loader {
   void open_lanes(Backend& backend);
   void start_workers(int count);
   void request(int64_t position);
-  /// From the oldest batch that has rows for that lane, or without one for the CPU.
-  Job take_job(const JpegLane* lane);
+  /// The last `count` of the rows, or all.
+  static Job take_rows(Slot& slot, std::vector<int64_t>& rows, int64_t count);
+  /// From the oldest batch that has rows for the CPU.
+  Job take_cpu_job();
+  Job take_lane_job(const JpegLane& lane);
+  /// Lets the lanes rest, for longer each time that one has kept the caller waiting.
+  void note_late_lane();
   void work(const std::stop_token& stop, JpegLane* lane);
   /// Returns the rows that are left for the CPU.
   std::vector<int64_t> run(const Job& job, JpegLane* lane) const;
@@ -93,11 +98,13 @@ class Loader {
   int cpu_workers_ = 1;
   JpegDecoding decoding_ = JpegDecoding::Cpu;
   const ImageFiles* staged_files_ = nullptr;  ///< the data, if the device resamples its images
-  std::array<Slot, 3> slots_;
+  std::vector<Slot> slots_;
   std::unique_ptr<Uploader> uploader_;
   std::vector<std::unique_ptr<JpegLane>> lanes_;
   std::mutex mutex_;
   bool is_behind_ = false;  ///< no batch was in reserve when the caller last took one
+  int64_t lanes_rest_until_ = 0;  ///< a position
+  int64_t lanes_rest_length_ = 0;
   std::condition_variable_any has_job_;
   std::condition_variable slot_ready_;
   std::vector<std::jthread> workers_;  ///< last, so that they end before the rest goes

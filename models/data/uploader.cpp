@@ -7,24 +7,38 @@
 
 namespace netlap {
 
-std::unique_ptr<Uploader> Uploader::open(Backend& backend, const BatchTypes& largest,
-                                         const ImageFiles* files, size_t slots) {
+namespace {
+
+BatchTypes worth_uploading(BatchTypes types, const ImageFiles* files) {
   // Less takes under 50 us at the start of the step, which is no more than waking a thread.
   constexpr int64_t kWorthUploading = 1 << 20;
+  std::erase_if(types, [&](const auto& entry) {
+    return (files == nullptr || entry.first != files->input_name()) && entry.second.bytes() < kWorthUploading;
+  });
+  return types;
+}
+
+int64_t rows_of(const BatchTypes& types) { return types.begin()->second.shape[0]; }
+
+}  // namespace
+
+int64_t Uploader::bytes_for(const BatchTypes& largest, const ImageFiles* files, size_t slots) {
+  int64_t bytes = files != nullptr ? StagedImages::bytes_for(*files, rows_of(largest)) : 0;
+  for (const auto& [name, type] : worth_uploading(largest, files)) bytes += static_cast<int64_t>(slots) * type.bytes();
+  return bytes;
+}
+
+std::unique_ptr<Uploader> Uploader::open(Backend& backend, const BatchTypes& largest,
+                                         const ImageFiles* files, size_t slots) {
+  const BatchTypes types = worth_uploading(largest, files);
+  if (types.empty()) return nullptr;
   auto uploader = std::make_unique<Uploader>();
   if (files != nullptr) uploader->image_input_ = files->input_name();
-  BatchTypes types = largest;
-  std::erase_if(types, [&](const auto& entry) {
-    return entry.first != uploader->image_input_ && entry.second.bytes() < kWorthUploading;
-  });
-  if (types.empty()) return nullptr;
   uploader->queue_ = backend.open_side_queue();
   if (!uploader->queue_) return nullptr;
 
-  const int64_t rows = types.begin()->second.shape[0];
-  const int64_t scratch = files != nullptr ? StagedImages::bytes_for(*files, rows) : 0;
-  int64_t bytes = scratch;
-  for (const auto& [name, type] : types) bytes += static_cast<int64_t>(slots) * type.bytes();
+  const int64_t rows = rows_of(types);
+  const int64_t bytes = bytes_for(largest, files, slots);
   // Plans for other batches may still have to be tuned.
   if (const int64_t free = backend.device().free_bytes(); bytes > free / 2) {
     notice(fmt::format(
@@ -32,7 +46,7 @@ std::unique_ptr<Uploader> Uploader::open(Backend& backend, const BatchTypes& lar
         format_bytes(free), format_bytes(bytes)));
     return nullptr;
   }
-  uploader->scratch_ = uploader->queue_->allocate(scratch);
+  uploader->scratch_ = uploader->queue_->allocate(bytes_for(largest, files, 0));
   uploader->slots_.resize(slots);
   for (Slot& slot : uploader->slots_) {
     for (const auto& [name, type] : types) {

@@ -17,6 +17,9 @@ class Uploader {
   static std::unique_ptr<Uploader> open(Backend& backend, const BatchTypes& largest,
                                         const ImageFiles* files, size_t slots);
 
+  /// The device memory that it would take.
+  static int64_t bytes_for(const BatchTypes& largest, const ImageFiles* files, size_t slots);
+
   /// The slot's device memory for that tensor, if it has any.
   Tensor place_for(size_t slot, const std::string& name, const TensorType& type) const;
   /// Null unless the device resamples images. That input then never lies in host memory.

@@ -32,8 +32,9 @@ pb::ModelProto cut_message(pb::ModelProto model, const Document& part,
   for (const std::string& name : part.body.outputs) declare(name, *graph.add_output());
   *model.mutable_graph() = std::move(graph);
   model.clear_training_info();
-  // Until version 4, each initializer had to be an input too.
-  model.set_ir_version(std::max<int64_t>(model.ir_version(), 4));
+  // Until version 4, each initializer had to be an input too. Nothing that netlap reads needs more
+  // than version 10, and other runtimes refuse one that is newer than they are.
+  model.set_ir_version(std::clamp<int64_t>(model.ir_version(), 4, 10));
   return model;
 }
 

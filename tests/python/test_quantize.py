@@ -210,12 +210,12 @@ def test_compare_gives_time_and_error_by_layer(netlap, classifier, device):
     common += ("--precision", "fp16,int8,fp8", "--json", "-")
     result = json.loads(netlap(*common, "--data", data_of(classifier)).stdout)
     half, integers, floats = result["runs"]
-    assert not result["warnings"]
+    assert not any("--data" in warning for warning in result["warnings"])
     assert half["output_error"] is None
     assert 1e-3 < integers["output_error"] < floats["output_error"] < 0.15
     errors = {layer["layer"]: layer["error"] for layer in integers["layers"] if layer["ms"] > 0}
     assert 1e-3 < errors["a"] < errors["y"] < 0.1
-    assert "only their times mean anything" in json.loads(netlap(*common).stdout)["warnings"][0]
+    assert "only their times mean anything" in "".join(json.loads(netlap(*common).stdout)["warnings"])
 
 
 class Batches(quantization.CalibrationDataReader):

@@ -76,21 +76,20 @@ def test_underflow_that_a_later_layer_magnifies_is_named(result, device, tmp_pat
     assert "It reads sine, 25%" in loss["cause"]
 
 
-@pytest.mark.parametrize(
-    ("size", "loss_scale", "kind"),
-    [(0.25, "1e-7", "underflow"), (3e3, "1024", "overflow"), (0.25, "1e9", None)],
-)
-def test_training_examines_the_gradients(result, device, tmp_path, size, loss_scale, kind):
-    """A loss scale that is too large is no fault, since training lowers it."""
-    model = save_chain(tmp_path / "m.onnx", {"first": weight(size), "last": weight(0.05)})
+def test_training_examines_the_gradients(result, device, tmp_path):
+    model = save_chain(tmp_path / "m.onnx", {"first": weight(), "last": weight()})
     options = ["--train", "--loss", "mse", "--dim", "length=8", "--device", device, *BRIEFLY]
-    half = result("compare", model, *options, "--loss-scale", loss_scale)["runs"][1]
-    assert half["output_error"] < 0.01 and half["first_loss"] is None
-    if kind is None:
-        assert half["first_gradient_loss"] is None and 0 < half["gradient_error"] < 0.1
-    else:
-        loss = half["first_gradient_loss"]
-        assert (loss["node"], loss["kind"]) == ("last", kind)
+    tiny, usual, huge = (
+        result("compare", model, *options, "--loss-scale", scale)["runs"][1]
+        for scale in ("1e-7", "128", "1e9")
+    )
+    assert tiny["output_error"] < 0.01 and tiny["first_loss"] is None
+    loss = tiny["first_gradient_loss"]
+    assert (loss["node"], loss["kind"]) == ("last", "underflow")
+    assert usual["mended_overflow"] is None and usual["loss_scale"] == 128
+    assert huge["mended_overflow"]["node"] == "last" and huge["loss_scale"] < 1e9
+    for run in (usual, huge):
+        assert run["first_gradient_loss"] is None and 0 < run["gradient_error"] < 0.1
 
 
 def test_try_times_a_larger_batch_and_a_rounder_length(netlap, result, device, tmp_path):

@@ -327,9 +327,9 @@ def test_a_head_for_another_number_of_classes_is_pointed_out(netlap, tmp_path, s
     model = nn.Sequential(nn.Flatten(), nn.Linear(48, scored))
     path = export(model, torch.zeros(1, 3, 4, 4), tmp_path / "model.onnx")
     command = ["train", path, "--data", tmp_path / "images", "--device=cpu", "--batch=1"]
-    said = " ".join(netlap(*command, status=2 if scored < 3 else 0).stderr.split())
+    said = " ".join(netlap(*command).stderr.split())
     assert ("only the first 3" in said) == (scored > 3)
-    assert ("c.png" in said) == (scored < 3)
+    assert ("a new head for 3 classes" in said) == (scored < 3)
 
 
 def idx(array):

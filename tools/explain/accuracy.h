@@ -52,6 +52,9 @@ struct Accuracy {
 /// The layers are those with parameters, in the order of the backward pass.
 struct GradientAccuracy : Accuracy {
   double worst_error = 0;
+  double loss_scale = 1;  ///< of the step that was examined
+  /// The first layer whose gradients overflowed in an earlier step, at a larger scale.
+  std::optional<AccuracyLoss> mended_overflow;
 };
 
 /// The layers whose values FP16 cannot hold, and those that read them.

@@ -102,7 +102,12 @@ const char* verb_for(LossKind kind) {
 }
 
 void add_gradient_loss(Report& report, const Run& run) {
-  if (!run.gradients || !run.gradients->first_loss) return;
+  if (!run.gradients) return;
+  if (const auto& overflow = run.gradients->mended_overflow) {
+    report.callout(fmt::format("In {}, the first layer whose gradients overflow at the initial loss scale is {}", run.name, overflow->at.layer),
+                   {{"remedy", fmt::format("None is needed: training skips steps until the scale is {:g}.", run.gradients->loss_scale)}});
+  }
+  if (!run.gradients->first_loss) return;
   const AccuracyLoss& loss = *run.gradients->first_loss;
   const bool is_range = loss.kind != LossKind::Rounding && run.record.precision == "fp16";
   report.callout(
@@ -273,6 +278,8 @@ Json run_json(const Comparison& comparison, const Run& run) {
   json.add("first_loss", loss_json(run.accuracy.first_loss));
   if (run.gradients) {
     json.add("gradient_error", run.gradients->worst_error);
+    json.add("loss_scale", run.gradients->loss_scale);
+    json.add("mended_overflow", loss_json(run.gradients->mended_overflow));
     json.add("first_gradient_loss", loss_json(run.gradients->first_loss));
   }
   if (run.fp32_layers) {

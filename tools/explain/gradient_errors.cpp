@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 #include <utility>
 
@@ -87,25 +88,36 @@ AccuracyLoss loss_at(const LayerError& layer, const Sums& sums, double before) {
 GradientCheck::GradientCheck(Arguments reference, std::shared_ptr<Backend> backend)
     : reference_(std::move(reference)), network_(read_network(reference_)), backend_(std::move(backend)) {}
 
-NamedTensors GradientCheck::gradients(const Arguments& arguments, int& steps, bool until_finite) const {
+GradientCheck::Steps GradientCheck::take_steps(const Arguments& arguments, std::optional<int> count) const {
   const Network network = read_network(arguments);
   Trainer trainer(network, read_train_options(arguments), backend_, without_tuning(read_compile_options(arguments)));
   trainer.set_learning_rate(0);
   const NamedTensors inputs = bind_inputs(network, read_input_sources(arguments));
-  double last_scale = 0;
-  for (int step = 1; step <= steps; ++step) {
+  Steps steps{.last_scale = 0};
+  while (steps.count < count.value_or(kMostSteps)) {
     const auto report = trainer.plan_with_random_targets(inputs)->output(0).to_vector<double>();
+    if (++steps.count == 1) steps.first = trainer.gradients();
     const double scale = report[static_cast<size_t>(Reported::LossScale)];
-    const bool is_finite = std::isfinite(report[static_cast<size_t>(Reported::GradientNorm)]);
-    if (until_finite && (is_finite || std::exchange(last_scale, scale) == scale)) steps = step;
+    const bool has_settled = std::exchange(steps.last_scale, scale) == scale ||
+                             std::isfinite(report[static_cast<size_t>(Reported::GradientNorm)]);
+    if (!count && has_settled) break;
   }
-  return trainer.gradients();
+  steps.last = steps.count == 1 ? steps.first : trainer.gradients();
+  return steps;
 }
 
 GradientAccuracy GradientCheck::of(const Arguments& variant, double tolerance) {
-  int steps = kMostSteps;
-  const NamedTensors found = gradients(variant, steps, true);
-  if (!expected_.contains(steps)) expected_[steps] = gradients(reference_, steps, false);
+  const Steps steps = take_steps(variant, {});
+  GradientAccuracy accuracy = compare(steps.last, steps.count, tolerance);
+  accuracy.loss_scale = steps.last_scale;
+  if (steps.count > 1 && std::isfinite(accuracy.worst_error)) {
+    accuracy.mended_overflow = compare(steps.first, 1, std::numeric_limits<double>::max()).first_loss;
+  }
+  return accuracy;
+}
+
+GradientAccuracy GradientCheck::compare(const NamedTensors& found, int steps, double tolerance) {
+  if (!expected_.contains(steps)) expected_[steps] = take_steps(reference_, steps).last;
   const NamedTensors& expected = expected_[steps];
   GradientAccuracy accuracy;
   for (const auto& [source, parameters] : layers_of(network_, expected)) {

@@ -16,8 +16,16 @@ class GradientCheck {
   GradientAccuracy of(const Arguments& variant, double tolerance);
 
  private:
-  /// Stops early at finite gradients if `steps` may change, and sets it.
-  NamedTensors gradients(const Arguments& arguments, int& steps, bool until_finite) const;
+  struct Steps {
+    int count = 0;
+    NamedTensors first;  ///< the gradients of the first step
+    NamedTensors last;
+    double last_scale = 1;
+  };
+
+  /// Without a `count`, until the gradients are finite or the loss scale stays the same.
+  Steps take_steps(const Arguments& arguments, std::optional<int> count) const;
+  GradientAccuracy compare(const NamedTensors& found, int steps, double tolerance);
 
   Arguments reference_;
   Network network_;
