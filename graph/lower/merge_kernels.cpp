@@ -42,9 +42,35 @@ bool can_make_another_pass(const Task& task) {
   return std::ranges::any_of(task.axes, is_innermost) && (reduced <= 16384 || kept >= 128);
 }
 
+/// Whether two operands as large as the kernel's shape are contiguous along different axes. Only
+/// pointwise kernels read both in whole sectors; a reduction then takes several times as long.
+bool transposes(const Task& task) {
+  std::set<size_t> innermost;
+  for (const Load& load : task.expression.loads) {
+    const View& view = load.operand.view;
+    if (view.distinct_bytes() < view.type().bytes()) continue;
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] == 1 && view.shape[axis] > 1) innermost.insert(axis);
+    }
+  }
+  return innermost.size() > 1;
+}
+
+/// Whether a part of a Concat has rows that end within a sector of memory. Writing half a sector
+/// makes the cache fetch the other half, unless the same kernel writes that too.
+bool shares_sectors(const View& part) {
+  constexpr int64_t kSectorBytes = 32;
+  if (part.rank() == 0 || part.is_dense()) return false;
+  return part.shape[part.order().back()] * size_of(part.dtype) % kSectorBytes != 0;
+}
+
 /// `first` and then `second` as one kernel, if they can be.
 std::optional<Task> joined(Task first, Task second) {
   if (first.node) return std::nullopt;
+  // Below this, a launch costs more than the transposition.
+  constexpr int64_t kLargeCount = 1 << 19;
+  const bool is_large = element_count(first.shape) >= kLargeCount;
+  if (is_large && first.axes.empty() && !second.axes.empty() && transposes(first)) return std::nullopt;
   const Shape reduced = reduced_shape(first.shape, first.axes);
   const bool is_epilogue = !first.axes.empty() && second.axes.empty() &&
                            element_count(second.shape) == element_count(reduced);
@@ -120,7 +146,8 @@ class KernelMerger {
             .origin = formula.origin};
   }
 
-  /// A kernel may join the last task it depends on, or a later one that reads the same data.
+  /// A kernel may join the last task it depends on, or a later one that reads the same data or
+  /// writes the same sectors.
   std::set<int> tasks_to_join(const Task& task) const {
     int ready = -1;
     for (const Load& load : task.expression.loads) ready = std::max(ready, writer_of(load.root));
@@ -136,6 +163,11 @@ class KernelMerger {
           tasks_[reader->second].origin.phase() == task.origin.phase()) {
         joinable.insert(reader->second);
       }
+    }
+    const Operand& result = task.stores.front().operand;
+    const auto sibling = part_writers_.find(result.buffer);
+    if (sibling != part_writers_.end() && sibling->second > ready && shares_sectors(result.view)) {
+      joinable.insert(sibling->second);
     }
     return joinable;
   }
@@ -157,6 +189,7 @@ class KernelMerger {
       int& reader = last_readers_[load.root];
       reader = std::max(reader, writer);
     }
+    part_writers_[task.stores.front().operand.buffer] = writer;
   }
 
   void drop_unread_stores() {
@@ -177,6 +210,7 @@ class KernelMerger {
   std::vector<Task> tasks_;
   std::vector<int> writers_;  ///< for each node, the last task that writes its result
   std::map<Value, int> last_readers_;
+  std::map<int, int> part_writers_;  ///< by buffer, the task that was last given a store into it
 };
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/primitives/movement.h"
+
 namespace netlap {
 namespace {
 
@@ -173,7 +175,10 @@ FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in, 
   for (Value& x : std::span(operands.inputs).first(3)) x = with_aligned_rows(b, x);
   if (op.biased && rows == BiasRows::Aligned) {
     Value& bias = operands.inputs[Attention::kBiasInput];
-    bias = b.slice(with_aligned_rows(b, bias), 3, 0, b.shape(bias)[3]);
+    Value padded = with_aligned_rows(b, bias);
+    // A Pad keeps its operand's axis order, which for a table of positions has the heads last.
+    if (padded != bias && !b.is_constant(bias)) padded = b.emit(Copy{"Attention needs row-major"}, {padded});
+    bias = b.slice(padded, 3, 0, b.shape(bias)[3]);
   }
   if (op.dropout) operands.inputs.push_back(packed(b, in[op.keep_input()]));
   return operands;

@@ -69,6 +69,8 @@ Cutout ImageFiles::cutout(int64_t index, std::optional<uint64_t> variation,
                           const Tensor& room) const {
   const File& file = files_[index];
   const std::string bytes = read_file(file.path);
+  // If it turns out to be damaged, it must not go to a device, which might not notice.
+  const bool was_plain = file.may_be_plain.exchange(false);
   // Without augmentation, a sample must be what inference makes of the file.
   const Cutout part =
       decode_cutout(bytes, file.path,
@@ -78,6 +80,7 @@ Cutout ImageFiles::cutout(int64_t index, std::optional<uint64_t> variation,
                      .known_intact = file.intact_length == bytes.size(),
                      .room = room});
   file.intact_length = bytes.size();
+  if (was_plain) file.may_be_plain = true;
   return part;
 }
 
@@ -103,21 +106,22 @@ ImageCut ImageFiles::cut_of(const void* pixels, ImageSize size, const Box& box,
 
 std::optional<ImageFiles::Encoded> ImageFiles::encoded(int64_t index,
                                                        std::optional<uint64_t> variation,
-                                                       bool only_intact) const {
+                                                       bool whole) const {
   const File& file = files_[index];
-  if (!file.may_be_plain || (only_intact && file.intact_length == 0)) return std::nullopt;
+  if (!file.may_be_plain) return std::nullopt;
   std::string bytes;
   try {
     bytes = read_file(file.path);
   } catch (const InputError&) {
     return std::nullopt;  // `cutout` reports it.
   }
-  if (only_intact && file.intact_length != bytes.size()) return std::nullopt;
   const std::optional<ImageSize> size = plain_jpeg_size(bytes);
-  file.may_be_plain = size.has_value();
-  if (!size) return std::nullopt;
+  if (!size) {
+    file.may_be_plain = false;
+    return std::nullopt;
+  }
   const Box box = box_in(*size, variation);
-  const PixelRegion region = region_for(box, *size, result_size());
+  const PixelRegion region = whole ? PixelRegion{0, 0, size->width, size->height} : region_for(box, *size, result_size());
   return Encoded{std::move(bytes), region, within(region, box)};
 }
 

@@ -44,10 +44,9 @@ class ImageFiles final : public Dataset {
     PixelRegion region;
     Box box;  ///< within the region
   };
-  /// Nothing unless the file can be read, is a plain JPEG image, and with `only_intact` is one that
-  /// `cutout` has decoded to its end.
-  std::optional<Encoded> encoded(int64_t index, std::optional<uint64_t> variation,
-                                 bool only_intact) const;
+  /// Nothing unless the file can be read and is a plain JPEG image, in which `cutout` has found no
+  /// damage so far. With `whole`, the region is the whole image.
+  std::optional<Encoded> encoded(int64_t index, std::optional<uint64_t> variation, bool whole) const;
 
  private:
   struct File {

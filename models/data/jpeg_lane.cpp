@@ -5,8 +5,8 @@
 namespace netlap {
 namespace {
 
-/// Holds a photo of 22 million pixels. Larger ones are left to the CPU, which can shrink them.
-constexpr int64_t kScratchBytes = 64 << 20;
+/// Holds a photo of 44 million pixels. Larger ones are left to the CPU, which can shrink them.
+constexpr int64_t kScratchBytes = 128 << 20;
 
 int64_t pitch_of(const PixelRegion& region) { return round_up(3 * region.width, 64); }
 int64_t bytes_of(const PixelRegion& region) {
@@ -15,11 +15,11 @@ int64_t bytes_of(const PixelRegion& region) {
 
 }  // namespace
 
-JpegLane::JpegLane(const ImageFiles& files, std::shared_ptr<SideQueue> queue, bool only_intact)
+JpegLane::JpegLane(const ImageFiles& files, std::shared_ptr<SideQueue> queue, JpegHardware hardware)
     : files_(files),
-      only_intact_(only_intact),
+      hardware_(hardware),
       queue_(std::move(queue)),
-      decoder_(queue_->open_jpeg_decoder()),
+      decoder_(queue_->open_jpeg_decoder(hardware)),
       scratch_(queue_->allocate(kScratchBytes)) {}
 
 std::vector<int64_t> JpegLane::decode(std::span<const BatchRow> rows, const Tensor& batch) {
@@ -35,7 +35,7 @@ std::vector<int64_t> JpegLane::decode(std::span<const BatchRow> rows, const Tens
   };
   for (const BatchRow& row : rows) {
     std::optional<ImageFiles::Encoded> file =
-        files_.encoded(row.index, row.variation, only_intact_);
+        files_.encoded(row.index, row.variation, !has_own_engines());
     if (!file || bytes_of(file->region) > kScratchBytes || !decoder_->takes(file->bytes)) {
       left.push_back(row.row);
       continue;

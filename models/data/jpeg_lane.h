@@ -8,15 +8,13 @@ namespace netlap {
 /// It is for one thread.
 class JpegLane {
  public:
-  /// nvJPEG needs this many files at once to keep its engines busy, and more than 50 to decode
-  /// Huffman codes on the multiprocessors.
-  static constexpr int64_t kRowsAtOnce = 64;
+  /// Throws a DeviceError if the device cannot decode on that hardware.
+  JpegLane(const ImageFiles& files, std::shared_ptr<SideQueue> queue, JpegHardware hardware);
 
-  /// A device may miss damage that the CPU would report. With `only_intact`, it therefore gets only
-  /// files that the CPU has decoded before. Throws a DeviceError if the device cannot decode.
-  JpegLane(const ImageFiles& files, std::shared_ptr<SideQueue> queue, bool only_intact);
-
-  bool has_own_engines() const { return decoder_->has_own_engines(); }
+  bool has_own_engines() const { return hardware_ == JpegHardware::Engines; }
+  /// nvJPEG needs many files at once to keep its engines busy, and more than 50 to decode Huffman
+  /// codes on the multiprocessors.
+  int64_t rows_at_once() const { return has_own_engines() ? 64 : 128; }
 
   /// Returns when the rows are in `batch`, with those that it has left for the CPU.
   std::vector<int64_t> decode(std::span<const BatchRow> rows, const Tensor& batch);
@@ -31,7 +29,7 @@ class JpegLane {
   bool decode_together(std::span<const Pending> group, const Tensor& batch);
 
   const ImageFiles& files_;
-  bool only_intact_;
+  JpegHardware hardware_;
   std::shared_ptr<SideQueue> queue_;
   std::unique_ptr<DeviceJpegDecoder> decoder_;
   Memory scratch_;

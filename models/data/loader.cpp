@@ -10,6 +10,7 @@
 #include "models/data/uploader.h"
 #include "ops/launch/backend.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/scalar_math.h"
 
@@ -63,27 +64,29 @@ bool Loader::is_staged(const std::string& name) const {
 }
 
 void Loader::open_lanes(Backend& backend) {
-  // While the device decodes for one, the other reads files.
-  constexpr int kLanes = 2;
+  const auto open = [&](JpegHardware hardware) {
+    lanes_.push_back(std::make_unique<JpegLane>(*staged_files_, backend.open_side_queue(), hardware));
+  };
   try {
-    for (int i = 0; i < kLanes; ++i) {
-      lanes_.push_back(std::make_unique<JpegLane>(*staged_files_, backend.open_side_queue(),
-                                                  decoding_ == JpegDecoding::Shared));
-    }
+    // While the device decodes for one, the other reads files.
+    open(JpegHardware::Multiprocessors);
+    open(JpegHardware::Multiprocessors);
+    open(JpegHardware::Engines);
   } catch (const DeviceError& error) {
-    if (decoding_ == JpegDecoding::Gpu) throw;
-    lanes_.clear();
-    notice(fmt::format("the CPU decodes all images: {}", error.what()));
+    // Most cards have no engines, and a container needs the driver's video libraries for them.
+    if (lanes_.empty() && decoding_ == JpegDecoding::Gpu) throw;
+    if (lanes_.empty()) notice(fmt::format("the CPU decodes all images: {}", error.what()));
   }
+  schedule_ = LaneSchedule(lanes_.size());
 }
 
 void Loader::start_workers(int count) {
   cpu_workers_ = count > 0 ? count : default_workers(device_.info().kind);
-  const auto start = [this](JpegLane* lane) {
+  const auto start = [this](std::optional<size_t> lane) {
     workers_.emplace_back([this, lane](const std::stop_token& stop) { work(stop, lane); });
   };
-  for (const std::unique_ptr<JpegLane>& lane : lanes_) start(lane.get());
-  for (int i = 0; i < cpu_workers_; ++i) start(nullptr);
+  for (size_t lane = 0; lane < lanes_.size(); ++lane) start(lane);
+  for (int i = 0; i < cpu_workers_; ++i) start(std::nullopt);
 }
 
 const Batch& Loader::next() {
@@ -91,7 +94,7 @@ const Batch& Loader::next() {
   std::unique_lock lock(mutex_);
   Slot& slot = slot_at(next_++);
   is_behind_ = !slot_at(next_).ready;
-  if (decoding_ == JpegDecoding::Shared && slot.rows_in_lanes > 0 && slot.rows_in_lanes == slot.rows_left) note_late_lane();
+  if (decoding_ == JpegDecoding::Shared && slot.rows_in_lanes > 0 && slot.rows_in_lanes == slot.rows_left) schedule_.note_late(next_);
   has_job_.notify_all();
   slot_ready_.wait(lock, [&] { return slot.ready; });
   if (slot.error) std::rethrow_exception(slot.error);
@@ -157,32 +160,27 @@ Loader::Job Loader::take_cpu_job() {
   return take_rows(*oldest, oldest->cpu_rows.empty() ? oldest->open_rows : oldest->cpu_rows, count);
 }
 
-Loader::Job Loader::take_lane_job(const JpegLane& lane) {
+Loader::Job Loader::take_lane_job(size_t index) {
+  const JpegLane& lane = *lanes_[index];
   // Beside the CPU, a lane takes from the batch that is needed last, so that nobody waits for it.
   const bool shares = decoding_ == JpegDecoding::Shared;
-  if (shares && (next_ < lanes_rest_until_ || !(lane.has_own_engines() || is_behind_))) return {};
+  if (schedule_.is_resting(index, next_) || (shares && !lane.has_own_engines() && !is_behind_)) return {};
   Slot* best = nullptr;
   for (Slot& slot : slots_) {
     if (slot.open_rows.empty() || (shares && slot.position < next_ - 1 + std::ssize(slots_) / 2)) continue;
     if (best == nullptr || (slot.position > best->position) == shares) best = &slot;
   }
   if (best == nullptr) return {};
-  Job job = take_rows(*best, best->open_rows, JpegLane::kRowsAtOnce);
+  Job job = take_rows(*best, best->open_rows, lane.rows_at_once());
   best->rows_in_lanes += std::ssize(job.rows);
   return job;
 }
 
-void Loader::note_late_lane() {
-  if (next_ < lanes_rest_until_) return;
-  lanes_rest_length_ = std::max<int64_t>(2 * lanes_rest_length_, std::ssize(slots_));
-  lanes_rest_until_ = next_ + lanes_rest_length_;
-}
-
-void Loader::work(const std::stop_token& stop, JpegLane* lane) {
+void Loader::work(const std::stop_token& stop, std::optional<size_t> lane) {
   std::unique_lock lock(mutex_);
   Job job;
   const auto find_job = [&] {
-    job = lane != nullptr ? take_lane_job(*lane) : take_cpu_job();
+    job = lane ? take_lane_job(*lane) : take_cpu_job();
     return job.slot != nullptr;
   };
   const auto unlocked = [&](const auto& action) {
@@ -199,9 +197,11 @@ void Loader::work(const std::stop_token& stop, JpegLane* lane) {
   while (has_job_.wait(lock, stop, find_job) && !stop.stop_requested()) {
     Slot& slot = *job.slot;
     std::vector<int64_t> left;
-    unlocked([&] { left = run(job, lane); });
+    const Stopwatch watch;
+    unlocked([&] { left = run(job, lane ? lanes_[*lane].get() : nullptr); });
     const int64_t done = std::ssize(job.rows) - std::ssize(left);
-    if (lane != nullptr) {
+    if (lane) {
+      schedule_.note_job(*lane, done, watch.seconds(), next_);
       slot.batch.decoded_on_gpu += done;
       slot.rows_in_lanes -= std::ssize(job.rows);
     }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "models/data/batch_order.h"
+#include "models/data/lane_schedule.h"
 #include "models/data/loader_options.h"
 #include "models/data/unreadable.h"
 #include "runtime/execute/device.h"
@@ -80,10 +81,9 @@ class Loader {
   static Job take_rows(Slot& slot, std::vector<int64_t>& rows, int64_t count);
   /// From the oldest batch that has rows for the CPU.
   Job take_cpu_job();
-  Job take_lane_job(const JpegLane& lane);
-  /// Lets the lanes rest, for longer each time that one has kept the caller waiting.
-  void note_late_lane();
-  void work(const std::stop_token& stop, JpegLane* lane);
+  Job take_lane_job(size_t lane);
+  /// Without a lane, it decodes on the CPU.
+  void work(const std::stop_token& stop, std::optional<size_t> lane);
   /// Returns the rows that are left for the CPU.
   std::vector<int64_t> run(const Job& job, JpegLane* lane) const;
   void read_row(Slot& slot, const BatchRow& row) const;
@@ -103,8 +103,7 @@ class Loader {
   std::vector<std::unique_ptr<JpegLane>> lanes_;
   std::mutex mutex_;
   bool is_behind_ = false;  ///< no batch was in reserve when the caller last took one
-  int64_t lanes_rest_until_ = 0;  ///< a position
-  int64_t lanes_rest_length_ = 0;
+  LaneSchedule schedule_;
   std::condition_variable_any has_job_;
   std::condition_variable slot_ready_;
   std::vector<std::jthread> workers_;  ///< last, so that they end before the rest goes

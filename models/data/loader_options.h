@@ -7,8 +7,8 @@ namespace netlap {
 /// Who decodes the JPEG files that a GPU could. The two decoders round differently.
 enum class JpegDecoding : uint8_t {
   Cpu,
-  /// The GPU takes a share of the files that the CPU has found intact. Which of the two gets a file
-  /// depends on timing, so a run cannot be repeated bit for bit.
+  /// The GPU takes a share of the files. Which of the two gets a file depends on timing, so a run
+  /// cannot be repeated bit for bit.
   Shared,
   Gpu,
 };

@@ -24,13 +24,15 @@ struct JpegPart {
   int64_t pitch = 0;
 };
 
+/// What a GPU decodes on. Its multiprocessors are taken from a running step, and decode whole
+/// images only. Not every card has engines.
+enum class JpegHardware : uint8_t { Multiprocessors, Engines };
+
 /// Decodes on a device, as part of a SideQueue's work.
 class DeviceJpegDecoder {
  public:
   virtual ~DeviceJpegDecoder() = default;
 
-  /// If it has no engines of its own, it takes multiprocessors from a running step.
-  virtual bool has_own_engines() const = 0;
   /// Looks at the header only.
   virtual bool takes(std::string_view file) = 0;
   /// Enqueues the work, or returns false if any of the files is refused. Damage to a file's
@@ -54,7 +56,7 @@ class SideQueue {
   virtual void synchronize() = 0;
 
   /// Throws a DeviceError that says why there is none. It must not outlive the queue.
-  virtual std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder() = 0;
+  virtual std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder(JpegHardware hardware) = 0;
 };
 
 /// What a queue launches for `resample`.

@@ -5,7 +5,8 @@
 
 namespace netlap {
 
-/// The same values in other memory. Only layout assignment makes these.
+/// The same values in other memory. Layout assignment makes these. One that a pass has made gives
+/// a row-major result.
 struct Copy {
   static constexpr std::string_view kName = "Copy";
   std::string reason;

@@ -303,6 +303,31 @@ TEST(SimplifyViews, UnfoldsAnImageIntoPatchesWithOneCopy) {
   EXPECT_EQ(launches_of(graph, "Copy"), 2);  // the other is of the input
 }
 
+TEST(MergeKernels, PartsThatShareSectorsAreWrittenTogether) {
+  const auto copies = [](Network network) { return launches_of(graph_of(network), "Copy"); };
+  const int64_t whole_sectors = copies([](Net& n) {
+    const Value x = n.image(8);
+    return n.conv(n.concat({x, n.depthwise(x)}, 1), 8);
+  });
+  const int64_t half_sectors = copies([](Net& n) {
+    const Value x = n.image(12);
+    return n.conv(n.concat({x, n.depthwise(x)}, 1), 8);
+  });
+  EXPECT_EQ(half_sectors, whole_sectors - 1);
+}
+
+TEST(MergeKernels, ALargeTranspositionStaysOutOfAReduction) {
+  const auto launches = [](int64_t size) {
+    Builder b;
+    const Value x = b.input("x", {DType::F32, {size, size}});
+    const Value sum = b.add(x, b.swap_axes(b.input("z", b.type(x)), 0, 1));
+    b.output("sum", sum);
+    b.output("total", b.sum(b.reshape(sum, {size, 1, size}), {2}));
+    return lower(std::move(b).finish(), {}).calls.size();
+  };
+  EXPECT_EQ(launches(1024), launches(64) + 1);
+}
+
 class FewerCopies : public test::OnEveryDevice {};
 
 TEST_P(FewerCopies, KeepTheNumbersOfWholeNetworks) {

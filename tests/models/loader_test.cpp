@@ -135,13 +135,25 @@ TEST_P(DeviceLoader, DecodesThePlainFilesAndLeavesTheOthersToTheCpu) {
             2 * kPlainFiles);
 }
 
-TEST_P(DeviceLoader, SharesOnlyFilesThatTheCpuFoundIntact) {
+TEST_P(DeviceLoader, GivesTheGpuNoFileInWhichTheCpuFoundDamage) {
   const BatchOrder order = images(input_of(DType::F32, {3, 26, 30}), {.size = 8});
   const std::string file = jpeg_of(photo(64, 64));
   // Its markers are all in place, so only decoding it shows the gap.
   write_file(order.data().name_of(0), file.substr(0, 800) + file.substr(file.size() - 99));
-  EXPECT_LE(expect_as_on_cpu(order, JpegDecoding::Shared, 6, is_real() ? kNvjpeg : kResampling),
-            6 * (kPlainFiles - 1));
+  EXPECT_THROW(order.data().sample(0, {}), InputError);
+  const double tolerance = is_real() ? kNvjpeg : kResampling;
+  EXPECT_EQ(expect_as_on_cpu(order, JpegDecoding::Gpu, 2, tolerance), 2 * (kPlainFiles - 1));
+  EXPECT_LE(expect_as_on_cpu(order, JpegDecoding::Shared, 6, tolerance), 6 * (kPlainFiles - 1));
+}
+
+TEST_P(DeviceLoader, DecodesLargeBatchesAsTheCpuDoes) {
+  constexpr int kFiles = 320;
+  const Folder folder;
+  for (int i = 0; i < kFiles; ++i) {
+    folder.add(fmt::format("0/{}.jpg", i), jpeg_of(photo(40 + i % 31, 71 - i % 23, i), {1 + i % 2, 1 + i % 4 / 3}));
+  }
+  const BatchOrder order(open_image_folder(folder.path(), {"0"}, input_of(DType::F32, {3, 26, 30}), 0, {}), {.size = kFiles});
+  EXPECT_EQ(expect_as_on_cpu(order, JpegDecoding::Gpu, 1, is_real() ? kNvjpeg : kResampling), kFiles);
 }
 
 TEST_P(DeviceLoader, UploadsLargeArrays) {
@@ -154,6 +166,23 @@ TEST_P(DeviceLoader, UploadsLargeArrays) {
 
 INSTANTIATE_TEST_SUITE_P(, DeviceLoader, testing::Values("emulated", "gpu"),
                          [](const auto& device) { return device.param; });
+
+TEST(LaneSchedule, ASlowLaneRestsForLongerEachTime) {
+  LaneSchedule schedule(2);
+  for (int job = 0; job < 2; ++job) {
+    EXPECT_FALSE(schedule.is_resting(1, 0)) << "a first job says nothing";
+    schedule.note_job(0, 128, 0.08, 0);
+    schedule.note_job(1, 64, 0.19, 0);
+  }
+  EXPECT_FALSE(schedule.is_resting(0, 0));
+  EXPECT_TRUE(schedule.is_resting(1, 7));
+  EXPECT_FALSE(schedule.is_resting(1, 8));
+  schedule.note_job(1, 64, 0.19, 10);
+  EXPECT_TRUE(schedule.is_resting(1, 25));
+  schedule.note_late(30);
+  EXPECT_TRUE(schedule.is_resting(0, 37));
+  EXPECT_FALSE(schedule.is_resting(0, 38));
+}
 
 TEST(Workers, KeepWithinTheQuotaOfAnyGroupAbove) {
   const Folder root;

@@ -13,7 +13,6 @@ namespace {
 
 class EmulatedDecoder final : public DeviceJpegDecoder {
  public:
-  bool has_own_engines() const override { return true; }
   bool takes(std::string_view /*file*/) override { return true; }
 
   bool decode(std::span<const JpegPart> parts) override {
@@ -60,7 +59,7 @@ class EmulatedQueue final : public SideQueue {
     for (const auto& work : std::exchange(work_, {})) work();
   }
 
-  std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder() override {
+  std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder(JpegHardware /*hardware*/) override {
     return std::make_unique<EmulatedDecoder>();
   }
 

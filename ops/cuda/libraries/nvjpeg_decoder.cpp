@@ -23,18 +23,13 @@ const unsigned char* bytes_of(std::string_view file) {
 
 class NvjpegDecoder final : public DeviceJpegDecoder {
  public:
-  explicit NvjpegDecoder(const SideStream& stream) : stream_(stream) {
+  NvjpegDecoder(const SideStream& stream, JpegHardware hardware) : stream_(stream), has_own_engines_(hardware == JpegHardware::Engines) {
     const SideStream::Use use(stream_.context());
     // libjpeg interpolates the chroma too.
     constexpr unsigned kFlags = NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
     nvjpegHandle_t handle = nullptr;
-    // Most cards have no engines, and a container needs the driver's video libraries for them.
-    has_own_engines_ =
-        NETLAP_IMPORT(nvjpeg, nvjpegCreateEx)(NVJPEG_BACKEND_HARDWARE, nullptr, nullptr, kFlags,
-                                              &handle) == NVJPEG_STATUS_SUCCESS;
-    if (!has_own_engines_) {
-      NETLAP_NVJPEG(nvjpegCreateEx, NVJPEG_BACKEND_GPU_HYBRID, nullptr, nullptr, kFlags, &handle);
-    }
+    NETLAP_NVJPEG(nvjpegCreateEx, has_own_engines_ ? NVJPEG_BACKEND_HARDWARE : NVJPEG_BACKEND_GPU_HYBRID,
+                  nullptr, nullptr, kFlags, &handle);
     handle_ = owned(handle, NETLAP_IMPORT(nvjpeg, nvjpegDestroy));
     // Each time that a buffer grows, freeing the old one waits for the whole device.
     constexpr size_t kGrowth = 16 << 20;
@@ -51,8 +46,6 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
     NETLAP_NVJPEG(nvjpegDecodeBatchedPreAllocate, handle, state, 64, 512, 512, NVJPEG_CSS_444,
                   NVJPEG_OUTPUT_RGBI);
   }
-
-  bool has_own_engines() const override { return has_own_engines_; }
 
   bool takes(std::string_view file) override {
     const SideStream::Use use(stream_.context());
@@ -76,6 +69,7 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
       sizes.push_back(part.file.size());
       images.push_back(
           {{static_cast<unsigned char*>(part.pixels)}, {static_cast<size_t>(part.pitch)}});
+      if (!has_own_engines_) continue;
       regions.push_back(parameters(regions.size()));
       NETLAP_NVJPEG(nvjpegDecodeParamsSetROI, regions.back(), part.region.left, part.region.top,
                     part.region.width, part.region.height);
@@ -83,6 +77,10 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
     // This also resets the state after a batch that failed.
     NETLAP_NVJPEG(nvjpegDecodeBatchedInitialize, handle_.get(), state_.get(), parts.size(), 1,
                   NVJPEG_OUTPUT_RGBI);
+    if (!has_own_engines_) {
+      return NETLAP_IMPORT(nvjpeg, nvjpegDecodeBatched)(handle_.get(), state_.get(), files.data(), sizes.data(),
+                                                        images.data(), stream_.get()) == NVJPEG_STATUS_SUCCESS;
+    }
     return NETLAP_IMPORT(nvjpeg, nvjpegDecodeBatchedEx)(handle_.get(), state_.get(), files.data(),
                                                         sizes.data(), images.data(), regions.data(),
                                                         stream_.get()) == NVJPEG_STATUS_SUCCESS;
@@ -108,7 +106,7 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
   }
 
   const SideStream& stream_;
-  bool has_own_engines_ = false;
+  bool has_own_engines_;
   Owned<nvjpegHandle_t> handle_;
   Owned<nvjpegJpegState_t> state_;
   Owned<nvjpegJpegStream_t> header_;
@@ -117,8 +115,8 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
 
 }  // namespace
 
-std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(const SideStream& stream) {
-  return std::make_unique<NvjpegDecoder>(stream);
+std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(const SideStream& stream, JpegHardware hardware) {
+  return std::make_unique<NvjpegDecoder>(stream, hardware);
 }
 
 }  // namespace netlap::cuda

@@ -6,6 +6,6 @@
 namespace netlap::cuda {
 
 /// nvJPEG on the card's JPEG engines, or if those cannot be used, on its multiprocessors.
-std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(const SideStream& stream);
+std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(const SideStream& stream, JpegHardware hardware);
 
 }  // namespace netlap::cuda
