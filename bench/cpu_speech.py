@@ -1,4 +1,4 @@
-"""Times one step of published speech models, and RoiAlign, beside ONNX Runtime on the CPU."""
+"""Times one step of published speech and text models, and RoiAlign, beside ONNX Runtime on the CPU."""
 
 import argparse
 import json
@@ -52,6 +52,12 @@ def piper(_: Path) -> Job:
     return hf_hub_download("rhasspy/piper-voices", voice), inputs
 
 
+def quantized_minilm(_: Path) -> Job:
+    ids = RANDOM.integers(1000, 20000, (1, 128))
+    inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), inputs
+
+
 def roi_align(folder: Path) -> Job:
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
         g (float[1,256,32,32] x, float[150,4] regions, int64[150] batch) => (float[150,256,7,7] y)
@@ -62,7 +68,7 @@ def roi_align(folder: Path) -> Job:
     return str(folder / "model.onnx"), {**inputs, "batch": np.zeros(150, np.int64)}
 
 
-JOBS: list[Callable[[Path], Job]] = [whisper_encoder, whisper_token, piper, roi_align]
+JOBS: list[Callable[[Path], Job]] = [whisper_encoder, whisper_token, piper, quantized_minilm, roi_align]
 
 
 def peer_ms(job: Job, threads: int, seconds: float) -> float:

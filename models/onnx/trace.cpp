@@ -124,6 +124,7 @@ std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
         request.measured_capacity};
   }
   padder.emplace(importer.builder(), symbols.sizes, symbols.capacities, measuring);
+  if (request.skips_zero_rows) padder->skip_zero_rows();
   if (!request.free_axes.empty() || measuring) importer.pad_with(*padder);
   for (const Extents::Input& input : symbols.inputs) {
     add_input(importer, input, request.inputs.at(input.name));

@@ -54,28 +54,29 @@ Capacities::Capacities(const Target& target, Precision precision)
   bytes_per_second_ = target.rates.bytes_per_second * (is_narrow ? 2 : 1);
 }
 
-double Capacities::seconds(const onnx::Work& work, double share) const {
-  return share * (work.flops / flops_ + work.bytes / bytes_per_second_) +
-         static_cast<double>(work.products) * kProductSeconds;
-}
-
-double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols) const {
+double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols, const Shape* capacities) const {
   double total = kStepSeconds;
   for (const onnx::Work& work : extents.work) {
-    total += seconds(
-        work, static_cast<double>(work.size.at(symbols)) / static_cast<double>(work.capacity));
+    const auto share = [&](const Shape& sizes) {
+      return static_cast<double>(work.size.at(sizes)) / static_cast<double>(work.capacity);
+    };
+    total += (capacities ? share(*capacities) : 1) * (work.flops / flops_ + work.bytes / bytes_per_second_) +
+             static_cast<double>(work.products) * kProductSeconds;
+    if (work.unpadded_flops > 0) total += share(symbols) * work.unpadded_flops / flops_;
   }
   return total;
 }
 
-double Capacities::padded_seconds(const onnx::Extents& extents) const {
-  double total = kStepSeconds;
-  for (const onnx::Work& work : extents.work) total += seconds(work, 1);
-  return total;
+double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols) const {
+  return seconds(extents, symbols, &symbols);
 }
 
-double Capacities::least_seconds(const onnx::Extents& extents, const Shape& symbols) const {
-  return std::min(padded_seconds(extents) / most_slowdown_, seconds(extents, symbols));
+double Capacities::padded_seconds(const onnx::Extents& extents, const Shape& symbols) const {
+  return seconds(extents, symbols, nullptr);
+}
+
+bool Capacities::is_worth_padding(const onnx::Extents& extents, const Shape& symbols) const {
+  return padded_seconds(extents, symbols) <= most_slowdown_ * seconds(extents, symbols) || is_tightest(extents, symbols);
 }
 
 bool Capacities::is_tightest(const onnx::Extents& extents, const Shape& symbols) {
@@ -120,7 +121,7 @@ Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape&
           capacities[i] = kSeries[series].capacity(symbols[i]);
         }
       }
-      if (series == kFinest || seconds(extents, capacities) <= slowdown * unpadded) return series;
+      if (series == kFinest || seconds(extents, symbols, &capacities) <= slowdown * unpadded) return series;
     }
   };
   if (!extents.may_overflow()) {
@@ -164,6 +165,7 @@ Capacities::Choice Capacities::predict(const onnx::TraceRequest& request) const 
 
 Capacities::Traced Capacities::trace(const Network& network, onnx::TraceRequest request,
                                      bool measures) {
+  request.skips_zero_rows = !is_gpu_;
   const std::function<int64_t(int64_t)> given = request.capacity;
   const auto input_capacity = [&](const Choice& choice, int64_t size) {
     const int64_t capacity = given ? given(size) : 0;

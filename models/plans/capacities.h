@@ -25,11 +25,9 @@ class Capacities {
   /// The estimated time of a step for these lengths, were there no padding.
   double seconds(const onnx::Extents& extents, const Shape& symbols) const;
   /// The same with its padding.
-  double padded_seconds(const onnx::Extents& extents) const;
-  /// The least such time for which a plan that was traced at `symbols` is worth its padding.
-  double least_seconds(const onnx::Extents& extents, const Shape& symbols) const;
-  /// Whether no capacities are closer to these lengths.
-  static bool is_tightest(const onnx::Extents& extents, const Shape& symbols);
+  double padded_seconds(const onnx::Extents& extents, const Shape& symbols) const;
+  /// Whether that padding is cheap, or no capacities are closer to these lengths.
+  bool is_worth_padding(const onnx::Extents& extents, const Shape& symbols) const;
 
  private:
   /// The series for the inputs' axes and for the measured sizes.
@@ -45,7 +43,9 @@ class Capacities {
 
   Choice choose(const onnx::Extents& extents, const Shape& symbols) const;
   int64_t generous_capacity(const onnx::Extents& extents, const Shape& symbols) const;
-  double seconds(const onnx::Work& work, double share) const;
+  /// Without `capacities`, for those of the extents.
+  double seconds(const onnx::Extents& extents, const Shape& symbols, const Shape* capacities) const;
+  static bool is_tightest(const onnx::Extents& extents, const Shape& symbols);
 
   /// From the last trace's estimate of work, if that was for the same axes.
   Choice predict(const onnx::TraceRequest& request) const;

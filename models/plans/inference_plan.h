@@ -48,7 +48,7 @@ class InferencePlan {
   Stored output(const std::string& name, const Shape& symbols) const;
 
   std::shared_ptr<Executable> executable;
-  /// The least estimated time of the work that it is used for. Less work deserves a smaller plan.
+  /// The estimated time of the work that it was made for. Less work may deserve a smaller plan.
   double least_seconds = 0;
   double seconds = 0;  ///< the estimated time of a step, padding included
 

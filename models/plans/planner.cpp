@@ -1,5 +1,7 @@
 #include "models/plans/planner.h"
 
+#include <ranges>
+
 #include "models/onnx/document.h"
 #include "models/plans/segments.h"
 #include "runtime/base/error.h"
@@ -35,6 +37,13 @@ int64_t capacity_in(const onnx::Extents& extents, const NamedTensors& inputs, in
     }
   }
   return 0;
+}
+
+/// Whether an input has a dynamic axis other than its batch, so that more plans are likely.
+bool has_free_length(const Network& network) {
+  return std::ranges::any_of(network.inputs(), [](const Signature& input) {
+    return input.shape && std::ranges::any_of(*input.shape | std::views::drop(1), [](const Dimension& axis) { return !axis.size; });
+  });
 }
 
 /// A detector's sizes differ from image to image, so no plan for exact ones would be used twice.
@@ -170,7 +179,7 @@ Ran Planner::run_cached(Plans& plans, Attempt& attempt,
     if (!symbols) return false;
     ran.symbols = std::move(*symbols);
     const bool is_close = capacities_.seconds(plan.extents(), ran.symbols) >= plan.least_seconds ||
-                          Capacities::is_tightest(plan.extents(), ran.symbols);
+                          capacities_.is_worth_padding(plan.extents(), ran.symbols);
     if (!is_close || ++tries > kMaxTries) return false;
     const bool holds = plan.run(attempt.request, ran.symbols, attempt.known, memory_, false, attempt.front);
     attempt.guard_failed |= !holds;
@@ -230,8 +239,8 @@ std::optional<onnx::PaddedTrace> Planner::trace_padded(Attempt& attempt, onnx::I
 }
 
 Ran Planner::run_new_exact(Attempt& attempt) {
-  // A model that needs just one plan keeps no converted weights on the host.
-  const ConstantMemo::Use use(plans_made_ > 0 ? &memo_ : nullptr);
+  // A model that is likely to need just one plan keeps no converted weights on the host.
+  const ConstantMemo::Use use(plans_made_ > 0 || has_free_length(network_) ? &memo_ : nullptr);
   const Stopwatch watch;
   const NamedTensors inputs = on_host(attempt.request);
   auto traced = onnx::trace_padded(network_, {inputs, {}, {}, attempt.request.random_state});
@@ -246,9 +255,9 @@ Ran Planner::run_new(Plans& plans, onnx::PaddedTrace traced, Segment segment, At
   InferencePlan plan(std::move(traced), std::move(segment), network_, attempt.request.interface, compiler_,
                      memory_.held, program);
   if (plan.segment().kind != Segment::Kind::Front) {
-    plan.least_seconds = capacities_.least_seconds(plan.extents(), symbols);
+    plan.least_seconds = capacities_.seconds(plan.extents(), symbols);
   }
-  plan.seconds = capacities_.padded_seconds(plan.extents());
+  plan.seconds = capacities_.padded_seconds(plan.extents(), symbols);
   const InferencePlan& added = plans.add(std::move(plan), std::move(program), memory_.residents);
   seconds_ += watch.seconds();
   ++plans_made_;

@@ -1,6 +1,9 @@
 // A matrix product in blocks that stay in the second-level cache and tiles that stay in registers.
 // b is packed into panels one tile wide; a is read where it lies if its rows have long enough runs.
+// Tiles whose rows of a are all zero, as a capacity's padding is, are not multiplied.
+#include <algorithm>
 #include <array>
+#include <atomic>
 
 #include "ops/cpu/product.h"
 #include "runtime/base/thread_pool.h"
@@ -19,6 +22,23 @@ int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
   return round_up(ceil_div(total, ceil_div(total, limit)), unit);
 }
 
+/// Without an early exit, so that it is vectorised.
+template <class T, class Predicate>
+int32_t count_where(const T* values, int64_t count, Predicate holds) {
+  int32_t found = 0;
+  for (int64_t i = 0; i < count; ++i) found += holds(values[i]) ? 1 : 0;
+  return found;
+}
+
+/// Nearly always, the first element of a row settles it.
+template <class T>
+bool is_zero(const TileProduct<T>& tile, int64_t row) {
+  return std::all_of(tile.runs, tile.runs + tile.run_count, [&](const Run& run) {
+    const T* first = tile.a + tile.a_rows[row] + run.offset;
+    return *first == 0 && count_where(first, run.length, [](T x) { return x != 0; }) == 0;
+  });
+}
+
 /// What one thread keeps about the block that it works on.
 template <class T>
 struct Block {
@@ -27,6 +47,7 @@ struct Block {
   std::array<int64_t, kBlockRows> a_rows;
   std::array<int64_t, kBlockRows> c_rows;
   std::array<Run, kBlockDepth> runs;
+  std::array<bool, kBlockRows> is_zero;  ///< whether a row adds nothing to the sums
 
   static Block& of_this_thread() {
     thread_local const std::unique_ptr<Block> block = std::make_unique_for_overwrite<Block>();
@@ -44,20 +65,24 @@ class BlockedMultiplier final : public Multiplier<T> {
     }
   }
 
-  int64_t packed_size() const override { return panel_offset(p_.c.batch.size(), 0); }
+  int64_t packed_size() const override { return flag_offset() + kernels_.lanes; }
   bool rereads_b() const override { return p_.c.rows.size() > kBlockRows; }
 
   void pack(const T* b, T* packed) const override {
     const Range columns = p_.b.columns.all();
     const int64_t panels = ceil_div(columns.count, panel_width());
     const int64_t grain = ceil_div(kThreadWork / 16, depth() * panel_width());
+    std::atomic<bool> is_finite = true;
     parallel_for(p_.c.batch.size() * panels, grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const Range panel = columns.part(i % panels * panel_width(), panel_width());
-        pack_panel(b + p_.b.start(i / panels), p_.b.rows.all(), panel,
-                   packed + panel_offset(i / panels, panel.first));
+        T* to = packed + panel_offset(i / panels, panel.first);
+        pack_panel(b + p_.b.start(i / panels), p_.b.rows.all(), panel, to);
+        const auto spoils_zero = [](T x) { return x * 0 != 0; };
+        if (count_where(to, depth() * padded(panel.count), spoils_zero) > 0) is_finite = false;
       }
     });
+    packed[flag_offset()] = is_finite ? 1 : 0;
   }
 
   void run(const ProductOperands<T>& operands) const override {
@@ -95,6 +120,9 @@ class BlockedMultiplier final : public Multiplier<T> {
     return (matrix * padded(p_.b.columns.size()) + column) * depth();
   }
 
+  /// After the panels comes 1 if all of b is finite, so that zero times it is zero.
+  int64_t flag_offset() const { return panel_offset(p_.c.batch.size(), 0); }
+
   void pack_panel(const T* b, Range terms, Range columns, T* panel) const {
     const int64_t width = padded(columns.count);
     if (width > columns.count) std::fill_n(panel, terms.count * width, T(0));
@@ -127,6 +155,8 @@ class BlockedMultiplier final : public Multiplier<T> {
       const Range terms = p_.b.rows.all().part(term, step);
       const bool last = terms.end() == depth();
       TileProduct<T> tile = locate_a(in.a + p_.a.start(matrix), rows, terms, block);
+      const bool may_skip = in.packed_b && in.packed_b[flag_offset()] == 1;
+      for (int64_t i = 0; i < rows.count; ++i) block.is_zero[i] = may_skip && is_zero(tile, i);
       tile.c = in.c + p_.c.start(matrix);
       tile.c_rows = block.c_rows.data();
       tile.addend = term > 0 ? tile.c : in.residual ? in.residual + p_.c.start(matrix) : nullptr;
@@ -140,13 +170,14 @@ class BlockedMultiplier final : public Multiplier<T> {
           tile.b = block.panel.data();
         }
         if (last && in.bias) tile.bias = in.bias + matrix * p_.bias_stride + column;
-        run_panel(tile, rows.count, panel, last ? activate_ : nullptr);
+        run_panel(tile, std::span(block.is_zero).first(rows.count), panel, last ? activate_ : nullptr);
       }
     }
   }
 
   /// `tile.c` and `tile.addend` point at column 0 of the matrix.
-  void run_panel(TileProduct<T> tile, int64_t rows, Range columns, ApplyLanes activate) const {
+  void run_panel(TileProduct<T> tile, std::span<const bool> is_zero, Range columns, ApplyLanes activate) const {
+    int64_t rows = std::ssize(is_zero);
     if (!p_.c.columns.is_contiguous() || padded(columns.count) > columns.count) {
       run_ragged_panel(tile, rows, columns, activate);
       return;
@@ -154,9 +185,11 @@ class BlockedMultiplier final : public Multiplier<T> {
     tile.c += columns.first;
     if (tile.addend) tile.addend += columns.first;
     const int64_t vectors = columns.count / kernels_.lanes;
+    const int64_t runs = tile.run_count;
     for (int64_t height = 0; rows > 0; rows -= height) {
       // Two middling tiles keep the arithmetic units busier than a full one and a sliver.
       height = rows >= 2 * kTileRows ? kTileRows : even_size(rows, kTileRows, 1);
+      tile.run_count = std::ranges::all_of(is_zero.last(rows).first(height), std::identity()) ? 0 : runs;
       kernels_.tile(height, vectors)(tile);
       for (int64_t i = 0; activate && i < height; ++i) {
         activate({tile.c + tile.c_rows[i]}, tile.c + tile.c_rows[i], columns.count);

@@ -31,11 +31,17 @@ struct Schedule {
   Shape extent;  ///< of a tile, on each loop
   std::vector<Pass> passes;
   Pass reduced_outputs;
-  std::vector<ApplyLanes> appliers;  ///< for each step
+  // For each step.
+  std::vector<ApplyLanes> appliers;
+  /// It follows from reductions alone, as a norm's scale does, so it is computed once for each result.
+  std::vector<bool> is_reduced;
+  /// Something reads it at each element of a tile.
+  std::vector<bool> is_spread;
 
   explicit Schedule(const Call& call) : fused(*call.op.as<Fused>()), loops(loop_nest(call)) {
     choose_tile();
     list_passes(call);
+    find_reduced_steps();
     for (const Step& step : fused.steps) {
       const bool applies = step.kind == Step::Kind::Apply;
       const int last = applies ? step.args[info_of(step.fn).arity - 1] : -1;
@@ -90,6 +96,22 @@ struct Schedule {
     find_needed(reduced_outputs);
   }
 
+  void find_reduced_steps() {
+    is_spread.resize(fused.steps.size());
+    for (const int result : fused.results) is_spread[result] = true;
+    for (const Step& step : fused.steps) {
+      const auto reads = [&](auto holds) {
+        return std::ranges::any_of(step.args, [&](int arg) { return arg >= 0 && holds(arg); });
+      };
+      const bool follows = step.kind == Step::Kind::Apply && reads([&](int arg) { return is_reduced[arg]; }) &&
+          !reads([&](int arg) { return !is_reduced[arg] && fused.steps[arg].kind != Step::Kind::Literal; });
+      is_reduced.push_back(follows || step.kind == Step::Kind::Reduce);
+      for (const int arg : step.args) {
+        if (arg >= 0 && !follows) is_spread[arg] = true;
+      }
+    }
+  }
+
   void find_needed(Pass& pass) const {
     std::vector<int> roots;
     for (const int step : pass.reductions) roots.push_back(fused.steps[step].args[0]);
@@ -106,7 +128,8 @@ class Interpreter {
         args_(args),
         at_(schedule.loops.size()),
         values_(schedule.fused.steps.size()),
-        loaded_(values_.size()) {
+        loaded_(values_.size()),
+        is_current_(values_.size()) {
     thread_local std::vector<uint64_t> scratch;
     scratch.resize(std::max<size_t>(scratch.size(), 2 * values_.size() * kTileElements + 8));
     // Lanes start on a cache line, or else every wide vector would straddle two.
@@ -123,8 +146,10 @@ class Interpreter {
     }
     Shape reduced(counts.size());
     for (int64_t tile = begin; tile < end; ++tile, advance(kept, counts)) {
+      forget_values();
       for (const Pass& pass : s_.passes) run_pass(pass, kept, reduced, reduced_counts);
       if (s_.reduced_outputs.outputs.empty()) continue;
+      forget_values();
       move_to(kept, reduced);
       (columns_reduced() ? columns_ : rows_) = 1;
       evaluate(s_.reduced_outputs);
@@ -138,6 +163,8 @@ class Interpreter {
   void* lanes(int step) const { return scratch_ + int64_t{2} * step * kTileElements; }
   void* totals(int step) const { return scratch_ + (int64_t{2} * step + 1) * kTileElements; }
 
+  void forget_values() { std::ranges::fill(is_current_, 0); }
+
   void move_to(const Shape& kept, const Shape& reduced) {
     for (size_t i = 0; i < at_.size(); ++i) at_[i] = (kept[i] + reduced[i]) * s_.extent[i];
     rows_ = std::min(s_.extent[s_.rows], s_.loops[s_.rows].size - at_[s_.rows]);
@@ -150,7 +177,10 @@ class Interpreter {
     };
     const int64_t width = s_.extent[columns_reduced() ? s_.rows : s_.columns];
     for (const int step : pass.reductions) folder_of(step).begin(totals(step), width);
+    // If one tile holds all that is reduced, later passes use what the earlier ones have computed.
+    const bool has_more_tiles = element_count(counts) > 1;
     do {
+      if (has_more_tiles) forget_values();
       move_to(kept, reduced);
       evaluate(pass);
       for (const int step : pass.reductions) {
@@ -166,7 +196,9 @@ class Interpreter {
 
   void evaluate(const Pass& pass) {
     for (int i = 0; i < std::ssize(values_); ++i) {
-      if (pass.needed[i]) values_[i] = compute(i, pass.outputs.size() <= 1);
+      if (!pass.needed[i] || is_current_[i]) continue;
+      values_[i] = compute(i, pass.outputs.size() <= 1);
+      is_current_[i] = s_.fused.steps[i].kind != Step::Kind::Load;
     }
     for (const int output : pass.outputs) {
       const size_t operand = args_.inputs.size() + output;
@@ -182,14 +214,20 @@ class Interpreter {
     const Step& step = s_.fused.steps[index];
     void* result = lanes(index);
     if (step.kind == Step::Kind::Load) return load(index, borrow);
+    if (step.kind == Step::Kind::Literal) {
+      if (!holds(index, &step.bits)) loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
+      return result;
+    }
+    const bool is_reduced = s_.is_reduced[index];
     if (step.kind == Step::Kind::Apply) {
       std::array<const void*, 3> args{};
-      for (size_t i = 0; i < 3 && step.args[i] >= 0; ++i) args[i] = values_[step.args[i]];
-      if (!s_.appliers[index](args, result, rows_ * columns_)) *args_.fault = Fault::DivisionByZero;
-    } else if (step.kind == Step::Kind::Literal) {
-      if (!holds(index, &step.bits))
-        loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
-    } else {
+      for (size_t i = 0; i < 3 && step.args[i] >= 0; ++i) {
+        args[i] = is_reduced && s_.is_reduced[step.args[i]] ? totals(step.args[i]) : values_[step.args[i]];
+      }
+      const int64_t count = !is_reduced ? rows_ * columns_ : columns_reduced() ? rows_ : columns_;
+      if (!s_.appliers[index](args, is_reduced ? totals(index) : result, count)) *args_.fault = Fault::DivisionByZero;
+    }
+    if (is_reduced && s_.is_spread[index]) {
       const int64_t down = columns_reduced() ? 1 : 0;
       loader(widened(step.dtype))(totals(index), {rows_, columns_, down, 1 - down}, result);
     }
@@ -277,6 +315,7 @@ class Interpreter {
   int64_t columns_ = 0;
   std::vector<const void*> values_;
   std::vector<Loaded> loaded_;
+  std::vector<uint8_t> is_current_;  ///< whether a step's value is that for the present tile
   uint64_t* scratch_;
 };
 

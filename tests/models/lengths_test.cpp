@@ -5,11 +5,14 @@
 #include <random>
 #include <set>
 
+#include "graph/compiler.h"
+#include "graph/ir/builder.h"
 #include "graph/prepare.h"
 #include "models/model.h"
 #include "models/onnx/trace.h"
 #include "models/onnx/writer.h"
 #include "models/plans/capacities.h"
+#include "ops/launch/open_backend.h"
 #include "ops/primitives/attention.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/random.h"
@@ -176,6 +179,29 @@ TEST(Padding, LeavesASpectrogramInFp32) {
       prepare(std::get<onnx::PaddedTrace>(traced).trace.graph, {.precision = Precision::Fp16});
   for (const Node& node : graph.nodes)
     EXPECT_NE(node.types[0].dtype, DType::F16) << to_string(node.op);
+}
+
+TEST(Padding, RowsOfZerosAreSkippedOnlyIfTheWeightsAreFinite) {
+  for (const double corner : {1.0, HUGE_VAL}) {
+    Builder b;
+    const Tensor weights = random_uniform({DType::F32, {500, 64}}, 1);
+    weights.values<float>()[0] = static_cast<float>(corner);
+    const Value y = b.matmul(b.input("x", {DType::F32, {40, 500}}), b.constant(weights));
+    b.output("y", b.add(y, b.constant(random_uniform({DType::F32, {64}}, 2))));
+    const Graph graph = prepare(std::move(b).finish(), {});
+    // Rows 7 to 30 are zero, apart from one last element.
+    const Tensor x = random_uniform({DType::F32, {40, 500}}, 3);
+    std::ranges::fill(x.values<float>().subspan(7 * 500, 24 * 500), 0);
+    x.values<float>()[21 * 500 - 1] = 1;
+    const std::shared_ptr<Backend> cpu = open_backend("cpu");
+    Residents residents(cpu->device());
+    const auto found = Executable(Compiler(cpu, {}).compile(graph), residents).run({x})[0].to_vector<float>();
+    const std::vector<float> w = weights.to_vector<float>();
+    const std::vector<float> bias = random_uniform({DType::F32, {64}}, 2).to_vector<float>();
+    EXPECT_EQ(std::isnan(found[13 * 64]), std::isinf(corner));
+    EXPECT_EQ(found[13 * 64 + 5], bias[5]);
+    EXPECT_FLOAT_EQ(found[20 * 64 + 5], bias[5] + w[499 * 64 + 5]);
+  }
 }
 
 class AnyLength : public test::OnEveryDevice {

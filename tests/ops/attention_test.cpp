@@ -5,10 +5,12 @@
 #include <limits>
 
 #include "graph/autodiff/gradients.h"
+#include "graph/compiler.h"
 #include "graph/ir/builder.h"
 #include "graph/prepare.h"
 #include "ops/primitives/norm.h"
 #include "tests/support/devices.h"
+#include "tests/support/emulated_gpu.h"
 
 namespace netlap {
 namespace {

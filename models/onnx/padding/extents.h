@@ -35,6 +35,7 @@ struct Work {
   Size size = 1;         ///< their product
   int64_t capacity = 1;  ///< the product of their capacities, at which the rest is counted
   double flops = 0;
+  double unpadded_flops = 0;  ///< further ones, which are done for the true sizes only
   double bytes = 0;
   int64_t products = 0;
 };

@@ -105,7 +105,8 @@ void Padder::count_work(const Items& inputs, const Items& results) {
     if (node.inputs.empty() || node.op.is_view()) continue;
     entry(scale).bytes += static_cast<double>(node.types[0].bytes());
     if (!node.op.traits().uses_tensor_cores) continue;
-    entry(scale).flops += node.op.flops(graph.types(node.inputs), node.types);
+    Work& work = entry(scale);
+    (skipped_.contains(node.input(0)) ? work.unpadded_flops : work.flops) += node.op.flops(graph.types(node.inputs), node.types);
     ++entry(scale).products;
     for (const Value input : node.inputs) {
       entry(b_.is_constant(input) ? Work() : scale).bytes +=

@@ -100,6 +100,11 @@ class Padder {
   /// Records that `x` is zero from `size` on along `axis`, so that it is not masked again.
   void note_zeros(Value x, int64_t axis, const Size& size) { zeros_[{x, axis}].push_back(size); }
   bool has_zeros(Value x, int64_t axis, const Size& size);
+  /// See TraceRequest::skips_zero_rows.
+  void skip_zero_rows() { skips_zero_rows_ = true; }
+  bool skips_zero_rows() const { return skips_zero_rows_; }
+  /// Records that a product of `x` takes next to no time for its padding.
+  void note_skipped(Value x) { skipped_.insert(x); }
   void note_append() { extents_.appends = true; }
 
  private:
@@ -125,6 +130,8 @@ class Padder {
   std::set<std::pair<Guard::Kind, std::string>> guarded_;
   std::map<std::pair<Value, int64_t>, Sizes> zeros_;
   std::map<int64_t, Value> counts_;
+  std::set<Value> skipped_;
+  bool skips_zero_rows_ = false;
   int counted_nodes_ = 0;
 };
 

@@ -13,6 +13,14 @@ void contract(Padder& p, Padded& a, int64_t a_axis, Padded& b, int64_t b_axis) {
   b.value = summable(p, b, b_axis);
 }
 
+/// Zeroes the rows of `a` that are padding, if that spares the device their products with `b`.
+void skip_padded_rows(Padder& p, Padded& a, const Padded& b) {
+  const Builder& builder = p.builder();
+  if (!p.skips_zero_rows() || a.rank() < 2 || !builder.is_constant(b.value) || builder.dtype(b.value) != DType::F32) return;
+  a.value = masked(p, a, all_axes(a.rank() - 1), 0);
+  p.note_skipped(a.value);
+}
+
 Items matmul(Padder& p, const Site& op) {
   Padded a = operand(p, op, 0);
   Padded b = operand(p, op, 1);
@@ -28,6 +36,7 @@ Items matmul(Padder& p, const Site& op) {
   }
   Sizes shape = broadcast_together(p, {&a, &b}, 2);
   contract(p, a, a.rank() - 1, b, std::max<int64_t>(b.rank() - 2, 0));
+  skip_padded_rows(p, a, b);
   if (a.rank() > 1) shape.push_back(a.shape[a.rank() - 2]);
   if (b.rank() > 1) shape.push_back(b.shape.back());
   return p.padded(import_as_usual(op, {a.value, b.value})[0].tensor, shape);
@@ -40,6 +49,7 @@ Items gemm(Padder& p, const Site& op) {
   const int64_t a_axis = op.flag("transA") ? 0 : 1;
   const int64_t b_axis = op.flag("transB") ? 1 : 0;
   contract(p, a, a_axis, b, b_axis);
+  if (a_axis == 1) skip_padded_rows(p, a, b);
   const Sizes shape = {a.shape[1 - a_axis], b.shape[1 - b_axis]};
   const Sizes bias = op.has(2) ? p.shape(op.items()[2]) : Sizes();
   for (size_t back = 1; back <= std::min<size_t>(bias.size(), 2); ++back) {
