@@ -68,7 +68,13 @@ def roi_align(folder: Path) -> Job:
     return str(folder / "model.onnx"), {**inputs, "batch": np.zeros(150, np.int64)}
 
 
-JOBS: list[Callable[[Path], Job]] = [whisper_encoder, whisper_token, piper, quantized_minilm, roi_align]
+JOBS: list[Callable[[Path], Job]] = [
+    whisper_encoder,
+    whisper_token,
+    piper,
+    quantized_minilm,
+    roi_align,
+]
 
 
 def peer_ms(job: Job, threads: int, seconds: float) -> float:

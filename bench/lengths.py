@@ -43,7 +43,7 @@ def compare_calls(job: str, path: Any, calls: list[Inputs], peer: Any, on_gpu: b
     model = open_model(path, on_gpu)
     own = times_of(model.run, calls, on_gpu)
     theirs = times_of(peer, calls, on_gpu)
-    error = difference(model.run(calls[-1])[model.outputs[0]], peer(calls[-1]))
+    error = difference(model.run(calls[-1])[model.outputs[-1]], peer(calls[-1]))
     report(job, model, own, theirs, error)
 
 
@@ -88,7 +88,8 @@ def detector(args: Any, folder: Path) -> None:
     ):
         calls = [{"image": RANDOM.random((3, *size), np.float32)} for size in sizes]
         job = f"Faster R-CNN, {count} images of {kind}"
-        compare_calls(job, path, calls, lambda x: session.run(None, x)[0], False)
+        # The scores are compared, since boxes with nearly equal scores may swap places.
+        compare_calls(job, path, calls, lambda x: session.run(None, x)[-1], False)
 
 
 def ctc_model() -> Any:

@@ -70,16 +70,25 @@ def wav2vec2(folder: Path, _photos: Path) -> bool:
 def resnet50(folder: Path, photos: Path) -> bool:
     """INT8 logits must be as near to FP32 as ONNX Runtime's. The inputs are crops of the photos."""
     images = [Image.open(path).convert("RGB") for path in sorted(photos.glob("*.[jp][pn]g"))]
-    normalise = transforms.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
+    normalise = transforms.Normalize(
+        timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
+    )
     crop = transforms.Compose([transforms.RandomResizedCrop(224), transforms.ToTensor(), normalise])
     torch.manual_seed(0)
     for name in ("calibration", "test"):
         x = torch.stack([crop(images[i % len(images)]) for i in range(32)])
         np.savez(folder / f"{name}.npz", x0=x.numpy())
-    network, model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval(), folder / "r.onnx"
+    network, model = (
+        timm.create_model("resnet50.a1_in1k", pretrained=True).eval(),
+        folder / "r.onnx",
+    )
     export_model(network, [x[:2]], False, model)
     by_onnx_runtime(model, folder / "calibration.npz", folder / "ort.onnx")
-    logits = {"ONNX Runtime": onnxruntime.InferenceSession(folder / "ort.onnx").run(None, {"x0": x.numpy()})[0]}
+    logits = {
+        "ONNX Runtime": onnxruntime.InferenceSession(folder / "ort.onnx").run(
+            None, {"x0": x.numpy()}
+        )[0]
+    }
     for to in TYPES:
         path = quantized(model, to, "--data", folder / "calibration.npz")
         netlap("run", path, "--inputs", folder / "test.npz", "-o", folder / "y.npz")
@@ -98,7 +107,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=list(JOBS))
     samples = Path("/usr/share/matplotlib/mpl-data/sample_data")
-    parser.add_argument("--photos", type=Path, default=samples, help="a folder of JPEG or PNG files")
+    parser.add_argument(
+        "--photos", type=Path, default=samples, help="a folder of JPEG or PNG files"
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         passed = [JOBS[name](Path(folder), arguments.photos) for name in arguments.jobs]

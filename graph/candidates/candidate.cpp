@@ -22,7 +22,8 @@ void offer_unfused(const ConvProblem& p, std::vector<Candidate>& candidates) {
 
 std::vector<Candidate> candidates_for(const Op& op, Types inputs) {
   std::vector<Candidate> candidates;
-  if (!op.traits().tuned || !is_float(inputs[0].dtype) || is_8_bit_float(inputs[0].dtype)) return candidates;
+  if (!op.traits().tuned || !is_float(inputs[0].dtype) || is_8_bit_float(inputs[0].dtype))
+    return candidates;
   if (op.as<MatMul>()) offer_padded_matmul(op, inputs, candidates);
   Call call{op, {}, {View::row_major(op.infer(inputs).front())}};
   for (const TensorType& type : inputs) call.inputs.push_back(View::row_major(type));

@@ -59,9 +59,9 @@ Op pad_first(Builder& b, Conv conv, Value& x, Value zero) {
 Value quantize(Builder& b, Value x, Value scale, Value zero) {
   const bool is_known = b.is_constant(x) && b.is_constant(scale) && b.is_constant(zero);
   if (is_known || !is_quantized_type(b.dtype(zero))) return spell_quantize(b, x, scale, zero);
-  return b.emit(Quantize{}, {is_float(b.dtype(x)) ? x : b.cast(x, DType::F32),
-                             parameter_for(b, x, b.cast(scale, DType::F32)),
-                             parameter_for(b, x, zero)});
+  return b.emit(Quantize{},
+                {is_float(b.dtype(x)) ? x : b.cast(x, DType::F32),
+                 parameter_for(b, x, b.cast(scale, DType::F32)), parameter_for(b, x, zero)});
 }
 
 Value dequantize(Builder& b, Value q, Value scale, Value zero, DType to) {
@@ -97,7 +97,8 @@ Value round_to(Builder& b, Value x, DType dtype) {
   if (is_float(dtype) && dtype != DType::F8E5M2) return b.cast(x, dtype);
   const auto [lowest, highest] = range_of(dtype);
   if (size_of(dtype) > 2) x = b.cast(x, DType::F64);  // FP32 does not hold the bounds
-  return b.cast(b.min(b.max(is_float(dtype) ? x : b.apply(Fn::Round, {x}), lowest), highest), dtype);
+  return b.cast(b.min(b.max(is_float(dtype) ? x : b.apply(Fn::Round, {x}), lowest), highest),
+                dtype);
 }
 
 bool is_all_zero(const Builder& b, Value value) {

@@ -70,7 +70,8 @@ std::optional<Task> joined(Task first, Task second) {
   // Below this, a launch costs more than the transposition.
   constexpr int64_t kLargeCount = 1 << 19;
   const bool is_large = element_count(first.shape) >= kLargeCount;
-  if (is_large && first.axes.empty() && !second.axes.empty() && transposes(first)) return std::nullopt;
+  if (is_large && first.axes.empty() && !second.axes.empty() && transposes(first))
+    return std::nullopt;
   const Shape reduced = reduced_shape(first.shape, first.axes);
   const bool is_epilogue = !first.axes.empty() && second.axes.empty() &&
                            element_count(second.shape) == element_count(reduced);

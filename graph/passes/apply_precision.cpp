@@ -45,8 +45,8 @@ bool is_named_by(const Pattern& pattern, const Origin& origin) {
   });
 }
 
-/// Marks the nodes that compute a scale, or an 8-bit product's bias, from the statistics of a tensor.
-/// Products of scales are too small for FP16.
+/// Marks the nodes that compute a scale, or an 8-bit product's bias, from the statistics of a
+/// tensor. Products of scales are too small for FP16.
 std::vector<bool> find_scale_work(const Graph& graph) {
   std::vector<bool> marked(graph.size());
   for (int i = graph.size() - 1; i >= 0; --i) {
@@ -194,9 +194,9 @@ class CastInsertion {
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(as_declared(input));
     b_.set_origin(node.origin);
-    const bool is_wide = is_kept(node) || spectral_[index] ||
-                         (epilogue.residual &&
-                          width_of(node.input(epilogue.residual_input())) == Width::OutOfRange);
+    const bool is_wide =
+        is_kept(node) || spectral_[index] ||
+        (epilogue.residual && width_of(node.input(epilogue.residual_input())) == Width::OutOfRange);
     if (!epilogue.scaled_to || !is_under_policy(*epilogue.scaled_to)) {
       return settle(b_.emit(node.op, inputs), Width::Fp32, {index});
     }
@@ -208,7 +208,8 @@ class CastInsertion {
     if (const size_t i = epilogue.residual_input(); epilogue.residual) {
       inputs[i] = b_.cast(moved_.at(node.input(i)).value, *epilogue.scaled_to);
     }
-    return {b_.emit(with_epilogue(node.op, epilogue), inputs), is_wide ? Width::Fp32 : Width::Narrow};
+    return {b_.emit(with_epilogue(node.op, epilogue), inputs),
+            is_wide ? Width::Fp32 : Width::Narrow};
   }
 
   void visit(int index) {

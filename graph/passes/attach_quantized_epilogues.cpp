@@ -28,11 +28,14 @@ struct ScaledProduct {
   /// have no scale.
   static std::optional<ScaledProduct> of(const Rewriter& b, Value value) {
     const Node& node = b.producer(value);
-    if (b.uses(value) > 1 || !is_quantized_product(b.graph(), node) || size_of(b.dtype(value)) == 1) {
+    if (b.uses(value) > 1 || !is_quantized_product(b.graph(), node) ||
+        size_of(b.dtype(value)) == 1) {
       return std::nullopt;
     }
     const Epilogue& e = *epilogue_of(node.op);
-    const auto operand = [&](bool is_there, size_t i) { return is_there ? node.input(i) : Value(); };
+    const auto operand = [&](bool is_there, size_t i) {
+      return is_there ? node.input(i) : Value();
+    };
     return ScaledProduct{&node,
                          operand(e.scaled_to.has_value(), e.scale_input()),
                          operand(e.bias, Epilogue::bias_input()),
@@ -45,7 +48,8 @@ struct ScaledProduct {
     Values inputs = {node->input(0), node->input(1), bias, residual, scale};
     std::erase(inputs, Value());
     b.absorb(*node);
-    return b.emit(with_epilogue(node->op, {bool(bias), bool(residual), activation, result}), inputs);
+    return b.emit(with_epilogue(node->op, {bool(bias), bool(residual), activation, result}),
+                  inputs);
   }
 
   int64_t channel_axis() const { return node->as<Conv>() ? 1 : node->types[0].rank() - 1; }
@@ -90,7 +94,8 @@ Found scale_sums(Rewriter& b, Value value, Value factors) {
 }
 
 Found combine(Rewriter& b, Fn fn, Value value, Value other) {
-  if (const Found scaled = fn == Fn::Mul ? scale_sums(b, value, other) : std::nullopt) return scaled;
+  if (const Found scaled = fn == Fn::Mul ? scale_sums(b, value, other) : std::nullopt)
+    return scaled;
   std::optional<ScaledProduct> p = ScaledProduct::of(b, value);
   if (!p || !p->scale || p->activation) return std::nullopt;
   const bool by_channel = p->varies_by_channel_only(b, other);

@@ -88,7 +88,8 @@ Value scaled_in_floats(Builder& b, const Node& node, DType fallback) {
                             node.as<Conv>() ? 0 : b.rank(w) - 1);
   Values inputs = {b.mul(b.cast(node.input(0), dtype), 1 / balance),
                    b.cast(b.mul(b.cast(w, DType::F32), scale), dtype)};
-  for (size_t i = 2; i < epilogue.scale_input(); ++i) inputs.push_back(b.cast(node.input(i), dtype));
+  for (size_t i = 2; i < epilogue.scale_input(); ++i)
+    inputs.push_back(b.cast(node.input(i), dtype));
   epilogue.scaled_to.reset();
   return round_to(b, b.emit(with_epilogue(node.op, epilogue), inputs), result);
 }
@@ -115,7 +116,8 @@ bool expand_quantized(Graph& graph, const QuantizedSupport& support) {
     const Values& in = node.inputs;
     if (node.as<Pool>()) return pool_before_rounding(b, node);
     if (node.as<Quantize>() && support.is_gpu && b.is_constant(in[1])) {
-      const Value scaled = b.mul(b.widen(in[0]), b.div(1.0, b.cast(in[1], widened(b.dtype(in[0])))));
+      const Value scaled =
+          b.mul(b.widen(in[0]), b.div(1.0, b.cast(in[1], widened(b.dtype(in[0])))));
       return Values{spell_quantize(b, scaled, b.scalar(1, DType::F32), in[2])};
     }
     if (!is_quantized_product(b.graph(), node) || support.has_engine(call_of(b, node.op, in))) {
@@ -127,7 +129,8 @@ bool expand_quantized(Graph& graph, const QuantizedSupport& support) {
     }
     b.set_origin(
         node.origin.noted(std::string(kRunsInFloats) + why_no_engine(b, node, support.is_gpu)));
-    return Values{is_scaled ? scaled_in_floats(b, node, support.fallback) : sums_in_floats(b, node)};
+    return Values{is_scaled ? scaled_in_floats(b, node, support.fallback)
+                            : sums_in_floats(b, node)};
   });
 }
 

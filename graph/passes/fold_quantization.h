@@ -16,8 +16,8 @@ inline constexpr std::string_view kRunsInFloats = "quantised, but runs in floats
 /// 8-bit products have no gradients, so a graph with trainable variables is left in floats.
 bool fold_quantization(Graph& graph);
 
-/// Spells every Quantize and Dequantize as pointwise arithmetic. The graph then has the rounding errors
-/// of 8 bits, but the layers and the tensors of the float model.
+/// Spells every Quantize and Dequantize as pointwise arithmetic. The graph then has the rounding
+/// errors of 8 bits, but the layers and the tensors of the float model.
 bool simulate_quantization(Graph& graph);
 
 }  // namespace netlap

@@ -177,7 +177,8 @@ FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in, 
     Value& bias = operands.inputs[Attention::kBiasInput];
     Value padded = with_aligned_rows(b, bias);
     // A Pad keeps its operand's axis order, which for a table of positions has the heads last.
-    if (padded != bias && !b.is_constant(bias)) padded = b.emit(Copy{"Attention needs row-major"}, {padded});
+    if (padded != bias && !b.is_constant(bias))
+      padded = b.emit(Copy{"Attention needs row-major"}, {padded});
     bias = b.slice(padded, 3, 0, b.shape(bias)[3]);
   }
   if (op.dropout) operands.inputs.push_back(packed(b, in[op.keep_input()]));

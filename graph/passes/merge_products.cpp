@@ -46,7 +46,8 @@ class Merger {
     std::map<std::pair<Value, DType>, int> open;
     for (int i = 0; i < graph.size(); ++i) {
       if (!can_merge(old_, graph.nodes[i], kind)) continue;
-      const auto [entry, added] = open.emplace(std::pair(graph.nodes[i].input(0), graph.nodes[i].types[0].dtype), i);
+      const auto [entry, added] =
+          open.emplace(std::pair(graph.nodes[i].input(0), graph.nodes[i].types[0].dtype), i);
       if (!added && groups_[entry->second].size() == kMostSiblings) entry->second = i;
       groups_[entry->second].push_back(i);
     }

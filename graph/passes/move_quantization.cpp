@@ -42,7 +42,8 @@ Found change_signedness(Builder& b, const Node& node) {
   const bool is_signed = b.dtype(node.input(0)) == DType::I8;
   const double off_center = is_signed ? -128 : 128;
   if (!source.as<Quantize>() || is_float(b.dtype(node.input(0))) ||
-      b.scalar_value(node.input(2)) != off_center || b.scalar_value(source.input(2)) != off_center) {
+      b.scalar_value(node.input(2)) != off_center ||
+      b.scalar_value(source.input(2)) != off_center) {
     return std::nullopt;
   }
   const Value zero = b.scalar(0, is_signed ? DType::U8 : DType::I8);
@@ -125,9 +126,10 @@ Rule rule_of(F find) {
 }  // namespace
 
 bool move_quantization(Graph& graph) {
-  const bool changed = rewrite(graph, rule_of([](Builder& b, const Node& node) {
-                                 return node.as<Dequantize>() ? change_signedness(b, node) : Found();
-                               }));
+  const bool changed =
+      rewrite(graph, rule_of([](Builder& b, const Node& node) {
+                return node.as<Dequantize>() ? change_signedness(b, node) : Found();
+              }));
   return rewrite(graph, rule_of(move)) || changed;
 }
 

@@ -11,7 +11,8 @@ bool swap_product_operands(Graph& graph) {
     if (!node.as<Transpose>() || node.types[0].rank() != 2) return std::nullopt;
     const Node* product = b.sole_producer<MatMul>(node.input(0));
     if (!product || !product->as<MatMul>()->epilogue.empty()) return std::nullopt;
-    if (size_of(b.dtype(product->input(0))) == 1) return std::nullopt;  // b must stay the signed one
+    if (size_of(b.dtype(product->input(0))) == 1)
+      return std::nullopt;  // b must stay the signed one
     b.absorb(*product);
     return b.emit_all(product->op,
                       {b.swap_axes(product->input(1), 0, 1), b.swap_axes(product->input(0), 0, 1)});

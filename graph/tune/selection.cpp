@@ -142,7 +142,8 @@ std::string Selection::key_for(const std::string& work) const {
 }
 
 double tolerance_for(DType dtype, bool tf32) {
-  // Results may be rounded to 8 bits, where an error in the last bit of a sum can flip a whole step.
+  // Results may be rounded to 8 bits, where an error in the last bit of a sum can flip a whole
+  // step.
   if (size_of(dtype) == 1) return 3e-2;
   if (!is_float(dtype)) return 0;
   switch (dtype) {

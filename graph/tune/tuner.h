@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "runtime/measure/sharing_probe.h"
 #include "graph/tune/trial_run.h"
 #include "runtime/base/disk_cache.h"
 #include "runtime/execute/choice.h"
+#include "runtime/measure/sharing_probe.h"
 
 namespace netlap {
 

@@ -121,7 +121,8 @@ std::optional<ImageFiles::Encoded> ImageFiles::encoded(int64_t index,
     return std::nullopt;
   }
   const Box box = box_in(*size, variation);
-  const PixelRegion region = whole ? PixelRegion{0, 0, size->width, size->height} : region_for(box, *size, result_size());
+  const PixelRegion region =
+      whole ? PixelRegion{0, 0, size->width, size->height} : region_for(box, *size, result_size());
   return Encoded{std::move(bytes), region, within(region, box)};
 }
 

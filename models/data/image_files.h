@@ -46,7 +46,8 @@ class ImageFiles final : public Dataset {
   };
   /// Nothing unless the file can be read and is a plain JPEG image, in which `cutout` has found no
   /// damage so far. With `whole`, the region is the whole image.
-  std::optional<Encoded> encoded(int64_t index, std::optional<uint64_t> variation, bool whole) const;
+  std::optional<Encoded> encoded(int64_t index, std::optional<uint64_t> variation,
+                                 bool whole) const;
 
  private:
   struct File {

@@ -22,7 +22,8 @@ void LaneSchedule::note_job(size_t lane, int64_t images, double seconds, int64_t
   if (images < kFewestImages || ++own.jobs == 1) return;
   own.seconds_an_image = seconds / static_cast<double>(images);
   const auto is_far_faster = [&](const Lane& other) {
-    return other.seconds_an_image > 0 && 2 * other.seconds_an_image < own.seconds_an_image && now >= other.rest.until;
+    return other.seconds_an_image > 0 && 2 * other.seconds_an_image < own.seconds_an_image &&
+           now >= other.rest.until;
   };
   if (std::ranges::any_of(lanes_, is_far_faster)) own.rest.start(now);
 }

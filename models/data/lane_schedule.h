@@ -7,7 +7,8 @@ namespace netlap {
 
 /// Decides which of a loader's JPEG lanes work. What a lane achieves depends on the step that runs
 /// beside it: on an H200, the JPEG engines decode 64 files in 12 ms alone, and in 190 ms beside
-/// ResNet-50. So lanes that do not help rest, for twice as long each time. Times are batch positions.
+/// ResNet-50. So lanes that do not help rest, for twice as long each time. Times are batch
+/// positions.
 class LaneSchedule {
  public:
   explicit LaneSchedule(size_t lanes = 0) : lanes_(lanes) {}

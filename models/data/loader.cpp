@@ -42,9 +42,12 @@ Loader::Loader(BatchOrder order, Backend& backend, const LoaderOptions& options,
       requested_(first),
       decoding_(options.decoding) {
   const auto* files = dynamic_cast<const ImageFiles*>(&order_.data());
-  const bool may_share = files != nullptr && decoding_ == JpegDecoding::Shared && backend.target().is_gpu;
+  const bool may_share =
+      files != nullptr && decoding_ == JpegDecoding::Shared && backend.target().is_gpu;
   // The memory for more slots must not be what makes the CPU do all the work.
-  const bool has_room = may_share && Uploader::bytes_for(order_.largest_types(), files, kSlotsWithLanes) < device_.free_bytes() / 4;
+  const bool has_room =
+      may_share && Uploader::bytes_for(order_.largest_types(), files, kSlotsWithLanes) <
+                       device_.free_bytes() / 4;
   slots_.resize(has_room ? kSlotsWithLanes : kSlots);
   uploader_ = Uploader::open(backend, order_.largest_types(), files, slots_.size());
   if (uploader_) staged_files_ = files;
@@ -65,7 +68,8 @@ bool Loader::is_staged(const std::string& name) const {
 
 void Loader::open_lanes(Backend& backend) {
   const auto open = [&](JpegHardware hardware) {
-    lanes_.push_back(std::make_unique<JpegLane>(*staged_files_, backend.open_side_queue(), hardware));
+    lanes_.push_back(
+        std::make_unique<JpegLane>(*staged_files_, backend.open_side_queue(), hardware));
   };
   try {
     // While the device decodes for one, the other reads files.
@@ -94,7 +98,9 @@ const Batch& Loader::next() {
   std::unique_lock lock(mutex_);
   Slot& slot = slot_at(next_++);
   is_behind_ = !slot_at(next_).ready;
-  if (decoding_ == JpegDecoding::Shared && slot.rows_in_lanes > 0 && slot.rows_in_lanes == slot.rows_left) schedule_.note_late(next_);
+  if (decoding_ == JpegDecoding::Shared && slot.rows_in_lanes > 0 &&
+      slot.rows_in_lanes == slot.rows_left)
+    schedule_.note_late(next_);
   has_job_.notify_all();
   slot_ready_.wait(lock, [&] { return slot.ready; });
   if (slot.error) std::rethrow_exception(slot.error);
@@ -151,7 +157,8 @@ Loader::Job Loader::take_cpu_job() {
   constexpr int64_t kImagesAtOnce = 4;
   Slot* oldest = nullptr;
   for (Slot& slot : slots_) {
-    const bool has_rows = !slot.cpu_rows.empty() || (decoding_ != JpegDecoding::Gpu && !slot.open_rows.empty());
+    const bool has_rows =
+        !slot.cpu_rows.empty() || (decoding_ != JpegDecoding::Gpu && !slot.open_rows.empty());
     if (has_rows && (oldest == nullptr || slot.position < oldest->position)) oldest = &slot;
   }
   if (oldest == nullptr) return {};
@@ -164,10 +171,12 @@ Loader::Job Loader::take_lane_job(size_t index) {
   const JpegLane& lane = *lanes_[index];
   // Beside the CPU, a lane takes from the batch that is needed last, so that nobody waits for it.
   const bool shares = decoding_ == JpegDecoding::Shared;
-  if (schedule_.is_resting(index, next_) || (shares && !lane.has_own_engines() && !is_behind_)) return {};
+  if (schedule_.is_resting(index, next_) || (shares && !lane.has_own_engines() && !is_behind_))
+    return {};
   Slot* best = nullptr;
   for (Slot& slot : slots_) {
-    if (slot.open_rows.empty() || (shares && slot.position < next_ - 1 + std::ssize(slots_) / 2)) continue;
+    if (slot.open_rows.empty() || (shares && slot.position < next_ - 1 + std::ssize(slots_) / 2))
+      continue;
     if (best == nullptr || (slot.position > best->position) == shares) best = &slot;
   }
   if (best == nullptr) return {};

@@ -13,7 +13,8 @@ BatchTypes worth_uploading(BatchTypes types, const ImageFiles* files) {
   // Less takes under 50 us at the start of the step, which is no more than waking a thread.
   constexpr int64_t kWorthUploading = 1 << 20;
   std::erase_if(types, [&](const auto& entry) {
-    return (files == nullptr || entry.first != files->input_name()) && entry.second.bytes() < kWorthUploading;
+    return (files == nullptr || entry.first != files->input_name()) &&
+           entry.second.bytes() < kWorthUploading;
   });
   return types;
 }
@@ -24,7 +25,8 @@ int64_t rows_of(const BatchTypes& types) { return types.begin()->second.shape[0]
 
 int64_t Uploader::bytes_for(const BatchTypes& largest, const ImageFiles* files, size_t slots) {
   int64_t bytes = files != nullptr ? StagedImages::bytes_for(*files, rows_of(largest)) : 0;
-  for (const auto& [name, type] : worth_uploading(largest, files)) bytes += static_cast<int64_t>(slots) * type.bytes();
+  for (const auto& [name, type] : worth_uploading(largest, files))
+    bytes += static_cast<int64_t>(slots) * type.bytes();
   return bytes;
 }
 

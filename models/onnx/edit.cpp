@@ -44,7 +44,8 @@ Document without_unused(Document document) {
   });
   erase(*graph.mutable_initializer(), is_dead);
   erase(*graph.mutable_value_info(), is_dead);
-  std::erase_if(document.body.initializers, [&](auto& entry) { return !live.contains(entry.first); });
+  std::erase_if(document.body.initializers,
+                [&](auto& entry) { return !live.contains(entry.first); });
   return to_document(std::move(model), document);
 }
 

@@ -119,9 +119,10 @@ std::variant<PaddedTrace, Refusal> trace_padded(const Network& network,
   std::optional<Padder> padder;
   std::optional<Measuring> measuring;
   if (request.measured_capacity) {
-    measuring = {
-        [&](const std::string& name, Value value, int64_t bound) { return example.size(name, value, bound, *padder); },
-        request.measured_capacity};
+    measuring = {[&](const std::string& name, Value value, int64_t bound) {
+                   return example.size(name, value, bound, *padder);
+                 },
+                 request.measured_capacity};
   }
   padder.emplace(importer.builder(), symbols.sizes, symbols.capacities, measuring);
   if (request.skips_zero_rows) padder->skip_zero_rows();

@@ -28,7 +28,8 @@ struct TraceRequest {
   /// If set, the CPU computes none, but guesses: what they were in an earlier call, or else some
   /// likely number. The graph's guards may then fail for these very inputs.
   std::optional<Measurements> guessed;
-  /// The device's products with constant weights skip rows of zeros, so it pays to mask their padding.
+  /// The device's products with constant weights skip rows of zeros, so it pays to mask their
+  /// padding.
   bool skips_zero_rows = false;
 };
 

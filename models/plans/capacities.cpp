@@ -54,13 +54,15 @@ Capacities::Capacities(const Target& target, Precision precision)
   bytes_per_second_ = target.rates.bytes_per_second * (is_narrow ? 2 : 1);
 }
 
-double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols, const Shape* capacities) const {
+double Capacities::seconds(const onnx::Extents& extents, const Shape& symbols,
+                           const Shape* capacities) const {
   double total = kStepSeconds;
   for (const onnx::Work& work : extents.work) {
     const auto share = [&](const Shape& sizes) {
       return static_cast<double>(work.size.at(sizes)) / static_cast<double>(work.capacity);
     };
-    total += (capacities ? share(*capacities) : 1) * (work.flops / flops_ + work.bytes / bytes_per_second_) +
+    total += (capacities ? share(*capacities) : 1) *
+                 (work.flops / flops_ + work.bytes / bytes_per_second_) +
              static_cast<double>(work.products) * kProductSeconds;
     if (work.unpadded_flops > 0) total += share(symbols) * work.unpadded_flops / flops_;
   }
@@ -76,7 +78,8 @@ double Capacities::padded_seconds(const onnx::Extents& extents, const Shape& sym
 }
 
 bool Capacities::is_worth_padding(const onnx::Extents& extents, const Shape& symbols) const {
-  return padded_seconds(extents, symbols) <= most_slowdown_ * seconds(extents, symbols) || is_tightest(extents, symbols);
+  return padded_seconds(extents, symbols) <= most_slowdown_ * seconds(extents, symbols) ||
+         is_tightest(extents, symbols);
 }
 
 bool Capacities::is_tightest(const onnx::Extents& extents, const Shape& symbols) {
@@ -121,7 +124,8 @@ Capacities::Choice Capacities::choose(const onnx::Extents& extents, const Shape&
           capacities[i] = kSeries[series].capacity(symbols[i]);
         }
       }
-      if (series == kFinest || seconds(extents, symbols, &capacities) <= slowdown * unpadded) return series;
+      if (series == kFinest || seconds(extents, symbols, &capacities) <= slowdown * unpadded)
+        return series;
     }
   };
   if (!extents.may_overflow()) {

@@ -111,8 +111,8 @@ bool InferencePlan::run(const Request& request, Shape& symbols, onnx::Measuremen
                         ModelMemory& memory, bool has_traced, const InferencePlan* front) const {
   for (const auto& [input, slot] : state_.read) memory.held.place(input, *slot);
   for (const Port& port : executable->program().inputs) {
-    const bool is_handed_on =
-        segment_.kind == Segment::Kind::Back && front->hand_on(port, executable->address(port.operand));
+    const bool is_handed_on = segment_.kind == Segment::Kind::Back &&
+                              front->hand_on(port, executable->address(port.operand));
     if (!is_handed_on) upload(port, request, symbols, memory);
   }
   // Set from the host, so that plans which are tried in turn all see the same draws.

@@ -42,7 +42,8 @@ int64_t capacity_in(const onnx::Extents& extents, const NamedTensors& inputs, in
 /// Whether an input has a dynamic axis other than its batch, so that more plans are likely.
 bool has_free_length(const Network& network) {
   return std::ranges::any_of(network.inputs(), [](const Signature& input) {
-    return input.shape && std::ranges::any_of(*input.shape | std::views::drop(1), [](const Dimension& axis) { return !axis.size; });
+    return input.shape && std::ranges::any_of(*input.shape | std::views::drop(1),
+                                              [](const Dimension& axis) { return !axis.size; });
   });
 }
 
@@ -162,7 +163,8 @@ Ran Planner::run_closest(Plans& plans, Attempt& attempt,
     return false;
   });
   if (closest != nullptr) {
-    Ran ran = run_cached(plans, attempt, [&](const InferencePlan& plan) { return &plan == closest; });
+    Ran ran =
+        run_cached(plans, attempt, [&](const InferencePlan& plan) { return &plan == closest; });
     if (ran.plan) return ran;
   }
   return run_cached(plans, attempt,
@@ -181,7 +183,8 @@ Ran Planner::run_cached(Plans& plans, Attempt& attempt,
     const bool is_close = capacities_.seconds(plan.extents(), ran.symbols) >= plan.least_seconds ||
                           capacities_.is_worth_padding(plan.extents(), ran.symbols);
     if (!is_close || ++tries > kMaxTries) return false;
-    const bool holds = plan.run(attempt.request, ran.symbols, attempt.known, memory_, false, attempt.front);
+    const bool holds =
+        plan.run(attempt.request, ran.symbols, attempt.known, memory_, false, attempt.front);
     attempt.guard_failed |= !holds;
     return holds;
   });
@@ -198,7 +201,9 @@ Capacities::Traced Planner::trace(const NamedTensors& inputs, const onnx::InputA
                                   bool measures, Attempt& attempt) {
   onnx::TraceRequest request{inputs, axes, {}, attempt.request.random_state, {}, attempt.known};
   if (const InferencePlan* front = attempt.front) {
-    request.capacity = [&, front](int64_t size) { return capacity_in(front->extents(), inputs, size); };
+    request.capacity = [&, front](int64_t size) {
+      return capacity_in(front->extents(), inputs, size);
+    };
   }
   if (measures && attempt.guesses) request.guessed = last_measured_;
   for (;; request.guessed.reset()) {
@@ -252,8 +257,8 @@ Ran Planner::run_new(Plans& plans, onnx::PaddedTrace traced, Segment segment, At
   const Stopwatch watch;
   Shape symbols = traced.symbols;
   Program program;
-  InferencePlan plan(std::move(traced), std::move(segment), network_, attempt.request.interface, compiler_,
-                     memory_.held, program);
+  InferencePlan plan(std::move(traced), std::move(segment), network_, attempt.request.interface,
+                     compiler_, memory_.held, program);
   if (plan.segment().kind != Segment::Kind::Front) {
     plan.least_seconds = capacities_.seconds(plan.extents(), symbols);
   }

@@ -16,7 +16,8 @@ constexpr double kEmptyCount = 1e-4;
 
 double lower_edge(uint32_t bin) { return std::bit_cast<float>(bin << kDroppedBits); }
 
-/// Of the first `clip` bins, in `levels` steps, from the same with all later bins added to the last.
+/// Of the first `clip` bins, in `levels` steps, from the same with all later bins added to the
+/// last.
 double divergence(std::span<const double> counts, int clip, int levels) {
   const double all = std::accumulate(counts.begin(), counts.end(), 0.0);
   const double inside = std::accumulate(counts.begin(), counts.begin() + clip, 0.0);
@@ -25,7 +26,8 @@ double divergence(std::span<const double> counts, int clip, int levels) {
     const int first = level * clip / levels;
     const std::span<const double> step = counts.subspan(first, (level + 1) * clip / levels - first);
     const double sum = std::accumulate(step.begin(), step.end(), 0.0);
-    const auto filled = static_cast<double>(std::ranges::count_if(step, [](double n) { return n > 0; }));
+    const auto filled =
+        static_cast<double>(std::ranges::count_if(step, [](double n) { return n > 0; }));
     for (const double& count : step) {
       const double p = (count + (&count == &counts[clip - 1] ? all - inside : 0)) / all;
       if (p > 0) total += p * std::log(p / (sum > 0 ? sum / filled : kEmptyCount) * inside);
@@ -75,7 +77,8 @@ double Histogram::least_divergence(double largest, int levels) const {
   // spike would win the finest steps, so each bin is limited by its neighbours.
   const std::vector<double> spiky = counts;
   for (int i = 0; i < kLinearBins; ++i) {
-    const double around = std::max(i > 0 ? spiky[i - 1] : 0, i + 1 < kLinearBins ? spiky[i + 1] : 0);
+    const double around =
+        std::max(i > 0 ? spiky[i - 1] : 0, i + 1 < kLinearBins ? spiky[i + 1] : 0);
     counts[i] = std::min(counts[i], std::max(around, 1.0));
   }
   int best = kLinearBins;

@@ -21,7 +21,8 @@ bool is(const Operation& operation, std::string_view op) {
 
 bool has_flag(const Operation& operation, std::string_view name) {
   const auto found = operation.attributes.find(name);
-  const auto* value = found == operation.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second);
+  const auto* value =
+      found == operation.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second);
   return value && *value != 0;
 }
 
@@ -33,8 +34,13 @@ std::optional<WeightedLayer> layer_of(const Operation& operation, onnx::Importer
       (!is_conv && weight->type().rank() != 2) || importer.constant_of(operation.inputs[0])) {
     return std::nullopt;
   }
-  WeightedLayer layer{operation.source,    operation.inputs[0], operation.outputs[0],
-                      operation.inputs[1], *weight,             is_conv || has_flag(operation, "transB") ? 0 : 1};
+  WeightedLayer layer{operation.source,
+                      operation.inputs[0],
+                      operation.outputs[0],
+                      operation.inputs[1],
+                      *weight,
+                      is_conv || has_flag(operation, "transB") ? 0 : 1};
+  layer.input_axis = is_conv ? 1 - weight->type().rank() : has_flag(operation, "transA") ? -2 : -1;
   if (weight->shape()[1 - layer.channel_axis] <= kMostChannelsLeftAlone) {
     layer.stays_float = "each output reads too few input channels";
   }
@@ -47,7 +53,8 @@ void consult_graph(const Graph& graph, std::vector<WeightedLayer>& layers) {
   for (int i = 0; i < graph.size(); ++i) {
     const Node& node = graph.nodes[i];
     if (!node.op.traits().uses_tensor_cores || node.origin.sources().empty()) continue;
-    const auto layer = std::ranges::find(layers, node.origin.sources().front(), &WeightedLayer::source);
+    const auto layer =
+        std::ranges::find(layers, node.origin.sources().front(), &WeightedLayer::source);
     if (layer == layers.end()) continue;
     layer->pads = node.as<Conv>() && node.as<Conv>()->window.is_padded();
     if (spectral[i]) layer->stays_float = "it is part of a spectrogram";
@@ -77,7 +84,8 @@ void find_residuals(const onnx::Body& body, onnx::Importer& importer,
       makers[operation.outputs[0]] = makers.at(in[0]);
     }
     if (!(is(operation, "Add") || is(operation, "Sum")) || in.size() != 2 ||
-        !(maker_of(in[0]) || maker_of(in[1])) || importer.type_of(in[0]) != importer.type_of(in[1])) {
+        !(maker_of(in[0]) || maker_of(in[1])) ||
+        importer.type_of(in[0]) != importer.type_of(in[1])) {
       continue;
     }
     // Of two convolutions, the one that shares its input with another layer is the shortcut.
@@ -90,7 +98,8 @@ void find_residuals(const onnx::Body& body, onnx::Importer& importer,
 
 }  // namespace
 
-std::vector<WeightedLayer> find_weighted_layers(const Network& network, const NamedTensors& inputs) {
+std::vector<WeightedLayer> find_weighted_layers(const Network& network,
+                                                const NamedTensors& inputs) {
   network.expect_supported();
   network.expect_inputs(inputs);
   const onnx::Body& body = network.document().body;
@@ -100,7 +109,8 @@ std::vector<WeightedLayer> find_weighted_layers(const Network& network, const Na
   importer.run();
   std::vector<WeightedLayer> layers;
   for (const Operation& operation : body.operations) {
-    if (std::optional<WeightedLayer> layer = layer_of(operation, importer)) layers.push_back(*layer);
+    if (std::optional<WeightedLayer> layer = layer_of(operation, importer))
+      layers.push_back(*layer);
   }
   find_residuals(body, importer, layers);
   consult_graph(std::move(importer).finish().graph, layers);

@@ -23,6 +23,8 @@ struct WeightedLayer {
   std::string weight_name;
   Tensor weight;
   int64_t channel_axis = 0;  ///< of the weight
+  /// The axis of the input that the weights are summed over, counted from its end.
+  int64_t input_axis = -1;
   bool pads = false;
   std::optional<Residual> residual;
   /// Why 8 bits would do it more harm than good; empty if they would not.

@@ -17,10 +17,11 @@ namespace {
 
 /// Of each tensor and batch. A few batches then resolve the 99.999th percentile.
 constexpr int64_t kSampleElements = 1 << 18;
-/// The least and the greatest element, and a sample.
-constexpr size_t kOutputsOfTensor = 3;
+/// The least and the greatest element, a sample, and the channels' largest magnitudes.
+constexpr size_t kOutputsOfTensor = 4;
 
-void add_statistics(Builder& b, Value tensor) {
+void add_statistics(Builder& b, Value tensor, const Watched& watched) {
+  if (watched.multiplier) tensor = b.mul(tensor, b.constant(watched.multiplier));
   const int64_t count = b.type(tensor).count();
   const Value x = b.cast(tensor, DType::F32);
   // A step that shares no factor with any axis visits every channel and position equally often.
@@ -29,6 +30,9 @@ void add_statistics(Builder& b, Value tensor) {
   b.output("", b.reduce(Fn::Min, x, all_axes(b.rank(x))));
   b.output("", b.reduce(Fn::Max, x, all_axes(b.rank(x))));
   b.output("", b.slice(b.reshape(x, {count}), 0, 0, ceil_div(count, step), step));
+  Axes others = all_axes(b.rank(x));
+  std::erase(others, b.rank(x) + watched.axis);
+  b.output("", b.reduce(Fn::Max, b.apply(Fn::Abs, {x}), others));
 }
 
 }  // namespace
@@ -36,6 +40,7 @@ void add_statistics(Builder& b, Value tensor) {
 struct Observer::State {
   Network network;  ///< whose outputs are the tensors
   Compiler compiler;
+  std::map<std::string, Watched> watched;
   Residents residents{compiler.backend().device()};
   std::map<std::string, Observed> observed;
   std::unique_ptr<Executable> plan;
@@ -52,23 +57,25 @@ struct Observer::State {
     Builder b(std::move(trace.graph));
     const std::vector<Output> tensors = b.graph().outputs;
     b.clear_outputs();
-    for (size_t i = 0; i < observed.size(); ++i) add_statistics(b, tensors[i].value);
+    auto tensor = tensors.begin();
+    for (const auto& [name, how] : watched) add_statistics(b, (tensor++)->value, how);
     plan = std::make_unique<Executable>(
         compiler.compile(prepare(std::move(b).finish(), compiler.options())), residents);
   }
 };
 
-Observer::Observer(const Network& network, const std::map<std::string, DType>& tensors,
+Observer::Observer(const Network& network, const std::map<std::string, Watched>& tensors,
                    std::shared_ptr<Backend> backend) {
   onnx::Document document = network.document();
   document.outputs.clear();
   document.body.outputs.clear();
-  for (const auto& [name, dtype] : tensors) {
-    document.outputs.push_back({name, dtype});
+  for (const auto& [name, watched] : tensors) {
+    document.outputs.push_back({name, watched.dtype});
     document.body.outputs.push_back(name);
   }
-  state_.reset(new State{Network(std::move(document)), {std::move(backend), {.tune = false}}});
-  for (const auto& [name, dtype] : tensors) state_->observed[name];
+  state_.reset(
+      new State{Network(std::move(document)), {std::move(backend), {.tune = false}}, tensors});
+  for (const auto& [name, watched] : tensors) state_->observed[name];
 }
 
 Observer::Observer(Observer&&) noexcept = default;
@@ -90,10 +97,15 @@ void Observer::observe(const NamedTensors& inputs) {
     observed.least = std::min(observed.least, least);
     observed.greatest = std::max(observed.greatest, greatest);
     observed.magnitudes.add(result[2].values<float>());
+    const std::span<const float> largest = result[3].values<float>();
+    observed.largest.resize(largest.size());
+    std::ranges::transform(largest, observed.largest, observed.largest.begin(), std::ranges::max);
     result += kOutputsOfTensor;
   }
 }
 
-const Observed& Observer::of(const std::string& tensor) const { return state_->observed.at(tensor); }
+const Observed& Observer::of(const std::string& tensor) const {
+  return state_->observed.at(tensor);
+}
 
 }  // namespace netlap

@@ -6,6 +6,8 @@
 #include "graph/ir/quantized.h"
 #include "models/onnx/edit.h"
 #include "models/onnx/training_mode.h"
+#include "models/quantize/smoothing.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/pattern.h"
 #include "runtime/base/text.h"
 
@@ -37,9 +39,9 @@ double least_scale(DType dtype) { return dtype == DType::F16 ? 0x1p-24 : 0x1p-60
 
 /// The nodes and initializers of one quantised network.
 ///
-/// ONNX Runtime 1.30 takes FP8 conversions for integer ones, and rewrites them into operators that it
-/// then refuses. It leaves them alone if they have no zero point, and if a Reshape that changes nothing
-/// stands between the weights and their layer.
+/// ONNX Runtime 1.30 takes FP8 conversions for integer ones, and rewrites them into operators that
+/// it then refuses. It leaves them alone if they have no zero point, and if a Reshape that changes
+/// nothing stands between the weights and their layer.
 class Quantizer::Edit {
  public:
   Edit(const Quantizer& owner, const std::set<size_t>& chosen)
@@ -112,16 +114,30 @@ class Quantizer::Edit {
     if (!initializers_.contains(part(tensor, "q_scale"))) add_parameters(tensor, dtype);
     onnx::Attributes type;
     if (is_float(options_.to)) type["output_dtype"] = kOnnxFloat8E4M3;
-    rewirings_.push_back({reader, input, part(tensor, "dq"),
-                          {conversion("QuantizeLinear", tensor, tensor, "q", type),
-                           conversion("DequantizeLinear", part(tensor, "q"), tensor, "dq")}});
+    std::vector<onnx::Operation> nodes;
+    if (const Tensor& multiplier = owner_.tensors_.at(tensor).multiplier) {
+      initializers_[part(tensor, "smoothing")] = multiplier;
+      nodes.push_back({.source = {part(tensor, "Mul"), "Mul", ""},
+                       .inputs = {tensor, part(tensor, "smoothing")},
+                       .outputs = {part(tensor, "smooth")}});
+    }
+    nodes.push_back(conversion("QuantizeLinear", nodes.empty() ? tensor : part(tensor, "smooth"),
+                               tensor, "q", type));
+    nodes.push_back(conversion("DequantizeLinear", part(tensor, "q"), tensor, "dq"));
+    rewirings_.push_back({reader, input, part(tensor, "dq"), std::move(nodes)});
   }
 
   void quantize_weight(const WeightedLayer& layer) {
     // Two layers may read one matrix along different axes.
-    const std::string name = layer.weight_name + (layer.channel_axis == 0 ? "" : ".columns");
+    std::string name = layer.weight_name + (layer.channel_axis == 0 ? "" : ".columns");
     Builder b;
-    const Value weight = b.widen(b.constant(layer.weight));
+    Value weight = b.widen(b.constant(layer.weight));
+    if (const Tensor& multiplier = owner_.tensors_.at(layer.input).multiplier) {
+      Shape shape(b.rank(weight), 1);
+      shape[1 - layer.channel_axis] = multiplier.count();
+      weight = b.div(weight, b.widen(b.constant(multiplier.reshaped(shape))));
+      name = part(name, layer.input);
+    }
     Axes others = all_axes(b.rank(weight));
     std::erase(others, layer.channel_axis);
     const Value largest = b.reduce(Fn::Max, b.apply(Fn::Abs, {weight}), others);
@@ -133,7 +149,9 @@ class Quantizer::Edit {
         b.constant_value(quantize(b, weight, scale, b.scalar(0, options_.to))).value();
     initializers_[part(name, "q_scale")] = b.constant_value(b.reshape(scale, channels)).value();
     initializers_[part(name, "q_zero")] = Tensor::full({options_.to, channels}, 0);
-    rewirings_.push_back({layer.output, 1, part(name, "dq"),
+    rewirings_.push_back({layer.output,
+                          1,
+                          part(name, "dq"),
                           {conversion("DequantizeLinear", part(name, "q"), name, "dq",
                                       {{"axis", layer.channel_axis}})}});
     if (!is_float(options_.to)) return;
@@ -152,37 +170,74 @@ class Quantizer::Edit {
   NamedTensors initializers_;
 };
 
-Quantizer::Quantizer(const Network& network, const NamedTensors& inputs, QuantizeOptions options,
-                     std::shared_ptr<Backend> backend)
+Quantizer::Quantizer(const Network& network, std::span<const NamedTensors> batches,
+                     QuantizeOptions options, const std::shared_ptr<Backend>& backend)
     : options_(std::move(options)) {
   expect_not_quantized(network);
-  network_ = Network(onnx::with_opset(onnx::for_inference(network.document()), least_opset(network, options_.to)));
-  layers_ = find_weighted_layers(network_, inputs);
+  network_ = Network(
+      onnx::with_opset(onnx::for_inference(network.document()), least_opset(network, options_.to)));
+  layers_ = find_weighted_layers(network_, batches.front());
   if (!options_.keep_float.empty()) {
     const Pattern pattern(options_.keep_float);
     bool matches = false;
     for (WeightedLayer& layer : layers_) {
       const Source& source = layer.source;
-      if (!pattern.found_in(source.name) && (source.module.empty() || !pattern.found_in(source.module))) continue;
+      if (!pattern.found_in(source.name) &&
+          (source.module.empty() || !pattern.found_in(source.module)))
+        continue;
       layer.stays_float = "it was asked to";
       matches = true;
     }
     if (!matches) fail("no layer's name or module matches \"{}\"", pattern.text());
   }
-  std::map<std::string, DType> tensors;
   for (const size_t i : eligible()) {
     const WeightedLayer& layer = layers_[i];
-    tensors[layer.input] = layer.weight.dtype();
-    if (layer.residual) tensors[layer.residual->shortcut] = layer.weight.dtype();
+    tensors_[layer.input] = {layer.weight.dtype(), layer.input_axis};
+    if (layer.residual)
+      tensors_.try_emplace(layer.residual->shortcut, Watched{layer.weight.dtype()});
   }
-  if (tensors.empty()) {
+  if (tensors_.empty()) {
     fail("{} has no layer to quantise: {}", network.name(),
          layers_.empty() ? "its main graph has no Conv, Gemm or MatMul with constant float weights"
                          : fmt::format("\"{}\", for one, stays in floats because {}",
                                        layers_[0].source.name, layers_[0].stays_float));
   }
-  observer_.emplace(network_, tensors, std::move(backend));
-  observe(inputs);
+  observe(batches, backend);
+  if (options_.smooth && !is_float(options_.to) && smooth()) observe(batches, backend);
+}
+
+void Quantizer::observe(std::span<const NamedTensors> batches,
+                        const std::shared_ptr<Backend>& backend) {
+  observer_.emplace(network_, tensors_, backend);
+  for (size_t i = 0; i < batches.size(); ++i) {
+    progress(fmt::format("calibrating on batch {} of {}", i + 1, batches.size()));
+    observer_->observe(batches[i]);
+  }
+  progress("");
+}
+
+bool Quantizer::smooth() {
+  bool has_smoothed = false;
+  for (auto& [name, watched] : tensors_) {
+    // A ReLU's result and a shortcut stay in 8 bits between layers, which is worth more.
+    bool may = observer_->of(name).least < 0;
+    std::vector<const WeightedLayer*> readers;
+    for (const size_t i : eligible()) {
+      const WeightedLayer& layer = layers_[i];
+      may &= !(layer.residual && layer.residual->shortcut == name) &&
+             (layer.input != name || layer.input_axis == watched.axis);
+      if (layer.input == name) readers.push_back(&layer);
+    }
+    if (!may) continue;
+    std::vector<float> multipliers = smoothing_factors(observer_->of(name).largest, readers);
+    if (multipliers.empty()) continue;
+    for (float& factor : multipliers) factor = 1 / factor;
+    Shape shape(-watched.axis, 1);
+    shape[0] = std::ssize(multipliers);
+    watched.multiplier = Tensor::of(shape, multipliers).cast(watched.dtype);
+    has_smoothed = true;
+  }
+  return has_smoothed;
 }
 
 std::set<size_t> Quantizer::eligible() const {

@@ -9,7 +9,9 @@ GlobalBatch pool_shares(ProcessGroup& ranks, const Batch& share, bool interrupte
   const std::vector<double> sums =
       ranks.sum({static_cast<double>(share.samples), static_cast<double>(share.unreadable.size()),
                  interrupted ? 1.0 : 0.0, static_cast<double>(share.decoded_on_gpu)});
-  GlobalBatch batch{.samples = std::llround(sums[0]), .decoded_on_gpu = std::llround(sums[3]), .interrupted = sums[2] > 0};
+  GlobalBatch batch{.samples = std::llround(sums[0]),
+                    .decoded_on_gpu = std::llround(sums[3]),
+                    .interrupted = sums[2] > 0};
   if (sums[1] == 0) return batch;
   if (ranks.size() == 1) {
     batch.unreadable = share.unreadable;

@@ -170,13 +170,15 @@ class BlockedMultiplier final : public Multiplier<T> {
           tile.b = block.panel.data();
         }
         if (last && in.bias) tile.bias = in.bias + matrix * p_.bias_stride + column;
-        run_panel(tile, std::span(block.is_zero).first(rows.count), panel, last ? activate_ : nullptr);
+        run_panel(tile, std::span(block.is_zero).first(rows.count), panel,
+                  last ? activate_ : nullptr);
       }
     }
   }
 
   /// `tile.c` and `tile.addend` point at column 0 of the matrix.
-  void run_panel(TileProduct<T> tile, std::span<const bool> is_zero, Range columns, ApplyLanes activate) const {
+  void run_panel(TileProduct<T> tile, std::span<const bool> is_zero, Range columns,
+                 ApplyLanes activate) const {
     int64_t rows = std::ssize(is_zero);
     if (!p_.c.columns.is_contiguous() || padded(columns.count) > columns.count) {
       run_ragged_panel(tile, rows, columns, activate);
@@ -189,7 +191,8 @@ class BlockedMultiplier final : public Multiplier<T> {
     for (int64_t height = 0; rows > 0; rows -= height) {
       // Two middling tiles keep the arithmetic units busier than a full one and a sliver.
       height = rows >= 2 * kTileRows ? kTileRows : even_size(rows, kTileRows, 1);
-      tile.run_count = std::ranges::all_of(is_zero.last(rows).first(height), std::identity()) ? 0 : runs;
+      tile.run_count =
+          std::ranges::all_of(is_zero.last(rows).first(height), std::identity()) ? 0 : runs;
       kernels_.tile(height, vectors)(tile);
       for (int64_t i = 0; activate && i < height; ++i) {
         activate({tile.c + tile.c_rows[i]}, tile.c + tile.c_rows[i], columns.count);

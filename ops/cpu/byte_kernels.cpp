@@ -38,8 +38,8 @@ V load(const void* from) {
   return vector;
 }
 
-// `add_products` adds to each lane the products of its elements of `a` and `b`. With intrinsics, GCC 12
-// copies the sums from register to register, or spills them.
+// `add_products` adds to each lane the products of its elements of `a` and `b`. With intrinsics,
+// GCC 12 copies the sums from register to register, or spills them.
 #ifdef __AVX512VNNI__
 
 using Element = uint8_t;
@@ -69,7 +69,9 @@ using Element = uint16_t;
 using Shorts [[gnu::vector_size(4 * kLanes)]] = int16_t;
 using Pairs [[gnu::vector_size(2 * kLanes)]] = int8_t;
 
-Words load_b(const std::byte* from) { return Words(__builtin_convertvector(load<Pairs>(from), Shorts)); }
+Words load_b(const std::byte* from) {
+  return Words(__builtin_convertvector(load<Pairs>(from), Shorts));
+}
 
 Words add_products(Words sums, Words a, Words b) {
   const Words products = Words(Shorts(a) * Shorts(b));  // that of a U8 and an I8 fits 16 bits
@@ -106,19 +108,22 @@ void multiply(const ByteTile& tile) {
 #pragma GCC unroll 24
   for (int64_t i = 0; i < kByteTileRows * kVectors; ++i) {
     const Words vector = sums[i / kVectors][i % kVectors];
-    std::memcpy(result + i / kVectors * kByteStripColumns + i % kVectors * kLanes, &vector, sizeof vector);
+    std::memcpy(result + i / kVectors * kByteStripColumns + i % kVectors * kLanes, &vector,
+                sizeof vector);
   }
 }
 
 void scale_sums(const int32_t* __restrict sums, int64_t rows, const float* __restrict scale,
                 const float* __restrict bias, float* __restrict to) {
   for (int64_t row = 0; row < rows; ++row, sums += kByteStripColumns, to += kByteStripColumns) {
-    for (int64_t i = 0; i < kByteStripColumns; ++i) to[i] = static_cast<float>(sums[i]) * scale[i] + bias[i];
+    for (int64_t i = 0; i < kByteStripColumns; ++i)
+      to[i] = static_cast<float>(sums[i]) * scale[i] + bias[i];
   }
 }
 
 template <class From>
-[[gnu::flatten]] bool to_float(const std::array<const void*, 3>& args, void* result, int64_t count) {
+[[gnu::flatten]] bool to_float(const std::array<const void*, 3>& args, void* result,
+                               int64_t count) {
   const auto* from = static_cast<const From*>(args[0]);
   auto* to = static_cast<float*>(result);
   for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(from[i]);
@@ -133,11 +138,22 @@ Bytes saturated(Floats x) {
   x = x == x ? x : Floats{};  // NOLINT(misc-redundant-expression): finds NaN
   x = x < lowest ? lowest : x;
   x = x > lowest + 255.0F ? lowest + 255.0F : x;
+  // GCC 12 would narrow one element at a time.
+#if defined(__AVX512VNNI__)
+  return Bytes(_mm512_maskz_cvtepi32_epi8(0xffff, __m512i(x + kRounder)));
+#elif defined(__AVX2__)
+  const __m256i lowest_bytes =
+      _mm256_shuffle_epi8(__m256i(x + kRounder), _mm256_set1_epi32(0x0c080400));
+  return Bytes(_mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(lowest_bytes),
+                                                    _mm256_extracti128_si256(lowest_bytes, 1))));
+#else
   return __builtin_convertvector(Words(x + kRounder), Bytes);
+#endif
 }
 
 template <int Lowest>
-[[gnu::flatten]] bool saturate(const std::array<const void*, 3>& args, void* result, int64_t count) {
+[[gnu::flatten]] bool saturate(const std::array<const void*, 3>& args, void* result,
+                               int64_t count) {
   const auto* from = static_cast<const float*>(args[0]);
   auto* to = static_cast<uint8_t*>(result);
   int64_t i = 0;
@@ -159,6 +175,7 @@ ApplyLanes converter(Fn fn, DType from, DType to) {
 
 }  // namespace
 
-constinit const ByteKernels NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_NAME, kColumns, kTerms, pack, multiply, scale_sums, converter};
+constinit const ByteKernels NETLAP_INSTRUCTION_SET = {
+    NETLAP_INSTRUCTION_SET_NAME, kColumns, kTerms, pack, multiply, scale_sums, converter};
 
 }  // namespace netlap::cpu

@@ -19,8 +19,8 @@ constexpr int64_t kByteStripColumns = 64;
 struct ByteTile {
   const int32_t* a;  ///< row-major, with the U8 elements of one step in each word
   int64_t steps;     ///< each of `ByteKernels::terms` of the depth
-  /// The first I32 value of each column's sums. Then come, for each step and column, its I8 elements
-  /// of b.
+  /// The first I32 value of each column's sums. Then come, for each step and column, its I8
+  /// elements of b.
   const std::byte* panel;
   int32_t* sums;  ///< in staged rows
 };
@@ -29,14 +29,15 @@ struct ByteTile {
 struct ByteKernels {
   const char* name;
   int64_t columns;
-  /// The products that an instruction adds to each lane: four of bytes with VNNI, and else two of 16
-  /// bits, since x86's older product of bytes saturates.
+  /// The products that an instruction adds to each lane: four of bytes with VNNI, and else two of
+  /// 16 bits, since x86's older product of bytes saturates.
   int64_t terms;
   /// Makes words for `ByteTile::a` of `count` elements, whose bits in `flip` are inverted.
   void (*pack)(const uint8_t* from, int64_t count, uint8_t flip, int32_t* to);
   void (*multiply)(const ByteTile& tile);
   /// `to = sums * scale + bias` on staged rows, with a scale and bias for each column.
-  void (*scale)(const int32_t* sums, int64_t rows, const float* scale, const float* bias, float* to);
+  void (*scale)(const int32_t* sums, int64_t rows, const float* scale, const float* bias,
+                float* to);
   /// Saturate, and Cast to F32. Null for any other conversion.
   ApplyLanes (*converter)(Fn fn, DType from, DType to);
 };

@@ -42,8 +42,8 @@ class ProductKernel final : public Kernel {
   void prepare(const KernelArgs& args) override {
     if (!packs_once_) return;
     const auto* b = static_cast<const T*>(args.inputs[plan_.b_input]);
-    const std::string content =
-        ConstantMemo::digest(b + b_.first() - b_.offset, (b_.end() - b_.first()) * int64_t{sizeof(T)});
+    const std::string content = ConstantMemo::digest(b + b_.first() - b_.offset,
+                                                     (b_.end() - b_.first()) * int64_t{sizeof(T)});
     packed_ = shared_weights(packing_ + content, [&] {
       const Memory memory = allocate_host_memory(packed_count_ * int64_t{sizeof(T)});
       pack(b, reinterpret_cast<T*>(memory.get()));

@@ -33,7 +33,8 @@ struct Schedule {
   Pass reduced_outputs;
   // For each step.
   std::vector<ApplyLanes> appliers;
-  /// It follows from reductions alone, as a norm's scale does, so it is computed once for each result.
+  /// It follows from reductions alone, as a norm's scale does, so it is computed once for each
+  /// result.
   std::vector<bool> is_reduced;
   /// Something reads it at each element of a tile.
   std::vector<bool> is_spread;
@@ -103,8 +104,11 @@ struct Schedule {
       const auto reads = [&](auto holds) {
         return std::ranges::any_of(step.args, [&](int arg) { return arg >= 0 && holds(arg); });
       };
-      const bool follows = step.kind == Step::Kind::Apply && reads([&](int arg) { return is_reduced[arg]; }) &&
-          !reads([&](int arg) { return !is_reduced[arg] && fused.steps[arg].kind != Step::Kind::Literal; });
+      const bool follows =
+          step.kind == Step::Kind::Apply && reads([&](int arg) { return is_reduced[arg]; }) &&
+          !reads([&](int arg) {
+            return !is_reduced[arg] && fused.steps[arg].kind != Step::Kind::Literal;
+          });
       is_reduced.push_back(follows || step.kind == Step::Kind::Reduce);
       for (const int arg : step.args) {
         if (arg >= 0 && !follows) is_spread[arg] = true;
@@ -215,17 +219,20 @@ class Interpreter {
     void* result = lanes(index);
     if (step.kind == Step::Kind::Load) return load(index, borrow);
     if (step.kind == Step::Kind::Literal) {
-      if (!holds(index, &step.bits)) loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
+      if (!holds(index, &step.bits))
+        loader(widened(step.dtype))(&step.bits, {1, rows_ * columns_}, result);
       return result;
     }
     const bool is_reduced = s_.is_reduced[index];
     if (step.kind == Step::Kind::Apply) {
       std::array<const void*, 3> args{};
       for (size_t i = 0; i < 3 && step.args[i] >= 0; ++i) {
-        args[i] = is_reduced && s_.is_reduced[step.args[i]] ? totals(step.args[i]) : values_[step.args[i]];
+        args[i] = is_reduced && s_.is_reduced[step.args[i]] ? totals(step.args[i])
+                                                            : values_[step.args[i]];
       }
       const int64_t count = !is_reduced ? rows_ * columns_ : columns_reduced() ? rows_ : columns_;
-      if (!s_.appliers[index](args, is_reduced ? totals(index) : result, count)) *args_.fault = Fault::DivisionByZero;
+      if (!s_.appliers[index](args, is_reduced ? totals(index) : result, count))
+        *args_.fault = Fault::DivisionByZero;
     }
     if (is_reduced && s_.is_spread[index]) {
       const int64_t down = columns_reduced() ? 1 : 0;

@@ -48,16 +48,16 @@ void gather(const T* from, const Walk& rows, Range row_range, const Walk& column
   constexpr int64_t kBand = 16;
   const int64_t step = columns.run_stride();
   if constexpr (std::is_floating_point_v<T>) {
-  if (step != 1 && rows.run_stride() == 1 && rows.run_length() >= kBand) {
-    const InstructionSet& set = *instruction_sets().front();
-    const auto transpose = std::get<ProductKernels<T>>(std::tuple(set.f32, set.f64)).transpose;
-    rows.for_each_run(row_range, [&](int64_t top, int64_t row, int64_t height) {
-      columns.for_each_run(column_range, [&](int64_t left, int64_t column, int64_t width) {
-        transpose(from + top + left, step, to + row * stride + column, stride, height, width);
+    if (step != 1 && rows.run_stride() == 1 && rows.run_length() >= kBand) {
+      const InstructionSet& set = *instruction_sets().front();
+      const auto transpose = std::get<ProductKernels<T>>(std::tuple(set.f32, set.f64)).transpose;
+      rows.for_each_run(row_range, [&](int64_t top, int64_t row, int64_t height) {
+        columns.for_each_run(column_range, [&](int64_t left, int64_t column, int64_t width) {
+          transpose(from + top + left, step, to + row * stride + column, stride, height, width);
+        });
       });
-    });
-    return;
-  }
+      return;
+    }
   }
   std::array<int64_t, kBand> starts{};
   for (int64_t first = row_range.first; first < row_range.end(); first += kBand) {

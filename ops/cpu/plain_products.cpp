@@ -185,7 +185,8 @@ void multiply(const Call& call, const KernelArgs& args) {
         b.rank() == 2 ? column * b.strides[1] : b.distance(index) - index[b.rank() - 2] * down;
     Total<T> total = 0;
     for (int64_t k = 0; k < depth; ++k) {
-      total = scalar::add(total, scalar::mul(first[row + k * a.strides.back()], second[top + k * down]));
+      total = scalar::add(total,
+                          scalar::mul(first[row + k * a.strides.back()], second[top + k * down]));
     }
     const MatMul& op = *call.op.as<MatMul>();
     using Wide = std::conditional_t<std::is_same_v<T, Quantized>, T, Widened<T>>;

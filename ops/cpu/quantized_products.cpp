@@ -1,5 +1,6 @@
 // Convolutions and matrix products of 8-bit integers, summed in 32 bits. The instructions multiply
-// U8 by I8, so a signed a is raised by 128 as it is packed, and the sums start from what undoes that.
+// U8 by I8, so a signed a is raised by 128 as it is packed, and the sums start from what undoes
+// that.
 #include <cstring>
 
 #include "ops/cpu/byte_kernels.h"
@@ -43,9 +44,9 @@ class QuantizedKernel final : public Kernel {
   void prepare(const KernelArgs& args) override {
     if (!packs_once_) return;
     const auto* b = static_cast<const int8_t*>(args.inputs[1]);
-    const std::string key = fmt::format(
-        "{} {} {}{}{};{}", kernels_.name, a_is_signed_, p_.b.batch.text(), p_.b.rows.text(),
-        p_.b.columns.text(), digest(b + b_.first() - b_.offset, b_.end() - b_.first()));
+    const std::string key = fmt::format("{} {} {}{}{};{}", kernels_.name, a_is_signed_,
+                                        p_.b.batch.text(), p_.b.rows.text(), p_.b.columns.text(),
+                                        digest(b + b_.first() - b_.offset, b_.end() - b_.first()));
     packed_ = shared_weights(key, [&] {
       const Memory memory = allocate_host_memory(packed_bytes());
       pack(b, memory.get());
@@ -110,7 +111,8 @@ class QuantizedKernel final : public Kernel {
           auto* elements = reinterpret_cast<uint8_t*>(panel + kernels_.columns);
           for (int64_t step = 0; step < steps(); ++step) {
             for (int64_t k = 0; k < kernels_.terms; ++k) {
-              elements[(step * kernels_.columns + j) * kernels_.terms + k] = column[step * kernels_.terms + k];
+              elements[(step * kernels_.columns + j) * kernels_.terms + k] =
+                  column[step * kernels_.terms + k];
             }
           }
         }
@@ -149,7 +151,8 @@ class QuantizedKernel final : public Kernel {
     } else {
       close_gaps(staging.sums.data(), tile);
     }
-    storer(result_)(lanes, tile, static_cast<std::byte*>(args.outputs[0]) + start * size_of(result_));
+    storer(result_)(lanes, tile,
+                    static_cast<std::byte*>(args.outputs[0]) + start * size_of(result_));
   }
 
   /// Lanes have no gaps between their rows, but the last strip may be narrower than the others.
@@ -217,8 +220,9 @@ void offer_quantized_products(const Call& call, std::vector<Engine>& engines) {
   const Matrix& c = plan->products.front().c;
   if (plan->by_channel || c.rows.run_length() != c.rows.size()) return;
   for (const ByteKernels* kernels : byte_kernels()) {
-    engines.push_back({kernels->name,
-                       [call, kernels] { return std::make_shared<QuantizedKernel>(call, *kernels); }});
+    engines.push_back({kernels->name, [call, kernels] {
+                         return std::make_shared<QuantizedKernel>(call, *kernels);
+                       }});
   }
 }
 

@@ -370,7 +370,9 @@ void sum(const void* lanes, const Tile& tile, bool rows, void* totals) {
 
 /// A NaN wins.
 template <bool Largest>
-double extreme(double a, double b) { return (Largest ? a > b : a < b) || a != a ? a : b; }
+double extreme(double a, double b) {
+  return (Largest ? a > b : a < b) || a != a ? a : b;
+}
 
 template <bool Largest>
 double extreme_of(const float* run, int64_t count, double total) {
@@ -424,7 +426,7 @@ constinit const InstructionSet NETLAP_INSTRUCTION_SET = {NETLAP_INSTRUCTION_SET_
                                                          store,
                                                          sum,
                                                          extremes<true>,
- extremes<false>,
+                                                         extremes<false>,
                                                          exponentiate};
 
 }  // namespace netlap::cpu

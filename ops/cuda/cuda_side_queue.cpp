@@ -52,7 +52,9 @@ class CudaSideQueue final : public SideQueue {
 
   void synchronize() override { stream_.synchronize(); }
 
-  std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder(JpegHardware hardware) override { return open_nvjpeg(stream_, hardware); }
+  std::unique_ptr<DeviceJpegDecoder> open_jpeg_decoder(JpegHardware hardware) override {
+    return open_nvjpeg(stream_, hardware);
+  }
 
  private:
   void load(const Stage& stage, const Call& call) {

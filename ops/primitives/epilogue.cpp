@@ -6,8 +6,11 @@ namespace netlap {
 
 void Epilogue::check(Types inputs, const TensorType& result, int64_t channel_axis) const {
   const TensorType vector{scaled_to ? DType::F32 : result.dtype, {result.shape[channel_axis]}};
-  const bool has_narrow_bias = bias && is_16_bit_float(result.dtype) && inputs[bias_input()].dtype == result.dtype;
-  if (bias) expect_type("bias", inputs[bias_input()], {has_narrow_bias ? result.dtype : vector.dtype, vector.shape});
+  const bool has_narrow_bias =
+      bias && is_16_bit_float(result.dtype) && inputs[bias_input()].dtype == result.dtype;
+  if (bias)
+    expect_type("bias", inputs[bias_input()],
+                {has_narrow_bias ? result.dtype : vector.dtype, vector.shape});
   if (scaled_to) expect_type("the scale", inputs[scale_input()], vector);
   if (scaled_to && residual && size_of(*scaled_to) == 1) fail("an 8-bit result takes no residual");
   if (residual) expect_type("the residual", inputs[residual_input()], result);

@@ -35,8 +35,8 @@ TensorType MatMul::infer(Types inputs) const {
   const TensorType& a = inputs[0];
   const TensorType& b = inputs[1];
   const bool is_quantized = sums_bytes(*this, a.dtype);
-  if ((a.dtype != b.dtype && !is_quantized) || a.dtype == DType::Bool || a.rank() < 2 || b.rank() < 2 ||
-      a.shape.back() != b.shape[b.rank() - 2] ||
+  if ((a.dtype != b.dtype && !is_quantized) || a.dtype == DType::Bool || a.rank() < 2 ||
+      b.rank() < 2 || a.shape.back() != b.shape[b.rank() - 2] ||
       (b.rank() > 2 && leading_axes(a.shape) != leading_axes(b.shape))) {
     fail("cannot multiply {} by {}", to_string(a), to_string(b));
   }

@@ -77,7 +77,8 @@ std::string Gather::attributes() const { return fmt::format("axis={}", axis); }
 Layouts Gather::layouts(std::span<const View> inputs, Types /*outputs*/) const {
   // Picking whole pixels, as resizing does, keeps a channels-last tensor so if they fill vectors.
   const int64_t rank = inputs[0].rank();
-  const bool picks_pixels = axis > 1 && inputs[0].strides[1] == 1 && inputs[1].strides[1] == 0 && inputs[0].shape[1] % 4 == 0;
+  const bool picks_pixels = axis > 1 && inputs[0].strides[1] == 1 && inputs[1].strides[1] == 0 &&
+                            inputs[0].shape[1] % 4 == 0;
   return {{std::nullopt, std::nullopt}, {picks_pixels ? channels_last(rank) : all_axes(rank)}};
 }
 

@@ -3,8 +3,9 @@
 #include "ops/primitives/op.h"
 
 // Conversions between real values and the 8-bit numbers q that stand for `(q - zero) * scale`. The
-// scale is FP32, and the zero point has q's type. Both have q's rank, with size 1 on each axis along
-// which they do not vary. Neither op has a kernel: what is not folded into a product is decomposed.
+// scale is FP32, and the zero point has q's type. Both have q's rank, with size 1 on each axis
+// along which they do not vary. Neither op has a kernel: what is not folded into a product is
+// decomposed.
 namespace netlap {
 
 /// Whether it is U8, I8 or E4M3, the types that products are computed in.

@@ -11,8 +11,8 @@
 namespace netlap {
 namespace {
 
-/// The operands of an 8-bit product use their whole range, and its scale brings the sums into that of
-/// an 8-bit result.
+/// The operands of an 8-bit product use their whole range, and its scale brings the sums into that
+/// of an 8-bit result.
 TrialInputs of_product(const Call& call, const Epilogue& epilogue) {
   TrialInputs trial;
   if (!Product::of(call, epilogue).is_quantized()) return trial;

@@ -79,12 +79,14 @@ TEST(QuantizedGraph, KeepsAConversionToAnotherScale) {
 TEST(QuantizedGraph, MergesProjectionsOfOneInput) {
   Builder b;
   const Value x = rounded(b, b.input("x", {DType::F32, {5, 32}}), {DType::I8, 9});
-  for (const char* name : {"q", "k", "v"}) b.output(name, b.matmul(x, quantized_weights(b, {32, 16}, 1)));
+  for (const char* name : {"q", "k", "v"})
+    b.output(name, b.matmul(x, quantized_weights(b, {32, 16}, 1)));
   const Graph graph = std::move(b).finish();
   const Graph merged = prepare(graph, {});
   EXPECT_EQ(merged.count<MatMul>(), 1);
   const std::vector<Tensor> inputs = test::random_inputs(graph);
-  EXPECT_LT(relative_error(test::interpret(merged, inputs)[2], test::interpret(graph, inputs)[2]), 1e-5);
+  EXPECT_LT(relative_error(test::interpret(merged, inputs)[2], test::interpret(graph, inputs)[2]),
+            1e-5);
 }
 
 TEST_P(Quantization, NetworkMatchesTheFloatGraph) {

@@ -195,7 +195,9 @@ TEST(Padding, RowsOfZerosAreSkippedOnlyIfTheWeightsAreFinite) {
     x.values<float>()[21 * 500 - 1] = 1;
     const std::shared_ptr<Backend> cpu = open_backend("cpu");
     Residents residents(cpu->device());
-    const auto found = Executable(Compiler(cpu, {}).compile(graph), residents).run({x})[0].to_vector<float>();
+    const auto found = Executable(Compiler(cpu, {}).compile(graph), residents)
+                           .run(std::array{x})[0]
+                           .to_vector<float>();
     const std::vector<float> w = weights.to_vector<float>();
     const std::vector<float> bias = random_uniform({DType::F32, {64}}, 2).to_vector<float>();
     EXPECT_EQ(std::isnan(found[13 * 64]), std::isinf(corner));
@@ -266,7 +268,8 @@ TEST_P(AnyLength, MeasuresSizesThatDependOnData) {
   const Names layers = {"noise", "positive_steps", "durations", "reverse"};
   Model model(sequence_model(layers), backend(), {.tune = false});
   EXPECT_EQ(compare_models(model, layers, {20, 31, 31, 12}), 4);
-  EXPECT_EQ(model.plans_made(), 2) << "a front and a back segment";
+  EXPECT_EQ(model.plans_made(), GetParam() == "cpu" ? 3 : 2)
+      << "a front and a back segment, and on a CPU a smaller back one for the short input";
 }
 
 TEST_P(AnyLength, KeepsAnyNumberOfBoxesInOnePlan) {

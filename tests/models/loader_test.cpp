@@ -150,10 +150,14 @@ TEST_P(DeviceLoader, DecodesLargeBatchesAsTheCpuDoes) {
   constexpr int kFiles = 320;
   const Folder folder;
   for (int i = 0; i < kFiles; ++i) {
-    folder.add(fmt::format("0/{}.jpg", i), jpeg_of(photo(40 + i % 31, 71 - i % 23, i), {1 + i % 2, 1 + i % 4 / 3}));
+    folder.add(fmt::format("0/{}.jpg", i),
+               jpeg_of(photo(40 + i % 31, 71 - i % 23, i), {1 + i % 2, 1 + i % 4 / 3}));
   }
-  const BatchOrder order(open_image_folder(folder.path(), {"0"}, input_of(DType::F32, {3, 26, 30}), 0, {}), {.size = kFiles});
-  EXPECT_EQ(expect_as_on_cpu(order, JpegDecoding::Gpu, 1, is_real() ? kNvjpeg : kResampling), kFiles);
+  const BatchOrder order(
+      open_image_folder(folder.path(), {"0"}, input_of(DType::F32, {3, 26, 30}), 0, {}),
+      {.size = kFiles});
+  EXPECT_EQ(expect_as_on_cpu(order, JpegDecoding::Gpu, 1, is_real() ? kNvjpeg : kResampling),
+            kFiles);
 }
 
 TEST_P(DeviceLoader, UploadsLargeArrays) {

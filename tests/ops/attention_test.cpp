@@ -216,9 +216,11 @@ TEST(FusedAttention, ABiasWithItsHeadsLastGetsAlignedRows) {
   Builder b;
   const Value q = b.input("q", {DType::F16, {4, 3, 49, 32}});
   const Value table = b.input("table", {DType::F16, {1, 49, 49, 3}});
-  b.output("y", b.emit(Attention{.scale = 0.2, .biased = true}, {q, q, q, b.transpose(table, {0, 3, 1, 2})}));
+  b.output("y", b.emit(Attention{.scale = 0.2, .biased = true},
+                       {q, q, q, b.transpose(table, {0, 3, 1, 2})}));
   const Program program = Compiler(test::emulated_gpu(), {}).outline(std::move(b).finish());
-  const auto launch = std::ranges::find(program.launches, "Attention", [](const Launch& one) { return one.info.op; });
+  const auto launch = std::ranges::find(program.launches, "Attention",
+                                        [](const Launch& one) { return one.info.op; });
   ASSERT_NE(launch, program.launches.end());
   EXPECT_EQ(launch->inputs[Attention::kBiasInput].view.strides[2], 56);
 }

@@ -82,8 +82,9 @@ Pinned attention(std::string engine, DType dtype, const Shape& q, int64_t keys, 
                b.input("v", {dtype, {q[0], q[1], keys, value_size}})};
   if (biased) {
     const Shape shape = {q[0], 1, q[2], keys};
-    const Value is_hidden = b.apply(Fn::Or, {b.less(b.iota(shape, 3), static_cast<double>(keys) / 2),
-                                             b.less(b.iota(shape, 0), 1.0)});
+    const Value is_hidden = b.apply(
+        Fn::Or,
+        {b.less(b.iota(shape, 3), static_cast<double>(keys) / 2), b.less(b.iota(shape, 0), 1.0)});
     in.push_back(b.where(is_hidden, -HUGE_VAL, b.input("bias", {dtype, shape})));
   }
   b.set_origin(Origin({"node", "Attention"}));

@@ -22,7 +22,9 @@ class QuantizedProducts : public test::OnEveryDevice {
   }
 };
 
-bool has_fp8(const test::Case& one) { return to_string(one.graph).find("f8e4m3") != std::string::npos; }
+bool has_fp8(const test::Case& one) {
+  return to_string(one.graph).find("f8e4m3") != std::string::npos;
+}
 
 TEST_P(QuantizedProducts, MatchTheFloatGraphWithTheUsualEngines) {
   for (const test::Case& one : test::quantized_cases()) compile(one.graph);
@@ -48,7 +50,8 @@ TEST_P(QuantizedProducts, EveryInstructionSetMatchesTheFloatGraph) {
   if (GetParam() != "cpu") GTEST_SKIP() << "these engines are the CPU's";
   std::vector<test::Case> cases = test::quantized_cases();
   std::erase_if(cases, has_fp8);
-  for (const cpu::ByteKernels* kernels : cpu::byte_kernels()) expect_all_match(cases, kernels->name);
+  for (const cpu::ByteKernels* kernels : cpu::byte_kernels())
+    expect_all_match(cases, kernels->name);
 }
 
 TEST_P(QuantizedProducts, EveryTileOfTheWgmmaKernelMatchesTheFloatGraph) {

@@ -8,7 +8,9 @@ import subprocess
 
 import pytest
 
-needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+needs_chromium = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="Chromium is not installed"
+)
 
 # `cut` names what is wider than the box that shows it.
 VISITOR = """<script>

@@ -14,7 +14,6 @@ from torch import nn
 from training import export, save_data, train, weights_of
 
 
-
 class Headed(nn.Module):
     """One small backbone, and the heads that published classifiers have."""
 

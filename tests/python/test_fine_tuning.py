@@ -35,7 +35,9 @@ def write_clothes(home, counts):
 
 
 def documented_commands():
-    section = (ROOT / "docs" / "training.md").read_text().split("## Fine-tuning")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs" / "training.md").read_text().split("## Fine-tuning")[1].split("\n## ")[0]
+    )
     lines = re.findall(r"^\$ netlap (.*)", section.replace("\\\n", ""), re.MULTILINE)
     return [shlex.split(line) for line in lines]
 

@@ -62,9 +62,14 @@ def test_a_lookup_counts_the_rows_that_it_reads(netlap, stack):
 @needs_chromium
 def test_repeated_blocks_are_rolled_up(netlap, stack, tmp_path):
     page = tmp_path / "page.html"
-    ops = json.loads(netlap("profile", stack, *BRIEFLY, "--html", page, "--json", "-").stdout)["ops"]
+    ops = json.loads(netlap("profile", stack, *BRIEFLY, "--html", page, "--json", "-").stdout)[
+        "ops"
+    ]
     seen = visit(page, CLICKS)
-    assert [name.split(" of ")[0] for name in seen["modules"] if name[0].isdigit()] == ["0", "1-3 3 blocks"]
+    assert [name.split(" of ")[0] for name in seen["modules"] if name[0].isdigit()] == [
+        "0",
+        "1-3 3 blocks",
+    ]
     assert seen["ops"] == len(ops)
     assert seen["text"].split("\n")[1].startswith("A step takes")
     assert netlap("--version").stdout.strip() in seen["text"]
@@ -77,7 +82,9 @@ def test_a_click_finds_the_row_and_nothing_is_cut_off(netlap, tmp_path):
     record = json.loads((ROOT / "tests/tools/recorded/resnet50_batch_256.json").read_text())
     record["ops"][-1]["name"] = "a_long_name" * 20
     record["ops"][-1]["kernels"] = ["a_long_kernel" * 30]
-    record["timeline"] = [{"op": i, "kernel": "k", "start_ms": i, "end_ms": i + 1} for i in range(9)]
+    record["timeline"] = [
+        {"op": i, "kernel": "k", "start_ms": i, "end_ms": i + 1} for i in range(9)
+    ]
     (tmp_path / "saved.json").write_text(json.dumps(record))
     netlap("profile", tmp_path / "saved.json", "--html", page)
     seen = visit(page, CLICKS)

@@ -158,7 +158,9 @@ def test_calibrators_clip_as_they_should(quantize, tmp_path):
     model = save(tmp_path / "m.onnx", [node("MatMul", "x w", "y")], {"w": drawn(64, 8)}, [64], 2)
 
     def clip(*options):
-        out, _ = quantize(model, "--symmetric", "--samples", 2048, "--batch", 1024, *options)
+        out, _ = quantize(
+            model, "--symmetric", "--no-smooth", "--samples", 2048, "--batch", 1024, *options
+        )
         values = {one.name: numpy_helper.to_array(one) for one in onnx.load(out).graph.initializer}
         assert values["x.q_zero"] == 0
         return 127 * values["x.q_scale"]
@@ -168,9 +170,21 @@ def test_calibrators_clip_as_they_should(quantize, tmp_path):
     assert np.percentile(abs(x), 99.9) < clip("--calibrator", "entropy") < 50
 
 
+def test_smoothing_saves_the_small_channels_beside_a_large_one(quantize, tmp_path):
+    sizes = np.where(np.arange(32) == 3, 100, 1).astype("f")
+    weights = {"w": drawn(32, 16) / sizes[:, None]}
+    model = save(tmp_path / "m.onnx", [node("MatMul", "x w", "y")], weights, [32], 2)
+    x = (drawn(64, 32) * sizes).astype("f")
+    np.savez(data_of(model), x=x)
+    expected = by_onnx_runtime(model, x)
+    smooth = error(by_onnx_runtime(quantize(model)[0], x), expected)
+    plain = error(by_onnx_runtime(quantize(model, "--no-smooth")[0], x), expected)
+    assert smooth < 0.03 and plain > 0.1
+
+
 def test_max_error_leaves_the_harmful_layer_in_floats(quantize, perceptron):
-    assert quantize(perceptron)[1]["output_error"] > 0.2
-    out, report = quantize(perceptron, "--max-error", 0.05)
+    assert quantize(perceptron, "--no-smooth")[1]["output_error"] > 0.2
+    out, report = quantize(perceptron, "--no-smooth", "--max-error", 0.05)
     assert [layer["node"] for layer in report["layers"] if not layer["quantized"]] == ["second"]
     x = np.load(data_of(perceptron))["x"]
     assert error(by_onnx_runtime(out, x), by_onnx_runtime(perceptron, x)) <= 0.05
@@ -215,7 +229,9 @@ def test_compare_gives_time_and_error_by_layer(netlap, classifier, device):
     assert 1e-3 < integers["output_error"] < floats["output_error"] < 0.15
     errors = {layer["layer"]: layer["error"] for layer in integers["layers"] if layer["ms"] > 0}
     assert 1e-3 < errors["a"] < errors["y"] < 0.1
-    assert "only their times mean anything" in "".join(json.loads(netlap(*common).stdout)["warnings"])
+    assert "only their times mean anything" in "".join(
+        json.loads(netlap(*common).stdout)["warnings"]
+    )
 
 
 class Batches(quantization.CalibrationDataReader):

@@ -47,7 +47,10 @@ def test_find_fp32_mends_the_faulty_layers_alone(netlap, result, device, two_fau
     assert not narrow["outputs_finite"] and mended["output_error"] < 0.01
     cost = mended["step_ms"]["median"] - narrow["step_ms"]["median"]
     assert narrow["keep_fp32_cost_ms"] == pytest.approx(cost, abs=1e-5)
-    assert shlex.quote(found["keep_fp32"]) in netlap("compare", *common, "--find-fp32", *BRIEFLY).stdout
+    assert (
+        shlex.quote(found["keep_fp32"])
+        in netlap("compare", *common, "--find-fp32", *BRIEFLY).stdout
+    )
 
     netlap("run", *common, "--keep-fp32", found["keep_fp32"], "-o", tmp_path / "y.npz")
     model = onnx.load(two_faults)
@@ -64,7 +67,10 @@ def test_find_fp32_says_when_nothing_is_needed(netlap, result, tmp_path):
     assert "no layer needs FP32" in netlap(*command).stdout
     assert result(*command, "--rtol", "1e-6")["keep_fp32"] == "^(a|b)$"
     assert "only one" in netlap(*command, "--keep-fp32", "a", status=2).stderr
-    assert "wider precision" in netlap(*command, "--precision", "fp32", "--tune", "on,off", status=2).stderr
+    assert (
+        "wider precision"
+        in netlap(*command, "--precision", "fp32", "--tune", "on,off", status=2).stderr
+    )
 
 
 def test_underflow_that_a_later_layer_magnifies_is_named(result, device, tmp_path):
@@ -99,8 +105,12 @@ def test_try_times_a_larger_batch_and_a_rounder_length(netlap, result, device, t
     tried = {one["change"]: one for one in profile["tried"]}
     batch, length = tried["--batch 4"], tried["--dim length=336"]
     assert batch["per_sample"] and not length["per_sample"]
-    assert batch["speedup"]["ratio"] == pytest.approx(4 * batch["before_ms"] / batch["after_ms"], 0.01)
-    assert length["speedup"]["ratio"] == pytest.approx(length["before_ms"] / length["after_ms"], 0.01)
+    assert batch["speedup"]["ratio"] == pytest.approx(
+        4 * batch["before_ms"] / batch["after_ms"], 0.01
+    )
+    assert length["speedup"]["ratio"] == pytest.approx(
+        length["before_ms"] / length["after_ms"], 0.01
+    )
     if device == "cuda":
         assert 0 < tried["--precision fp16"]["output_error"] < 0.01
     (tmp_path / "saved.json").write_text(json.dumps(profile))
@@ -119,7 +129,10 @@ def test_try_rounds_the_channels_of_a_layer(result):
     profile = result("profile", layer, "--precision", "fp16", "--tune", "off", "--try", *BRIEFLY)
     assert "33 filters" in profile["findings"][0]["cause"]
     tried = [one for one in profile["tried"] if one["finding"] == 0]
-    assert [one["change"] for one in tried] == ["--tune on", "conv:c=64,h=128,k=40,kernel=3,n=32,w=128"]
+    assert [one["change"] for one in tried] == [
+        "--tune on",
+        "conv:c=64,h=128,k=40,kernel=3,n=32,w=128",
+    ]
     assert not any(one["failure"] for one in tried)
 
 
@@ -137,7 +150,9 @@ def test_a_busy_cpu_is_pointed_out(result):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
     layer = ["gemm:m=64,n=64,k=64", "--device", "cpu", "--warmup", 0, "--duration", 0.3]
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"], preexec_fn=on_one_core) as busy:
+    with subprocess.Popen(
+        [sys.executable, "-c", "while True: pass"], preexec_fn=on_one_core
+    ) as busy:
         try:
             profile = result("profile", *layer, preexec_fn=on_one_core)
             sweep = result("sweep", *layer, "--over", "m=64,65", preexec_fn=on_one_core)

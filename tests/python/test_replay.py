@@ -176,7 +176,9 @@ class Recogniser(nn.Module):
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 @pytest.mark.parametrize("training", [False, True])
-def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path, device, training, exporter):
+def test_sequence_models_with_tied_weights_and_mixed_arguments(
+    replay, tmp_path, device, training, exporter
+):
     torch.manual_seed(0)
     model, tokens = Recogniser().to(device).train(training), torch.randint(11, (3, 7)).to(device)
     step = (
@@ -184,13 +186,17 @@ def test_sequence_models_with_tied_weights_and_mixed_arguments(replay, tmp_path,
         if training
         else {}
     )
-    capture(model, (tokens, 2.0, tokens + 1), tmp_path / "step", duration=0, exporter=exporter, **step)
+    capture(
+        model, (tokens, 2.0, tokens + 1), tmp_path / "step", duration=0, exporter=exporter, **step
+    )
     result, _ = replay(tmp_path / "step", device=device)
     assert len(result["outputs"]) == 2 + training
     assert len(result["gradients"]) == (len(list(model.parameters())) if training else 0)
 
 
-def test_the_default_exporter_comes_first_and_torchscript_takes_the_rest(captured, replay, tmp_path):
+def test_the_default_exporter_comes_first_and_torchscript_takes_the_rest(
+    captured, replay, tmp_path
+):
     assert replay(captured)[0]["notes"] == []
 
     class Branching(nn.Linear):

@@ -83,6 +83,11 @@ def test_the_page_in_a_browser(netlap, job, tmp_path):
     plots = [["Loss", 18, 3], ["Validation accuracy", 3], ["Learning rate", 18], ["Speed", 18]]
     assert seen["plots"] == plots
     assert seen["cut"] == []
-    for part in (f"{run.epochs[2]['validation_loss']:.4f}", "<b>model.onnx", "--lr 0.5", run.device):
+    for part in (
+        f"{run.epochs[2]['validation_loss']:.4f}",
+        "<b>model.onnx",
+        "--lr 0.5",
+        run.device,
+    ):
         assert part in seen["text"]
     assert netlap("--version").stdout.strip() in seen["text"]

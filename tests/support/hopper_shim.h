@@ -345,7 +345,8 @@ struct ByteMmaAtom {
     static Sum values[256];
     for (static int bits = 0; bits < 256; ++bits) values[bits] = from_bits<T>(bits);
     const u32 width = 256 >> (descriptor >> 62);
-    const u32 row = (descriptor & 0x3fff) * 16 + mn / 8 * (descriptor >> 32 & 0x3fff) * 16 + mn % 8 * width;
+    const u32 row =
+        (descriptor & 0x3fff) * 16 + mn / 8 * (descriptor >> 32 & 0x3fff) * 16 + mn % 8 * width;
     for (int k = 0; k < 32; k += 16) {
       const u8* chunk = (const u8*)dynamic_shared() + swizzled(row + k, width);
       for (int i = 0; i < 16; ++i) to[k + i] = values[chunk[i]];

@@ -226,7 +226,8 @@ Table movements() {
   };
   table["scatter_elements"] = [](Layers& l, const Name& x) {
     const Name halves = l.column(l.op("Div", {l.steps(x), l.integer(2)}));
-    const Name from_end = l.op("Expand", {l.op("Sub", {l.integer(-1), halves}), l.op("Shape", {x})});
+    const Name from_end =
+        l.op("Expand", {l.op("Sub", {l.integer(-1), halves}), l.op("Shape", {x})});
     return l.op("ScatterElements", {x, from_end, l.op("Cos", {x})},
                 {{"axis", 1}, {"reduction", "add"}});
   };
@@ -297,7 +298,9 @@ Table sizes_from_data() {
     const Name scores = l.swap(l.op("ReduceSum", {first, l.list({2})}));
     const Name rows = l.op("NonMaxSuppression", {first, scores, l.list({99}), l.number(0.2)});
     const Name best = l.op("Slice", {rows, l.list({0}), l.list({5})});
-    const auto column = [&](int64_t i) { return l.op("Gather", {best, l.integer(i)}, {{"axis", 1}}); };
+    const auto column = [&](int64_t i) {
+      return l.op("Gather", {best, l.integer(i)}, {{"axis", 1}});
+    };
     const Name boxes = l.op("Gather", {l.op("Squeeze", {first, l.list({0})}), column(2)});
     const Name pooled = l.op("RoiAlign", {l.weight({1, kChannels, 3, 3}), boxes, column(0)},
                              {{"sampling_ratio", 2}, {"spatial_scale", 3.0}});

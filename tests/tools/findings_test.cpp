@@ -96,7 +96,8 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"sequential", "time steps",
        [](auto&, auto& op) { op.info.op = "Recurrent", op.seconds = 5e-2; }},
       {"far-from-roofline", "2.0%", [](auto&, auto& op) { op.seconds = 5e-2; }},
-      {"hidden-transforms", "converts its layout in kernels of their own (nchwToNhwcKernel), which take 40%",
+      {"hidden-transforms",
+       "converts its layout in kernels of their own (nchwToNhwcKernel), which take 40%",
        [](auto& record, auto& op) {
          op.kernels = {"void cudnn::engines_precompiled::nchwToNhwcKernel<__half>(int)", "fprop"};
          record.timeline = {{0, op.kernels[0], 0, 8e-4}, {0, op.kernels[1], 8e-4, 2e-3}};
@@ -108,7 +109,9 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
          op.seconds = 6e-3;
        }},
       {"fallback-kernel", "implicit_convolve_sgemm is cuDNN's fallback",
-       [](auto&, auto& op) { op.kernels = {"void implicit_convolve_sgemm<__half>()"}, op.seconds = 6e-3; }},
+       [](auto&, auto& op) {
+         op.kernels = {"void implicit_convolve_sgemm<__half>()"}, op.seconds = 6e-3;
+       }},
       {"fallback-kernel", "one element at a time",
        [](auto&, auto& op) { op.kernels = {"cutlass_80_f16_align1"}, op.seconds = 6e-3; }},
       {"", "sixteen elements at a time",
@@ -175,11 +178,13 @@ TEST(Warnings, NameWhatMakesTimingsUntrustworthy) {
   record.step = {4e-3, 3.9e-3};
   EXPECT_THAT(warnings_of(record), testing::ElementsAre(HasSubstr("add up to 50% of the step")));
   record.step = {2e-3, 1e-3};
-  EXPECT_THAT(warnings_of(record), testing::ElementsAre(HasSubstr("2.0 times as long as the fastest")));
+  EXPECT_THAT(warnings_of(record),
+              testing::ElementsAre(HasSubstr("2.0 times as long as the fastest")));
 }
 
 TEST(Cliffs, AJumpThatDidNotShowAgainIsNone) {
-  Curve curve{.points = {{1, {1e-3, 1e-3}}, {2, {2e-3, 2e-3}}, {3, {4e-3, 4e-3}}}, .unconfirmed = {1}};
+  Curve curve{.points = {{1, {1e-3, 1e-3}}, {2, {2e-3, 2e-3}}, {3, {4e-3, 4e-3}}},
+              .unconfirmed = {1}};
   curve.mark_cliffs();
   ASSERT_EQ(curve.cliffs.size(), 1U);
   EXPECT_EQ(curve.cliffs[0].after, 2U);
@@ -229,7 +234,8 @@ TEST(Recorded, KernelNamesLoseTheirBoilerplate) {
 TEST(Recorded, CublasTilesAreReadAsTransposed) {
   const ProfileRecord bert = load_record("tests/release_1/gpu-profile.json");
   // 4096 tokens by 2304 columns, on nvjet_sm90_hsh_192x128.
-  const std::optional<Waves> waves = waves_of(*std::ranges::find(bert.ops, "MatMul", [](auto& op) { return op.info.op; }), bert.device);
+  const std::optional<Waves> waves = waves_of(
+      *std::ranges::find(bert.ops, "MatMul", [](auto& op) { return op.info.op; }), bert.device);
   ASSERT_TRUE(waves);
   EXPECT_EQ(waves->tiles, 32 * 12);
   EXPECT_EQ(waves->tile_columns, 192);

@@ -68,8 +68,8 @@ std::pair<bool, Precision> precision_of(const Variant& variant) {
 }
 
 /// The error beyond which a layer has lost accuracy. For floats it is about 20 times the unit
-/// roundoff of FP16 and TF32, of which BF16 has three fewer mantissa bits. With 8 bits, a few per cent
-/// in each layer are usual.
+/// roundoff of FP16 and TF32, of which BF16 has three fewer mantissa bits. With 8 bits, a few per
+/// cent in each layer are usual.
 double usual_tolerance(const Variant& variant) {
   if (!variant.quantized.empty()) return 0.25;
   return precision_of(variant).second == Precision::Bf16 ? 8e-2 : 1e-2;
@@ -96,10 +96,12 @@ void check_quantization_options(const Arguments& arguments, bool quantizes) {
     fail("{} is for inference, not for --train", quantizes ? "quantisation" : "--data");
   }
   for (const char* option : {"input", "inputs", "dim", "shape"}) {
-    if (arguments.has("data") && arguments.has(option)) fail("--data gives the inputs, so --{} has no effect", option);
+    if (arguments.has("data") && arguments.has(option))
+      fail("--data gives the inputs, so --{} has no effect", option);
   }
   for (const Option& option : calibration_options().options) {
-    if (!quantizes && arguments.has(option.name)) fail("--{} needs int8 or fp8 in --precision", option.name);
+    if (!quantizes && arguments.has(option.name))
+      fail("--{} needs int8 or fp8 in --precision", option.name);
   }
 }
 
@@ -162,7 +164,8 @@ Run run_of(const Variant& variant) {
 std::vector<Variant> read_variants(const Arguments& arguments) {
   std::vector<Variant> variants = variants_of(arguments, true);
   const std::string precision = arguments.text("precision", "fp16");
-  if (variants.size() == 1 && (!arguments.has("precision") || (arguments.has("find-fp32") && precision != "fp32"))) {
+  if (variants.size() == 1 &&
+      (!arguments.has("precision") || (arguments.has("find-fp32") && precision != "fp32"))) {
     variants = variants_of(arguments.with("precision", "fp32," + precision), true);
   }
   if (variants.size() == 1) {
@@ -174,36 +177,46 @@ std::vector<Variant> read_variants(const Arguments& arguments) {
 }
 
 /// Adds a variant for each narrow one that needs some of its layers in FP32.
-void find_fp32(std::vector<Variant>& variants, std::vector<Subject>& subjects, VariantErrors& errors,
-               Comparison& comparison) {
+void find_fp32(std::vector<Variant>& variants, std::vector<Subject>& subjects,
+               VariantErrors& errors, Comparison& comparison) {
   bool has_searched = false;
   for (size_t i = 0, given = variants.size(); i < given; ++i) {
-    if (!is_narrower(variants[i], variants[comparison.reference]) || !variants[i].quantized.empty()) continue;
+    if (!is_narrower(variants[i], variants[comparison.reference]) || !variants[i].quantized.empty())
+      continue;
     has_searched = true;
     const Fp32Layers found = errors.find_fp32(variants[i], subjects[i], comparison.runs[i]);
     comparison.runs[i].fp32_layers = found;
     if (found.nodes.empty()) continue;
     comparison.runs[i].mended = variants.size();
-    variants.push_back({variants[i].name + " + fp32", variants[i].arguments.with("keep-fp32", found.pattern())});
+    variants.push_back(
+        {variants[i].name + " + fp32", variants[i].arguments.with("keep-fp32", found.pattern())});
     subjects.push_back(subjects[i]);
     comparison.runs.push_back(run_of(variants.back()));
   }
-  if (!has_searched) fail("--find-fp32 needs tf32, fp16 or bf16 beside a wider precision, as in --precision fp32,fp16");
+  if (!has_searched)
+    fail(
+        "--find-fp32 needs tf32, fp16 or bf16 beside a wider precision, as in --precision "
+        "fp32,fp16");
 }
 
 Comparison run_variants(const Arguments& arguments) {
   std::vector<Variant> variants = read_variants(arguments);
   const TimingOptions timing = read_timing(arguments);
-  const bool quantizes = std::ranges::any_of(variants, [](auto& one) { return !one.quantized.empty(); });
+  const bool quantizes =
+      std::ranges::any_of(variants, [](auto& one) { return !one.quantized.empty(); });
   check_quantization_options(arguments, quantizes);
-  if (arguments.has("find-fp32") && arguments.has("keep-fp32")) fail("--find-fp32 searches for the value of --keep-fp32, so give only one of them");
-  Comparison comparison{.reference = most_precise(variants), .interleaved = true, .lacks_data = quantizes && !arguments.has("data")};
+  if (arguments.has("find-fp32") && arguments.has("keep-fp32"))
+    fail("--find-fp32 searches for the value of --keep-fp32, so give only one of them");
+  Comparison comparison{.reference = most_precise(variants),
+                        .interleaved = true,
+                        .lacks_data = quantizes && !arguments.has("data")};
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   std::vector<Subject> subjects;
   for (Variant& variant : variants) {
     comparison.runs.push_back(run_of(variant));
     // A CPU only emulates 16 bits, which would hide what 8 bits gain.
-    if (!variant.quantized.empty() && !backend->target().is_gpu) variant.arguments.options.erase("precision");
+    if (!variant.quantized.empty() && !backend->target().is_gpu)
+      variant.arguments.options.erase("precision");
     subjects.push_back(subject_of(variant, backend));
   }
   VariantErrors errors(variants[comparison.reference], subjects[comparison.reference], backend);
@@ -212,7 +225,9 @@ Comparison run_variants(const Arguments& arguments) {
   std::vector<ReadyStep> steps;
   for (size_t i = 0; i < variants.size(); ++i) {
     const Variant& variant = variants[i];
-    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend) : build_step(variant.arguments, subjects[i].network, subjects[i].inputs, backend));
+    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend)
+                                           : build_step(variant.arguments, subjects[i].network,
+                                                        subjects[i].inputs, backend));
     if (!variant.quantized.empty()) steps.back().record.precision = variant.quantized;
   }
   measure_output_errors(steps, comparison);
@@ -223,7 +238,8 @@ Comparison run_variants(const Arguments& arguments) {
     Run& run = comparison.runs[i];
     if (!run.output_error || !is_narrower(variants[i], variants[comparison.reference])) continue;
     // With one launch the output error is the layer's, so probe only to explain a large one.
-    if (run.record.ops.size() > 1 || *run.output_error > run.tolerance) errors.examine(variants[i], subjects[i], run);
+    if (run.record.ops.size() > 1 || *run.output_error > run.tolerance)
+      errors.examine(variants[i], subjects[i], run);
   }
   return comparison;
 }
@@ -260,8 +276,10 @@ Command compare_command() {
       groups.begin(),
       {"Comparison",
        {{"all", "", "List every layer, in the order in which they run"},
-        {"rtol", "X", "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08; 8 bits: 0.25)"},
-        {"find-fp32", "", "Search for a few layers that, kept in FP32, bring a narrow precision within --rtol"},
+        {"rtol", "X",
+         "The relative error at which a layer has lost accuracy (0.01; bf16: 0.08; 8 bits: 0.25)"},
+        {"find-fp32", "",
+         "Search for a few layers that, kept in FP32, bring a narrow precision within --rtol"},
         {"fail-if-slower", "PCT", "Exit with 1 if a run is this much slower than the first"}}});
   groups.push_back(report_options());
   return {.name = "compare",

@@ -114,7 +114,10 @@ Command profile_command() {
       {{"decode", "N", "Generate N tokens with a decoder or its folder, and profile the last step"},
        {"new-shapes", "N",
         "How many shorter inputs to plan for, if a length is dynamic (default: 2)"}}};
-  groups.insert(groups.begin(), {result_options(), {"Remedies", {{"try", "", "Apply each remedy that netlap can, and time it"}}}, lengths});
+  groups.insert(groups.begin(),
+                {result_options(),
+                 {"Remedies", {{"try", "", "Apply each remedy that netlap can, and time it"}}},
+                 lengths});
   groups.insert(groups.end(), {rank_options(), prediction_options()});
   return {.name = "profile",
           .summary = "Time a step and each op in it, and say what to change",

@@ -24,7 +24,8 @@ std::string why_float(const Quantizer& quantizer, const Selected& selected, size
 Sheet float_layers(const Quantizer& quantizer, const Selected& selected) {
   Sheet sheet{{{"layer in floats", Align::Left, 16}}};
   if (!selected.trades.empty()) {
-    sheet.columns.insert(sheet.columns.end(), {{"error alone", Align::Right}, {"would save", Align::Right}});
+    sheet.columns.insert(sheet.columns.end(),
+                         {{"error alone", Align::Right}, {"would save", Align::Right}});
   }
   sheet.columns.push_back({"why", Align::Left, 24});
   for (size_t i = 0; i < quantizer.layers().size(); ++i) {
@@ -33,7 +34,8 @@ Sheet float_layers(const Quantizer& quantizer, const Selected& selected) {
     row.emplace_back(Origin(quantizer.layers()[i].source).layer());
     if (const auto trade = selected.trades.find(i); trade != selected.trades.end()) {
       const double saved = trade->second.saved_seconds;
-      row.insert(row.end(), {Cell::error(trade->second.error), saved > 0 ? Cell::seconds(saved) : Cell("nothing")});
+      row.insert(row.end(), {Cell::error(trade->second.error),
+                             saved > 0 ? Cell::seconds(saved) : Cell("nothing")});
     }
     row.resize(sheet.columns.size() - 1);
     row.emplace_back(why_float(quantizer, selected, i));
@@ -45,11 +47,12 @@ Json layers_json(const Quantizer& quantizer, const Selected& selected) {
   return Json::array(all_axes(std::ssize(quantizer.layers())), [&](size_t i) {
     const auto trade = selected.trades.find(i);
     const bool is_measured = trade != selected.trades.end();
-    return Json::object({{"node", quantizer.layers()[i].source.name},
-                         {"quantized", selected.layers.contains(i)},
-                         {"why_not", why_float(quantizer, selected, i)},
-                         {"error", is_measured ? Json(trade->second.error) : Json()},
-                         {"saved_ms", is_measured ? Json(trade->second.saved_seconds * 1e3) : Json()}});
+    return Json::object(
+        {{"node", quantizer.layers()[i].source.name},
+         {"quantized", selected.layers.contains(i)},
+         {"why_not", why_float(quantizer, selected, i)},
+         {"error", is_measured ? Json(trade->second.error) : Json()},
+         {"saved_ms", is_measured ? Json(trade->second.saved_seconds * 1e3) : Json()}});
   });
 }
 
@@ -70,17 +73,22 @@ Status quantize_model(const Arguments& arguments) {
   if (!arguments.has("precision") && backend->target().is_gpu) options.precision = Precision::Fp16;
   const int64_t batches = std::ssize(data.batches);
   const int64_t checked = std::min(ceil_div(kSamplesForError * batches, data.samples), batches);
-  const OutputError error(network, std::span(data.batches).first(checked), options.precision, backend);
+  const OutputError error(network, std::span(data.batches).first(checked), options.precision,
+                          backend);
   const Selected selected =
       select_layers(quantizer, error, max_error, data.batches.front(), options, backend);
   quantizer.quantized(selected.layers).save(path);
 
-  Report report(fmt::format("{}: quantised to {}", arguments.operands[0], type), requested_formats(arguments));
-  report.facts({{"written to", path},
-                {"calibrated on", fmt::format("{} samples", data.samples)},
-                {"layers", fmt::format("{} of {} in 8 bits", selected.layers.size(), quantizer.layers().size())},
-                {"output error", fmt::format("{:.2g} (relative L2, on calibration data)", selected.error)}});
-  if (selected.layers.size() < quantizer.layers().size()) report.sheet(float_layers(quantizer, selected));
+  Report report(fmt::format("{}: quantised to {}", arguments.operands[0], type),
+                requested_formats(arguments));
+  report.facts(
+      {{"written to", path},
+       {"calibrated on", fmt::format("{} samples", data.samples)},
+       {"layers",
+        fmt::format("{} of {} in 8 bits", selected.layers.size(), quantizer.layers().size())},
+       {"output error", fmt::format("{:.2g} (relative L2, on calibration data)", selected.error)}});
+  if (selected.layers.size() < quantizer.layers().size())
+    report.sheet(float_layers(quantizer, selected));
   print_text(report.text());
   write_json(arguments, Json::object({{"schema", 1},
                                       {"to", type},
@@ -91,7 +99,8 @@ Status quantize_model(const Arguments& arguments) {
 }
 
 OptionGroup only(OptionGroup group, const std::vector<std::string>& names) {
-  std::erase_if(group.options, [&](const Option& one) { return std::ranges::count(names, one.name) == 0; });
+  std::erase_if(group.options,
+                [&](const Option& one) { return std::ranges::count(names, one.name) == 0; });
   return group;
 }
 
@@ -109,8 +118,9 @@ Command quantize_command() {
           .operands = "MODEL",
           .least_operands = 1,
           .most_operands = 1,
-          .examples = {"netlap quantize resnet50.onnx --to int8 --data images/ -o resnet50-int8.onnx",
-                       "netlap quantize bert.onnx --to fp8 --data texts.npz --max-error 0.05 -o out.onnx"},
+          .examples =
+              {"netlap quantize resnet50.onnx --to int8 --data images/ -o resnet50-int8.onnx",
+               "netlap quantize bert.onnx --to fp8 --data texts.npz --max-error 0.05 -o out.onnx"},
           .groups = {std::move(own), calibration_options(), data_options(), media_options(),
                      model_options(), device_options(), only(precision_options(), {"precision"}),
                      only(tuning_options(), {"tune", "tune-budget"})},

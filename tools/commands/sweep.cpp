@@ -67,8 +67,8 @@ class Sweeper {
     }
   }
 
-  /// Times both sides of each cliff again, in turns, and keeps the lower times. That may move a cliff
-  /// to the next point, which is then timed again too.
+  /// Times both sides of each cliff again, in turns, and keeps the lower times. That may move a
+  /// cliff to the next point, which is then timed again too.
   void confirm_cliffs() {
     for (size_t index = 0; index < sweep_.curves.size(); ++index) {
       Curve& curve = sweep_.curves[index];
@@ -161,7 +161,8 @@ class Sweeper {
     }
     const bool rises = sides[1].step.median > sides[0].step.median;
     for (size_t i = 0; i < 2; ++i) {
-      if (times[i].median < sides[i].step.median) sides[i].step = {times[i].median, times[i].min, times[i].p95};
+      if (times[i].median < sides[i].step.median)
+        sides[i].step = {times[i].median, times[i].min, times[i].p95};
     }
     const std::vector<Cliff> found = find_cliffs(timings);
     return !found.empty() && (found[0].time_ratio > 1) == rises;
@@ -172,8 +173,9 @@ class Sweeper {
     try {
       const ReadyStep steps[] = {build(curve, first), build(curve, second)};
       for (const ReadyStep& step : steps) time_steps(*step.executable, {timing_.warmup_seconds, 0});
-      return time_interleaved(std::array{&steps[0].executable->recording(), &steps[1].executable->recording()},
-                              timing_.duration_seconds);
+      return time_interleaved(
+          std::array{&steps[0].executable->recording(), &steps[1].executable->recording()},
+          timing_.duration_seconds);
     } catch (const DeviceError&) {
       const StepTime time = time_steps(*build(curve, first).executable, timing_);
       return {time, time_steps(*build(curve, second).executable, timing_)};

@@ -148,15 +148,17 @@ AccuracyLoss explain(const std::vector<Probe>& reference, const std::vector<doub
     const double share = share_that_vanishes(reference[read]);
     if (!is_fp16 || share < 0.01) continue;
     loss.kind = LossKind::Underflow;
-    loss.cause = fmt::format("It reads {}, {:.0f}% of whose values are below 1e-6, where FP16 has hardly a digit left.",
-                             reference[read].origin.layer(), 100 * share);
+    loss.cause = fmt::format(
+        "It reads {}, {:.0f}% of whose values are below 1e-6, where FP16 has hardly a digit left.",
+        reference[read].origin.layer(), 100 * share);
     return loss;
   }
-  loss.cause = loss.kind == LossKind::Overflow ? "An operand or a step within it overflows."
-                             : fmt::format(
-                                   "Its error is {:.1e}, and that of the layers it reads "
-                                   "at most {:.1e}.",
-                                   errors[first], before);
+  loss.cause = loss.kind == LossKind::Overflow
+                   ? "An operand or a step within it overflows."
+                   : fmt::format(
+                         "Its error is {:.1e}, and that of the layers it reads "
+                         "at most {:.1e}.",
+                         errors[first], before);
   return loss;
 }
 
@@ -167,7 +169,8 @@ std::vector<size_t> layers_out_of_range(const std::vector<Probe>& reference) {
   const auto out_of_range = [&](size_t i) { return !range_problem(reference[i]).empty(); };
   std::vector<size_t> layers;
   for (size_t i = 0; i < reference.size(); ++i) {
-    if (out_of_range(i) || std::ranges::any_of(reference[i].reads, out_of_range)) layers.push_back(i);
+    if (out_of_range(i) || std::ranges::any_of(reference[i].reads, out_of_range))
+      layers.push_back(i);
   }
   return layers;
 }

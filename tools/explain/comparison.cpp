@@ -20,10 +20,13 @@ constexpr ptrdiff_t kLayersShown = 5;  ///< of those that gained, and again of t
 std::vector<std::string> warnings_of(const Comparison& comparison) {
   std::set<std::string> warnings;
   if (comparison.lacks_data) {
-    warnings.insert("Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only their times mean anything.");
+    warnings.insert(
+        "Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only "
+        "their times mean anything.");
   }
   for (const Run& run : comparison.runs) {
-    for (const std::string& warning : warnings_of(run.record)) warnings.insert(run.name + ": " + warning);
+    for (const std::string& warning : warnings_of(run.record))
+      warnings.insert(run.name + ": " + warning);
     // A single layer declares its input in the layout that it runs in.
     if (comparison.interleaved && run.record.model == comparison.runs[0].record.model) continue;
     for (const std::string& warning : mismatches(comparison.runs[0].record, run.record)) {
@@ -104,17 +107,24 @@ const char* verb_for(LossKind kind) {
 void add_gradient_loss(Report& report, const Run& run) {
   if (!run.gradients) return;
   if (const auto& overflow = run.gradients->mended_overflow) {
-    report.callout(fmt::format("In {}, the first layer whose gradients overflow at the initial loss scale is {}", run.name, overflow->at.layer),
-                   {{"remedy", fmt::format("None is needed: training skips steps until the scale is {:g}.", run.gradients->loss_scale)}});
+    report.callout(
+        fmt::format(
+            "In {}, the first layer whose gradients overflow at the initial loss scale is {}",
+            run.name, overflow->at.layer),
+        {{"remedy", fmt::format("None is needed: training skips steps until the scale is {:g}.",
+                                run.gradients->loss_scale)}});
   }
   if (!run.gradients->first_loss) return;
   const AccuracyLoss& loss = *run.gradients->first_loss;
   const bool is_range = loss.kind != LossKind::Rounding && run.record.precision == "fp16";
   report.callout(
-      fmt::format("In {}, the first layer whose gradients {} is {}", run.name, verb_for(loss.kind), loss.at.layer),
+      fmt::format("In {}, the first layer whose gradients {} is {}", run.name, verb_for(loss.kind),
+                  loss.at.layer),
       {{"cause", loss.cause},
-       {"remedy", !is_range ? "--find-fp32 searches for the layers that need FP32."
-                  : fmt::format("Use a {} --loss-scale, or bf16, which has the range of FP32.", loss.kind == LossKind::Overflow ? "smaller" : "larger")}});
+       {"remedy", !is_range
+                      ? "--find-fp32 searches for the layers that need FP32."
+                      : fmt::format("Use a {} --loss-scale, or bf16, which has the range of FP32.",
+                                    loss.kind == LossKind::Overflow ? "smaller" : "larger")}});
 }
 
 /// The time that a run's layers in FP32 add to its step.
@@ -126,9 +136,11 @@ void add_fp32_layers(Report& report, const Comparison& comparison, const Run& ru
   if (!run.fp32_layers) return;
   const double tolerance = run.record.training ? run.gradient_tolerance : run.tolerance;
   if (!run.mended) {
-    return report.callout(run.fp32_layers->suffice
-        ? fmt::format("{} is within {:g} as it is, so no layer needs FP32", run.name, tolerance)
-        : fmt::format("{} is not within {:g} even with every layer in FP32", run.name, tolerance));
+    return report.callout(
+        run.fp32_layers->suffice
+            ? fmt::format("{} is within {:g} as it is, so no layer needs FP32", run.name, tolerance)
+            : fmt::format("{} is not within {:g} even with every layer in FP32", run.name,
+                          tolerance));
   }
   const Run& mended = comparison.runs[*run.mended];
   const Speedup speedup = speedup_of(run.record.step, mended.record.step, true);
@@ -137,8 +149,10 @@ void add_fp32_layers(Report& report, const Comparison& comparison, const Run& ru
       fmt::format("{} is within {:g} with {} of its {} layers in FP32", run.name, tolerance,
                   run.fp32_layers->nodes.size(), run.fp32_layers->layers_in_all),
       {{"option", shell_option("keep-fp32", run.fp32_layers->pattern())},
-       {"cost", speedup.within_noise() || cost <= 0 ? "none that could be measured"
-                    : fmt::format("{} a step, or {:.1f}%", format_seconds(cost), 100 * cost / run.record.step.median)}});
+       {"cost", speedup.within_noise() || cost <= 0
+                    ? "none that could be measured"
+                    : fmt::format("{} a step, or {:.1f}%", format_seconds(cost),
+                                  100 * cost / run.record.step.median)}});
 }
 
 Json pattern_json(const Run& run) {
@@ -148,17 +162,18 @@ Json pattern_json(const Run& run) {
 void add_loss(Report& report, const Run& run) {
   if (!run.accuracy.first_loss) return;
   const AccuracyLoss& loss = *run.accuracy.first_loss;
-  const std::string headline =
-      fmt::format("In {}, the first layer to {} is {}", run.name,
-                  verb_for(loss.kind), loss.at.layer);
+  const std::string headline = fmt::format("In {}, the first layer to {} is {}", run.name,
+                                           verb_for(loss.kind), loss.at.layer);
   std::string remedy =
       fmt::format("Keep it in FP32 with {}", shell_option("keep-fp32", loss.keep_fp32));
   if (loss.keep_fp32.empty()) {
     remedy =
-        "Let --find-fp32 search for the layers that need FP32, or raise --rtol if the task allows it";
+        "Let --find-fp32 search for the layers that need FP32, or raise --rtol if the task allows "
+        "it";
   }
   if (loss.kind != LossKind::Rounding) remedy += ", or use bf16, which has the range of FP32";
-  if (run.is_quantized) remedy = "netlap quantize --max-error finds the layers that are better left in floats";
+  if (run.is_quantized)
+    remedy = "netlap quantize --max-error finds the layers that are better left in floats";
   if (!run.record.training && run.output_error && *run.output_error <= run.tolerance) {
     remedy = "None is needed for these inputs: the error does not reach the outputs";
   }
@@ -248,12 +263,13 @@ std::string title_of(const Comparison& comparison) {
 
 Json loss_json(const std::optional<AccuracyLoss>& loss) {
   if (!loss) return {};
-  return Json::object({{"layer", loss->at.layer},
-                       {"node", loss->at.node},
-                       {"kind", loss->kind == LossKind::Rounding ? "accuracy" : verb_for(loss->kind)},
-                       {"error", loss->at.error},
-                       {"cause", loss->cause},
-                       {"keep_fp32", loss->keep_fp32}});
+  return Json::object(
+      {{"layer", loss->at.layer},
+       {"node", loss->at.node},
+       {"kind", loss->kind == LossKind::Rounding ? "accuracy" : verb_for(loss->kind)},
+       {"error", loss->at.error},
+       {"cause", loss->cause},
+       {"keep_fp32", loss->keep_fp32}});
 }
 
 Json run_json(const Comparison& comparison, const Run& run) {
@@ -334,10 +350,11 @@ Sheet sheet_of(const Comparison& comparison) {
 Json to_json(const Comparison& comparison) {
   const auto one = [&](const Run& run) { return run_json(comparison, run); };
   Json json = Json::object({{"schema", kSchema},
-                       {"interleaved", comparison.interleaved},
-                       {"warnings", warnings_of(comparison)},
-                       {"runs", Json::array(comparison.runs, one)}});
-  const auto searched = std::ranges::find_if(comparison.runs, [](const Run& run) { return !!run.fp32_layers; });
+                            {"interleaved", comparison.interleaved},
+                            {"warnings", warnings_of(comparison)},
+                            {"runs", Json::array(comparison.runs, one)}});
+  const auto searched =
+      std::ranges::find_if(comparison.runs, [](const Run& run) { return !!run.fp32_layers; });
   if (searched != comparison.runs.end()) json.add("keep_fp32", pattern_json(*searched));
   return json;
 }

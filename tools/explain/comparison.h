@@ -23,8 +23,8 @@ struct Run {
   Accuracy accuracy;
   std::optional<GradientAccuracy> gradients;
   std::optional<Fp32Layers> fp32_layers;  ///< with --find-fp32
-  std::optional<size_t> mended;  ///< the run that keeps those layers in FP32
-  bool is_quantized = false;  ///< by this comparison
+  std::optional<size_t> mended;           ///< the run that keeps those layers in FP32
+  bool is_quantized = false;              ///< by this comparison
 };
 
 /// Several runs of one model. Speed is measured against the first.

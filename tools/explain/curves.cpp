@@ -80,12 +80,16 @@ std::vector<std::string> warnings_of(const Sweep& sweep) {
   }
   std::vector<std::string> warnings;
   if (disturbed > 0) {
-    warnings.push_back(fmt::format(
-        "The timings of {} of the points cannot be trusted: another process was using the device, or the "
-        "median is far above the fastest step. Sweep again when the machine is quiet.", disturbed));
+    warnings.push_back(
+        fmt::format("The timings of {} of the points cannot be trusted: another process was using "
+                    "the device, or the "
+                    "median is far above the fastest step. Sweep again when the machine is quiet.",
+                    disturbed));
   }
   if (unconfirmed > 0) {
-    warnings.push_back(fmt::format("{} of the jumps did not show in a second timing, so they are not reported as cliffs.", unconfirmed));
+    warnings.push_back(fmt::format(
+        "{} of the jumps did not show in a second timing, so they are not reported as cliffs.",
+        unconfirmed));
   }
   return warnings;
 }
@@ -137,11 +141,11 @@ CliffCause CliffCause::of(const ProfileRecord& before, const ProfileRecord& afte
 void Curve::mark_cliffs() {
   std::vector<Timing> timings;
   for (const Point& point : points) {
-    timings.push_back({point.step.median, point.step.min,
-                       point.work()});
+    timings.push_back({point.step.median, point.step.min, point.work()});
   }
   cliffs = find_cliffs(timings);
-  std::erase_if(cliffs, [&](const Cliff& cliff) { return std::ranges::count(unconfirmed, cliff.after) > 0; });
+  std::erase_if(
+      cliffs, [&](const Cliff& cliff) { return std::ranges::count(unconfirmed, cliff.after) > 0; });
   causes.clear();
   for (const Cliff& cliff : cliffs) {
     causes.push_back({.engine = {points[cliff.after - 1].engine, points[cliff.after].engine}});

@@ -14,7 +14,8 @@ namespace {
 /// Each compiles the model. A few culprits among a thousand layers take about half as many.
 constexpr int kMostTries = 150;
 
-std::vector<std::string> nodes_of(const std::vector<Probe>& probes, const std::vector<size_t>& layers) {
+std::vector<std::string> nodes_of(const std::vector<Probe>& probes,
+                                  const std::vector<size_t>& layers) {
   std::vector<std::string> nodes;
   for (const size_t layer : layers) {
     const std::string& name = probes[layer].origin.sources().front().name;

@@ -18,8 +18,8 @@ struct Fp32Layers {
   std::string pattern() const;
 };
 
-/// Searches for a small set of the `reference`'s layers for which `is_accurate`, given their pattern,
-/// says yes. Unless the search runs out of tries, none of them can be left out.
+/// Searches for a small set of the `reference`'s layers for which `is_accurate`, given their
+/// pattern, says yes. Unless the search runs out of tries, none of them can be left out.
 Fp32Layers find_fp32_layers(const std::vector<Probe>& reference,
                             const std::function<bool(const std::string& pattern)>& is_accurate);
 

@@ -35,11 +35,13 @@ GivenOption batch_of(int64_t size) { return {"batch", std::to_string(size)}; }
 
 /// For a product that no more specific remedy applies to.
 std::string engine_remedy(const OpRecord& op, const ProfileRecord& record) {
-  if (setting(record, "tune") == "off") return "Use --tune on, which times the other engines and rewrites.";
+  if (setting(record, "tune") == "off")
+    return "Use --tune on, which times the other engines and rewrites.";
   if (record.decoding) return "With --json, this op's engine_choice lists what was tried.";
-  return fmt::format("{} lists what was tried, and {} saves the layer for a bug report.",
-                     suggested_command(record, "engines", {{"node", op.name()}}),
-                     suggested_command(record, "inspect", {{"extract", op.name()}, {"output", "layer.onnx"}}));
+  return fmt::format(
+      "{} lists what was tried, and {} saves the layer for a bug report.",
+      suggested_command(record, "engines", {{"node", op.name()}}),
+      suggested_command(record, "inspect", {{"extract", op.name()}, {"output", "layer.onnx"}}));
 }
 
 /// The time above what a good kernel would take: twice the roofline, and a launch.
@@ -77,7 +79,8 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
                  : fmt::format("Leave the choice to the tuner, or give {}.",
                                shell_option("pin", op.name() + '=' + best->name)),
         op.seconds * (1 - best->seconds / taken->seconds),
-        {for_bits ? GivenOption{"deterministic"} : GivenOption{"pin", op.name() + '=' + best->name}});
+        {for_bits ? GivenOption{"deterministic"}
+                  : GivenOption{"pin", op.name() + '=' + best->name}});
     found.measured = true;
     return found;
   }
@@ -87,12 +90,14 @@ std::optional<Finding> slow_candidate(const OpRecord& op, const ProfileRecord& r
 std::optional<Finding> quantized_in_floats(const OpRecord& op, const ProfileRecord& record) {
   if (!op.info.note.starts_with(kRunsInFloats)) return {};
   const bool could_narrow = record.device.kind == DeviceKind::Cuda && op.info.math == Math::Fp32;
-  return finding(kQuantizedInFloats,
-                 fmt::format("It is quantised, but runs in floats: {}.",
-                             op.info.note.substr(kRunsInFloats.size())),
-                 could_narrow ? "Use --precision fp16, which gives such layers 16 bits."
-                              : "Quantising this layer saves no time here, and costs accuracy.",
-                 op.seconds / 2, could_narrow ? std::vector<GivenOption>{{"precision", "fp16"}} : std::vector<GivenOption>());
+  return finding(
+      kQuantizedInFloats,
+      fmt::format("It is quantised, but runs in floats: {}.",
+                  op.info.note.substr(kRunsInFloats.size())),
+      could_narrow ? "Use --precision fp16, which gives such layers 16 bits."
+                   : "Quantising this layer saves no time here, and costs accuracy.",
+      op.seconds / 2,
+      could_narrow ? std::vector<GivenOption>{{"precision", "fp16"}} : std::vector<GivenOption>());
 }
 
 std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
@@ -129,7 +134,8 @@ std::optional<Finding> strided_product(const OpRecord& op, const ProfileRecord& 
   return finding("strided-operand",
                  fmt::format("It reads {} with strides {} in place, which limits it to {}.",
                              to_string(view->type()), to_string(view->strides), op.info.engine),
-                 "Let --contiguity auto copy the view first.", excess(op, record.device), {{"contiguity", "auto"}});
+                 "Let --contiguity auto copy the view first.", excess(op, record.device),
+                 {{"contiguity", "auto"}});
 }
 
 /// A recurrence is latency-bound whatever its kernel, so the usual remedies would mislead.
@@ -173,12 +179,11 @@ std::optional<Finding> far_from_roofline(const OpRecord& op, const ProfileRecord
   const std::optional<Roofline> roofline = roofline_of(op, record.device);
   // An op that has good reason not to use tensor cores would look slow against their roofline.
   if (op.info.math != Math::Fp32 && !op.info.tensor_cores && !roofline->memory_bound) return {};
-  return finding(
-      "far-from-roofline",
-      fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.info.op, op.info.engine,
-                  100 * roofline->seconds / op.running_seconds(),
-                  roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
-      engine_remedy(op, record), excess(op, record.device), tuning_to_try(record));
+  return finding("far-from-roofline",
+                 fmt::format("{} on {} reaches {:.1f}% of the device's {}.", op.info.op,
+                             op.info.engine, 100 * roofline->seconds / op.running_seconds(),
+                             roofline->memory_bound ? "memory bandwidth" : "arithmetic rate"),
+                 engine_remedy(op, record), excess(op, record.device), tuning_to_try(record));
 }
 
 std::string library_of(const OpRecord& op) {
@@ -188,18 +193,21 @@ std::string library_of(const OpRecord& op) {
 std::optional<Finding> hidden_work(const OpRecord& op, const ProfileRecord& record) {
   const std::optional<HiddenTransforms> hidden = hidden_transforms(op, record);
   if (!hidden) return {};
-  return finding(
-      "hidden-transforms",
-      fmt::format("{} {} in kernels of their own ({}){}.", library_of(op), hidden->work, hidden->kernels,
-                  hidden->seconds > 0 ? fmt::format(", which take {:.0f}% of the op", 100 * hidden->seconds / op.seconds) : ""),
-      engine_remedy(op, record), std::max(hidden->seconds, excess(op, record.device)), tuning_to_try(record));
+  return finding("hidden-transforms",
+                 fmt::format("{} {} in kernels of their own ({}){}.", library_of(op), hidden->work,
+                             hidden->kernels,
+                             hidden->seconds > 0 ? fmt::format(", which take {:.0f}% of the op",
+                                                               100 * hidden->seconds / op.seconds)
+                                                 : ""),
+                 engine_remedy(op, record), std::max(hidden->seconds, excess(op, record.device)),
+                 tuning_to_try(record));
 }
 
 std::optional<Finding> fallback(const OpRecord& op, const ProfileRecord& record) {
   const std::optional<std::string> why = fallback_kernel(op);
   if (!why) return {};
-  return finding("fallback-kernel", fmt::format("It has no fast kernel: {}.", *why), engine_remedy(op, record),
-                 excess(op, record.device), tuning_to_try(record));
+  return finding("fallback-kernel", fmt::format("It has no fast kernel: {}.", *why),
+                 engine_remedy(op, record), excess(op, record.device), tuning_to_try(record));
 }
 
 std::optional<Finding> too_wide(const OpRecord& op, const ProfileRecord& record) {
@@ -210,7 +218,8 @@ std::optional<Finding> too_wide(const OpRecord& op, const ProfileRecord& record)
                  bytes == 8   ? "Export this layer in FP32, if its values allow that."
                  : bytes == 4 ? "If its values fit 16 bits, export this layer in that type."
                               : engine_remedy(op, record),
-                 op.seconds / 2 - kLaunchSeconds, bytes == 2 ? tuning_to_try(record) : std::vector<GivenOption>());
+                 op.seconds / 2 - kLaunchSeconds,
+                 bytes == 2 ? tuning_to_try(record) : std::vector<GivenOption>());
 }
 
 std::optional<Finding> partial_wave(const OpRecord& op, const ProfileRecord& record) {
@@ -223,21 +232,24 @@ std::optional<Finding> partial_wave(const OpRecord& op, const ProfileRecord& rec
   }
   const auto fuller = static_cast<int64_t>(static_cast<double>(record.batch) / waves->efficiency());
   const int64_t batch = std::max(fuller, record.batch + 1);
-  return finding("partial-wave",
-                 fmt::format("Its {} tiles of {}x{} run in {} on {} multiprocessors, of which {} has "
-                             "only {} tiles.",
-                             waves->tiles, waves->tile_rows, waves->tile_columns,
-                             waves->count() > 1 ? fmt::format("{} waves", waves->count()) : "one wave",
-                             waves->multiprocessors, waves->count() > 1 ? "the last" : "that one",
-                             waves->tiles_in_last()),
-                 fmt::format("A batch of {} would use more of that wave at little further cost.", batch),
-                 op.seconds * (1 - waves->efficiency()), {batch_of(batch)});
+  return finding(
+      "partial-wave",
+      fmt::format("Its {} tiles of {}x{} run in {} on {} multiprocessors, of which {} has "
+                  "only {} tiles.",
+                  waves->tiles, waves->tile_rows, waves->tile_columns,
+                  waves->count() > 1 ? fmt::format("{} waves", waves->count()) : "one wave",
+                  waves->multiprocessors, waves->count() > 1 ? "the last" : "that one",
+                  waves->tiles_in_last()),
+      fmt::format("A batch of {} would use more of that wave at little further cost.", batch),
+      op.seconds * (1 - waves->efficiency()), {batch_of(batch)});
 }
 
 /// The most specific cause first.
-constexpr Check kChecks[] = {on_the_cpu, quantized_in_floats, slow_candidate, forced_copy, strided_product,
-                             sequential, too_wide, off_tensor_cores, unaligned, hidden_work, fallback, partial_wave,
-                             far_from_roofline};
+constexpr Check kChecks[] = {
+    on_the_cpu,       quantized_in_floats, slow_candidate, forced_copy,
+    strided_product,  sequential,          too_wide,       off_tensor_cores,
+    unaligned,        hidden_work,         fallback,       partial_wave,
+    far_from_roofline};
 
 /// Whatever the finding, it also says what the kernels show.
 void add_evidence(Finding& found, const OpRecord& op, const ProfileRecord& record) {
@@ -320,7 +332,9 @@ std::vector<Finding> find_problems(const ProfileRecord& record) {
   if (const auto found = launch_bound(record, unremarkable)) findings.push_back(*found);
 
   const double least = std::max(kMinShare * record.op_seconds(), 2 * kLaunchSeconds);
-  std::erase_if(findings, [&](const Finding& found) { return found.saving_seconds < least && found.kind != kQuantizedInFloats; });
+  std::erase_if(findings, [&](const Finding& found) {
+    return found.saving_seconds < least && found.kind != kQuantizedInFloats;
+  });
   std::ranges::stable_sort(findings, std::greater(), &Finding::saving_seconds);
   findings.resize(std::min(findings.size(), kMaxFindings));
   return findings;

@@ -59,8 +59,10 @@ std::vector<Layer> layers_of(const Network& network, const NamedTensors& gradien
     for (const std::string& name : operation.inputs) {
       if (!gradients.contains(name) || !seen.insert(name).second) continue;
       const Source& source = operation.source;
-      const bool continues = !layers.empty() && (layers.back().source.name == source.name ||
-                             (!source.module.empty() && layers.back().source.module == source.module));
+      const bool continues =
+          !layers.empty() &&
+          (layers.back().source.name == source.name ||
+           (!source.module.empty() && layers.back().source.module == source.module));
       if (!continues) layers.push_back({source});
       layers.back().parameters.push_back(name);
     }
@@ -71,26 +73,36 @@ std::vector<Layer> layers_of(const Network& network, const NamedTensors& gradien
 
 AccuracyLoss loss_at(const LayerError& layer, const Sums& sums, double before) {
   if (std::isinf(layer.error)) {
-    return {layer, LossKind::Overflow, fmt::format("Its gradients are not finite. In the reference they reach {:.3g}.", sums.largest)};
+    return {layer, LossKind::Overflow,
+            fmt::format("Its gradients are not finite. In the reference they reach {:.3g}.",
+                        sums.largest)};
   }
   constexpr double kManyVanished = 0.1;
   if (sums.vanished > kManyVanished * sums.nonzero) {
-    return {layer, LossKind::Underflow,
-            fmt::format("{:.0f}% of its gradients have become zero. In the reference they stay below {:.1e}.",
-                        100 * sums.vanished / sums.nonzero, sums.largest)};
+    return {
+        layer, LossKind::Underflow,
+        fmt::format(
+            "{:.0f}% of its gradients have become zero. In the reference they stay below {:.1e}.",
+            100 * sums.vanished / sums.nonzero, sums.largest)};
   }
-  return {layer, LossKind::Rounding,
-          fmt::format("The error of its gradients is {:.1e}, and that of the layer after it {:.1e}.", layer.error, before)};
+  return {
+      layer, LossKind::Rounding,
+      fmt::format("The error of its gradients is {:.1e}, and that of the layer after it {:.1e}.",
+                  layer.error, before)};
 }
 
 }  // namespace
 
 GradientCheck::GradientCheck(Arguments reference, std::shared_ptr<Backend> backend)
-    : reference_(std::move(reference)), network_(read_network(reference_)), backend_(std::move(backend)) {}
+    : reference_(std::move(reference)),
+      network_(read_network(reference_)),
+      backend_(std::move(backend)) {}
 
-GradientCheck::Steps GradientCheck::take_steps(const Arguments& arguments, std::optional<int> count) const {
+GradientCheck::Steps GradientCheck::take_steps(const Arguments& arguments,
+                                               std::optional<int> count) const {
   const Network network = read_network(arguments);
-  Trainer trainer(network, read_train_options(arguments), backend_, without_tuning(read_compile_options(arguments)));
+  Trainer trainer(network, read_train_options(arguments), backend_,
+                  without_tuning(read_compile_options(arguments)));
   trainer.set_learning_rate(0);
   const NamedTensors inputs = bind_inputs(network, read_input_sources(arguments));
   Steps steps{.last_scale = 0};
@@ -111,7 +123,8 @@ GradientAccuracy GradientCheck::of(const Arguments& variant, double tolerance) {
   GradientAccuracy accuracy = compare(steps.last, steps.count, tolerance);
   accuracy.loss_scale = steps.last_scale;
   if (steps.count > 1 && std::isfinite(accuracy.worst_error)) {
-    accuracy.mended_overflow = compare(steps.first, 1, std::numeric_limits<double>::max()).first_loss;
+    accuracy.mended_overflow =
+        compare(steps.first, 1, std::numeric_limits<double>::max()).first_loss;
   }
   return accuracy;
 }

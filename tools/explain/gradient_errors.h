@@ -12,7 +12,8 @@ class GradientCheck {
  public:
   GradientCheck(Arguments reference, std::shared_ptr<Backend> backend);
 
-  /// With dynamic loss scaling, it takes the first step whose gradients are finite, as training would.
+  /// With dynamic loss scaling, it takes the first step whose gradients are finite, as training
+  /// would.
   GradientAccuracy of(const Arguments& variant, double tolerance);
 
  private:

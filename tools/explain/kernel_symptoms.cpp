@@ -30,9 +30,12 @@ constexpr Sign kTransforms[] = {{"AddPaddingKernel", kPads},
 
 constexpr std::string_view kAnyShape = "is cuDNN's fallback for any shape";
 constexpr std::string_view kByElement = "loads one element at a time, not 16 bytes";
-constexpr Sign kFallbacks[] = {{"implicit_convolve", kAnyShape}, {"precomputed_convolve", kAnyShape},
-                               {"convolve_common_engine", kAnyShape}, {"grouped_direct_kernel", kAnyShape},
-                               {"wgrad_alg0_engine", kAnyShape}, {"dgrad_engine", kAnyShape},
+constexpr Sign kFallbacks[] = {{"implicit_convolve", kAnyShape},
+                               {"precomputed_convolve", kAnyShape},
+                               {"convolve_common_engine", kAnyShape},
+                               {"grouped_direct_kernel", kAnyShape},
+                               {"wgrad_alg0_engine", kAnyShape},
+                               {"dgrad_engine", kAnyShape},
                                {"_align1", kByElement}};
 
 const Sign* sign_in(const std::string& kernel, std::span<const Sign> signs) {
@@ -67,7 +70,8 @@ std::optional<std::pair<int64_t, int64_t>> tile_in(std::string_view name) {
     at = std::from_chars(at, end, first).ptr;
     if (at == end) break;
     if (*at == 'x') std::from_chars(at + 1, end, second);
-    if (std::min(first, second) >= 8 && std::max(first, second) <= kLargestTile) return {{first, second}};
+    if (std::min(first, second) >= 8 && std::max(first, second) <= kLargestTile)
+      return {{first, second}};
   }
   return {};
 }
@@ -103,7 +107,8 @@ std::optional<HiddenTransforms> hidden_transforms(const OpRecord& op, const Prof
 
 std::optional<std::string> fallback_kernel(const OpRecord& op) {
   if (!op.is_product()) return {};
-  if (op.info.engine == "plain") return "it runs on netlap's plain engine, which is the last resort";
+  if (op.info.engine == "plain")
+    return "it runs on netlap's plain engine, which is the last resort";
   const std::string kernel = main_kernel(op);
   if (const Sign* sign = sign_in(kernel, kFallbacks)) {
     return fmt::format("{} {}", short_kernel_name(kernel), sign->meaning);
@@ -111,8 +116,9 @@ std::optional<std::string> fallback_kernel(const OpRecord& op) {
   const int64_t groups = groups_of(op);
   const std::optional<std::pair<int64_t, int64_t>> tile = tile_in(kernel);
   if (groups == 1 || !tile || op.inputs[1].shape[0] / groups * 4 > tile->second) return {};
-  return fmt::format("{} is a dense kernel with tiles of {} filters, but each of the {} groups has {}",
-                     short_kernel_name(kernel), tile->second, groups, op.inputs[1].shape[0] / groups);
+  return fmt::format(
+      "{} is a dense kernel with tiles of {} filters, but each of the {} groups has {}",
+      short_kernel_name(kernel), tile->second, groups, op.inputs[1].shape[0] / groups);
 }
 
 std::optional<std::string> wide_type(const OpRecord& op, const ProfileRecord& record) {
@@ -122,7 +128,8 @@ std::optional<std::string> wide_type(const OpRecord& op, const ProfileRecord& re
   if (type == DType::I64) return "it multiplies 64-bit integers";
   const std::string kernel = main_kernel(op);
   if (is_16_bit_float(type) && kernel.find("_f32f32_") != std::string::npos) {
-    return fmt::format("its operands have 16 bits, but {} multiplies in FP32", short_kernel_name(kernel));
+    return fmt::format("its operands have 16 bits, but {} multiplies in FP32",
+                       short_kernel_name(kernel));
   }
   const bool is_narrow = record.precision == "fp16" || record.precision == "bf16";
   if (type == DType::F32 && is_narrow && record.device.kind == DeviceKind::Cuda &&
@@ -138,7 +145,8 @@ std::optional<Waves> waves_of(const OpRecord& op, const DeviceInfo& device) {
     return kernel.find("splitK") != std::string::npos || kernel.find("_k_on") != std::string::npos;
   };
   if ((!is_matrix && op.info.op != Conv::kName) || groups_of(op) > 1 || op.inputs.size() < 2 ||
-      op.outputs.empty() || device.multiprocessors == 0 || std::ranges::any_of(op.kernels, splits_depth)) {
+      op.outputs.empty() || device.multiprocessors == 0 ||
+      std::ranges::any_of(op.kernels, splits_depth)) {
     return {};
   }
   auto tile = tile_in(op.info.engine.starts_with("wgmma-") ? op.info.engine : main_kernel(op));
@@ -148,9 +156,11 @@ std::optional<Waves> waves_of(const OpRecord& op, const DeviceInfo& device) {
   if (op.info.engine.starts_with("cublaslt")) std::swap(tile->first, tile->second);
   const int64_t columns = is_matrix ? weights.back() : weights[0];
   const int64_t count = op.outputs[0].count();
-  const int64_t rows = is_matrix ? op.inputs[0].shape.rbegin()[1] : count / std::max<int64_t>(columns, 1);
+  const int64_t rows =
+      is_matrix ? op.inputs[0].shape.rbegin()[1] : count / std::max<int64_t>(columns, 1);
   if (rows <= 0 || columns <= 0 || count < rows * columns) return {};
-  const int64_t tiles = count / (rows * columns) * ceil_div(rows, tile->first) * ceil_div(columns, tile->second);
+  const int64_t tiles =
+      count / (rows * columns) * ceil_div(rows, tile->first) * ceil_div(columns, tile->second);
   return {{tile->first, tile->second, tiles, device.multiprocessors}};
 }
 

@@ -18,7 +18,8 @@ struct HiddenTransforms {
 };
 std::optional<HiddenTransforms> hidden_transforms(const OpRecord& op, const ProfileRecord& record);
 
-/// "X is cuDNN's fallback for any shape", or another reason why a product's kernel is not a fast one.
+/// "X is cuDNN's fallback for any shape", or another reason why a product's kernel is not a fast
+/// one.
 std::optional<std::string> fallback_kernel(const OpRecord& op);
 
 /// "it multiplies in FP64", for a product in a wider type than the step's precision.

@@ -37,11 +37,14 @@ std::string as_single_layer(const OpRecord& op) {
     return fmt::format("gemm:m={},n={},k={}", op.inputs[0].count() / x.back(), w.back(), x.back());
   }
   if (op.info.op != Conv::kName || x.size() > 5) return "";
-  std::string layer = fmt::format("conv:n={},c={},k={},groups={},kernel={}", x[0], x[1], w[0], x[1] / w[1], join(spatial(w), "x"));
-  for (size_t axis = 2; axis < x.size(); ++axis) layer += fmt::format(",{}={}", "dhw"[axis + 3 - x.size()], x[axis]);
+  std::string layer = fmt::format("conv:n={},c={},k={},groups={},kernel={}", x[0], x[1], w[0],
+                                  x[1] / w[1], join(spatial(w), "x"));
+  for (size_t axis = 2; axis < x.size(); ++axis)
+    layer += fmt::format(",{}={}", "dhw"[axis + 3 - x.size()], x[axis]);
   for (const std::string name : {"stride", "dilation", "pad"}) {
     const std::string sizes = window_sizes(op.info.detail, name + 's');
-    if (!sizes.empty() || name == "pad") layer += fmt::format(",{}={}", name, sizes.empty() ? "0" : sizes);
+    if (!sizes.empty() || name == "pad")
+      layer += fmt::format(",{}={}", name, sizes.empty() ? "0" : sizes);
   }
   return layer;
 }
@@ -55,16 +58,19 @@ class Trier {
 
   void follow(const Finding& finding, int index) {
     for (const GivenOption& option : finding.options_to_try) try_option(option, index);
-    if (finding.kind == "unaligned-channels") try_rounder_layer(record().ops[finding.rows[0]], index);
+    if (finding.kind == "unaligned-channels")
+      try_rounder_layer(record().ops[finding.rows[0]], index);
   }
 
   void try_the_usual() {
-    if (record().device.kind == DeviceKind::Cuda && !arguments_.has("precision") && record().precision == "fp32") {
+    if (record().device.kind == DeviceKind::Cuda && !arguments_.has("precision") &&
+        record().precision == "fp32") {
       try_option({"precision", "fp16"}, {});
     }
     constexpr int64_t kSmallBatch = 32;
     const bool has_tried_batch = std::ranges::any_of(tried_, &TriedRemedy::per_sample);
-    if (record().batch < kSmallBatch && !has_tried_batch) try_option({"batch", std::to_string(4 * record().batch)}, {});
+    if (record().batch < kSmallBatch && !has_tried_batch)
+      try_option({"batch", std::to_string(4 * record().batch)}, {});
     for (const std::string& dimension : arguments_.texts("dim")) try_rounder_dimension(dimension);
   }
 
@@ -91,7 +97,8 @@ class Trier {
     } else {
       changed = changed.with(name, value);
     }
-    attempt({value.empty() ? "without --" + name : shell_option(name, value), finding}, nullptr, changed);
+    attempt({value.empty() ? "without --" + name : shell_option(name, value), finding}, nullptr,
+            changed);
   }
 
   std::string rows_of_layer() const { return record().model.starts_with("conv:") ? "n" : "m"; }
@@ -102,7 +109,8 @@ class Trier {
     const int64_t size = std::stoll(given.substr(equals + 1));
     if (size < 2 * kRoundSize || size % kRoundSize == 0) return;
     const int64_t rounded = round_up(size, kRoundSize);
-    attempt({shell_option("dim", fmt::format("{}={}", name, rounded))}, nullptr, with_size(unpinned(), name, rounded));
+    attempt({shell_option("dim", fmt::format("{}={}", name, rounded))}, nullptr,
+            with_size(unpinned(), name, rounded));
   }
 
   /// A model's weights fix its sizes, so one of its layers is timed alone in both forms.
@@ -121,7 +129,9 @@ class Trier {
     before.operands = {layer};
     Arguments after = before;
     after.operands = {with_rounded_channels(layer, kRoundSize)};
-    attempt({is_whole ? after.operands[0] : fmt::format("{} alone, as {}", op.layer(), after.operands[0]), finding},
+    attempt({is_whole ? after.operands[0]
+                      : fmt::format("{} alone, as {}", op.layer(), after.operands[0]),
+             finding},
             is_whole ? nullptr : &before, after);
   }
 
@@ -148,12 +158,14 @@ class Trier {
     const TimingOptions timing = read_timing(arguments_);
     time_steps(*after.executable, {timing.warmup_seconds, 0});
     const std::vector<StepTime> times = time_interleaved(
-        std::array{&before.executable->recording(), &after.executable->recording()}, timing.duration_seconds);
+        std::array{&before.executable->recording(), &after.executable->recording()},
+        timing.duration_seconds);
     const Speedup speedup = speedup_of(times[0], times[1], true);
     tried.before_seconds = times[0].median;
     tried.after_seconds = times[1].median;
     tried.per_sample = after.record.batch != before.record.batch;
-    tried.speedup = speedup.ratio * static_cast<double>(after.record.batch) / static_cast<double>(before.record.batch);
+    tried.speedup = speedup.ratio * static_cast<double>(after.record.batch) /
+                    static_cast<double>(before.record.batch);
     tried.spread = speedup.spread.value_or(1);
   }
 
@@ -169,7 +181,8 @@ class Trier {
 std::vector<TriedRemedy> try_remedies(const Arguments& arguments, const ReadyStep& step,
                                       const std::shared_ptr<Backend>& backend) {
   Trier trier(arguments, step, backend);
-  for (int i = 0; i < std::ssize(step.record.findings); ++i) trier.follow(step.record.findings[i], i);
+  for (int i = 0; i < std::ssize(step.record.findings); ++i)
+    trier.follow(step.record.findings[i], i);
   trier.try_the_usual();
   progress("");
   return std::move(trier).results();

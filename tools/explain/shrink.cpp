@@ -84,7 +84,8 @@ Reproducer whole_model(const Network& network, const NamedTensors& inputs) {
 Reproducer shrink(Reproducer failing, const std::function<bool(const Reproducer&)>& shows_fault) {
   Search search(std::move(failing), shows_fault);
   search.drop_constants();
-  remove_runs([&] { return search.size(); }, [&](const std::vector<bool>& kept) { search.attempt(kept); });
+  remove_runs([&] { return search.size(); },
+              [&](const std::vector<bool>& kept) { search.attempt(kept); });
   return search.best();
 }
 

@@ -91,7 +91,8 @@ std::optional<std::string> misalignment(const OpRecord& op) {
 std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRecord& record) {
   if (record.device.kind != DeviceKind::Cuda || !op.is_product() || op.info.tensor_cores) return {};
   if (setting(record, "tensor-ops") == "off") {
-    return {{"--tensor-ops off forbids them", "Leave out --tensor-ops off.", {{"tensor-ops", "on"}}}};
+    return {
+        {"--tensor-ops off forbids them", "Leave out --tensor-ops off.", {{"tensor-ops", "on"}}}};
   }
   if (op.info.math == Math::Fp32) {
     if (setting(record, "precision") == "fp32") return {{"--precision fp32 means true FP32"}};
@@ -105,13 +106,17 @@ std::optional<Obstacle> tensor_core_obstacle(const OpRecord& op, const ProfileRe
   if (tensor_core_engines_were_slower(op.info.engine_choice))
     return {{"the engines that use them were slower"}};
   if (const auto sizes = misalignment(op)) {
-    return {{*sizes, "Round that size up in the model, or let --tune on pad it.", tuning_to_try(record)}};
+    return {{*sizes, "Round that size up in the model, or let --tune on pad it.",
+             tuning_to_try(record)}};
   }
   if (!setting(record, "pin").empty() || !setting(record, "choices").empty()) {
-    return {{"the engine that was asked for does not use them", "Leave the choice to the tuner.", {{"pin"}}}};
+    return {{"the engine that was asked for does not use them",
+             "Leave the choice to the tuner.",
+             {{"pin"}}}};
   }
   if (setting(record, "tune") == "off") {
-    return {{"the library's first choice does not use them", "Use --tune on.", tuning_to_try(record)}};
+    return {
+        {"the library's first choice does not use them", "Use --tune on.", tuning_to_try(record)}};
   }
   return {{"no engine that uses them supports these shapes",
            fmt::format("{} lists what was tried; a sweep of a single layer finds sizes that work.",

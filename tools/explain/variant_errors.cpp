@@ -34,7 +34,8 @@ const std::vector<Probe>& VariantErrors::expected() {
   return *expected_;
 }
 
-std::vector<Tensor> VariantErrors::outputs(const Arguments& arguments, const Subject& subject) const {
+std::vector<Tensor> VariantErrors::outputs(const Arguments& arguments,
+                                           const Subject& subject) const {
   Model model(subject.network, backend_, without_tuning(read_compile_options(arguments)));
   model.set_seed(read_input_sources(arguments).seed);
   return model.run(subject.inputs);
@@ -46,8 +47,10 @@ void VariantErrors::examine(const Variant& variant, const Subject& subject, Run&
   progress("");
 }
 
-Fp32Layers VariantErrors::find_fp32(const Variant& variant, const Subject& subject, const Run& run) {
-  const std::vector<Tensor> wanted = gradients_ ? std::vector<Tensor>() : outputs(reference_.arguments, subject_);
+Fp32Layers VariantErrors::find_fp32(const Variant& variant, const Subject& subject,
+                                    const Run& run) {
+  const std::vector<Tensor> wanted =
+      gradients_ ? std::vector<Tensor>() : outputs(reference_.arguments, subject_);
   return find_fp32_layers(expected(), [&](const std::string& pattern) {
     const Arguments arguments = variant.arguments.with("keep-fp32", pattern);
     if (gradients_) return !gradients_->of(arguments, run.gradient_tolerance).first_loss;

@@ -12,7 +12,8 @@ struct Subject {
   NamedTensors inputs;
 };
 
-/// Finds where the variants of one model differ from the most precise one, in untuned runs of their own.
+/// Finds where the variants of one model differ from the most precise one, in untuned runs of their
+/// own.
 class VariantErrors {
  public:
   VariantErrors(Variant reference, Subject subject, std::shared_ptr<Backend> backend);

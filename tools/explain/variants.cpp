@@ -62,8 +62,9 @@ std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize) 
     std::vector<Variant> more;
     for (const Variant& given : variants) {
       for (const std::string& value : values) {
-        more.push_back({joined_names(given.name, option == "precision" ? value : option + ' ' + value),
-                        given.arguments.with(option, value)});
+        more.push_back(
+            {joined_names(given.name, option == "precision" ? value : option + ' ' + value),
+             given.arguments.with(option, value)});
       }
     }
     variants = std::move(more);

@@ -19,7 +19,8 @@ struct Variant {
 std::vector<OptionGroup> variant_options();
 
 /// Every combination of the operands and of the values in those lists, in the order given. Throws
-/// if a value is wrong, before any work is done. With `may_quantize`, int8 and fp8 count as precisions.
+/// if a value is wrong, before any work is done. With `may_quantize`, int8 and fp8 count as
+/// precisions.
 std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize = false);
 
 /// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.

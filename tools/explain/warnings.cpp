@@ -12,7 +12,8 @@ constexpr double kNoiseSeconds = 3e-6;
 
 /// Tracing costs a little for each op, and a GPU idles a little between kernels.
 bool ops_miss_the_step(const ProfileRecord& record) {
-  const double allowed = 0.25 * record.step.median + kNoiseSeconds * static_cast<double>(record.ops.size() + 1);
+  const double allowed =
+      0.25 * record.step.median + kNoiseSeconds * static_cast<double>(record.ops.size() + 1);
   return !record.ops.empty() && std::abs(record.op_seconds() - record.step.median) > allowed;
 }
 
@@ -25,17 +26,22 @@ bool is_disturbed(const StepTime& step) {
 std::vector<std::string> warnings_of(const ProfileRecord& record) {
   std::vector<std::string> signs;
   if (record.device_was_shared) {
-    signs.push_back(fmt::format("another process was using the {}", record.device.kind == DeviceKind::Cuda ? "GPU" : "CPU"));
+    signs.push_back(fmt::format("another process was using the {}",
+                                record.device.kind == DeviceKind::Cuda ? "GPU" : "CPU"));
   }
   if (is_disturbed(record.step)) {
-    signs.push_back(fmt::format("the median step takes {:.1f} times as long as the fastest", record.step.median / record.step.min));
+    signs.push_back(fmt::format("the median step takes {:.1f} times as long as the fastest",
+                                record.step.median / record.step.min));
   }
   if (ops_miss_the_step(record)) {
-    signs.push_back(fmt::format("the ops add up to {:.0f}% of the step", 100 * record.op_seconds() / record.step.median));
+    signs.push_back(fmt::format("the ops add up to {:.0f}% of the step",
+                                100 * record.op_seconds() / record.step.median));
   }
   std::vector<std::string> warnings;
   if (!signs.empty()) {
-    warnings.push_back(fmt::format("These timings cannot be trusted: {}. Profile again when the machine is quiet.", join(signs, ", and ")));
+    warnings.push_back(
+        fmt::format("These timings cannot be trusted: {}. Profile again when the machine is quiet.",
+                    join(signs, ", and ")));
   }
   if (record.random_inputs_set_work) {
     warnings.emplace_back(

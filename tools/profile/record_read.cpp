@@ -193,14 +193,16 @@ Finding finding_of(const Json& json, size_t ops) {
 
 TriedRemedy tried_of(const Json& json, size_t findings) {
   TriedRemedy tried{.change = json["change"].text(), .failure = text_in(json, "failure")};
-  if (const Json finding = json.get("finding", {}); !finding.is_null()) tried.finding = index_of(finding, findings);
+  if (const Json finding = json.get("finding", {}); !finding.is_null())
+    tried.finding = index_of(finding, findings);
   if (!tried.failure.empty()) return tried;
   tried.before_seconds = seconds_in(json, "before_ms");
   tried.after_seconds = seconds_in(json, "after_ms");
   tried.per_sample = flag_in(json, "per_sample");
   tried.speedup = amount_in(json["speedup"], "ratio");
   if (tried.speedup > 0) tried.spread = amount_in(json["speedup"], "high") / tried.speedup;
-  if (const Json error = json.get("output_error", {}); !error.is_null()) tried.output_error = amount_of(error);
+  if (const Json error = json.get("output_error", {}); !error.is_null())
+    tried.output_error = amount_of(error);
   return tried;
 }
 
@@ -247,7 +249,8 @@ ProfileRecord record_from_json(const Json& json) {
   record.findings =
       list_in(json, "findings", [&](const Json& item) { return finding_of(item, ops); });
   if (json.find("tried")) {
-    record.tried = list_in(json, "tried", [&](const Json& item) { return tried_of(item, record.findings.size()); });
+    record.tried = list_in(
+        json, "tried", [&](const Json& item) { return tried_of(item, record.findings.size()); });
   }
   compute_overlaps(record);
   return record;

@@ -84,7 +84,8 @@ Json new_shape_json(const NewShape& shape) {
 }
 
 Json tried_json(const TriedRemedy& tried) {
-  Json json = Json::object({{"change", tried.change}, {"finding", tried.finding}, {"failure", tried.failure}});
+  Json json = Json::object(
+      {{"change", tried.change}, {"finding", tried.finding}, {"failure", tried.failure}});
   if (!tried.failure.empty()) return json;
   json.add("before_ms", milliseconds(tried.before_seconds));
   json.add("after_ms", milliseconds(tried.after_seconds));

@@ -135,19 +135,22 @@ ReadyStep build_step(const Arguments& arguments, const std::shared_ptr<Backend>&
     return build_step(arguments, network, bind_inputs(network, sources), backend);
   }
   const Stopwatch watch;
-  return recorded(training_step(network, sources, backend, options, read_train_options(arguments), ranks),
-                  arguments, watch);
+  return recorded(
+      training_step(network, sources, backend, options, read_train_options(arguments), ranks),
+      arguments, watch);
 }
 
 ReadyStep build_step(const Arguments& arguments, const Network& network, const NamedTensors& inputs,
                      const std::shared_ptr<Backend>& backend) {
   const Stopwatch watch;
   const InputSources sources = read_input_sources(arguments);
-  ReadyStep step = inference_step(network, inputs, backend, read_compile_options(arguments), sources.seed);
-  const bool is_made_up = sources.files.empty() && sources.archive.empty() && sources.literals.empty() &&
-                          !arguments.has("data") && !inputs.empty();
+  ReadyStep step =
+      inference_step(network, inputs, backend, read_compile_options(arguments), sources.seed);
+  const bool is_made_up = sources.files.empty() && sources.archive.empty() &&
+                          sources.literals.empty() && !arguments.has("data") && !inputs.empty();
   // A further output is the guard of the sizes and branches that depend on data.
-  step.record.random_inputs_set_work = is_made_up && step.record.outputs.size() > network.outputs().size();
+  step.record.random_inputs_set_work =
+      is_made_up && step.record.outputs.size() > network.outputs().size();
   return recorded(std::move(step), arguments, watch);
 }
 

@@ -2,7 +2,6 @@
 
 #include "models/data/each_batch.h"
 #include "ops/launch/backend.h"
-#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 #include "tools/cli/data_options.h"
 
@@ -14,6 +13,7 @@ constexpr int64_t kUsualSamples = 512;
 QuantizeOptions read_quantize_options(const Arguments& arguments, DType to) {
   QuantizeOptions options{.to = to,
                           .symmetric = arguments.has("symmetric"),
+                          .smooth = !arguments.has("no-smooth"),
                           .keep_float = arguments.text("keep-float")};
   // A float's steps grow with its size, so a rare large value costs the small ones nothing.
   const bool clips = !is_float(to) || arguments.has("percentile");
@@ -49,6 +49,7 @@ OptionGroup calibration_options() {
            {"percentile", "P", "The share of magnitudes that the range holds (default: 99.999)"},
            {"samples", "N", "Samples to calibrate on (default: 512)"},
            {"symmetric", "", "Give no activation a zero point, as TensorRT and cuDNN require"},
+           {"no-smooth", "", "Do not even out the channels of INT8 inputs (SmoothQuant)"},
            {"keep-float", "REGEX", "Do not quantise the layers whose name or module matches"}}};
 }
 
@@ -78,14 +79,7 @@ CalibrationData CalibrationData::read(const Arguments& arguments, const Network&
 
 Quantizer calibrate(const Arguments& arguments, const Network& network, DType to,
                     const CalibrationData& data, const std::shared_ptr<Backend>& backend) {
-  progress("calibrating");
-  Quantizer quantizer(network, data.batches.front(), read_quantize_options(arguments, to), backend);
-  for (size_t i = 1; i < data.batches.size(); ++i) {
-    progress(fmt::format("calibrating on batch {} of {}", i + 1, data.batches.size()));
-    quantizer.observe(data.batches[i]);
-  }
-  progress("");
-  return quantizer;
+  return {network, data.batches, read_quantize_options(arguments, to), backend};
 }
 
 }  // namespace netlap

@@ -21,7 +21,8 @@ std::vector<double> layer_seconds(const Quantizer& quantizer, const std::set<siz
     std::vector<size_t> sharers;
     for (size_t i = 0; i < layers.size(); ++i) {
       const auto& sources = op.info.origin.sources();
-      if (std::ranges::count(sources, layers[i].source.name, &Source::name) > 0) sharers.push_back(i);
+      if (std::ranges::count(sources, layers[i].source.name, &Source::name) > 0)
+        sharers.push_back(i);
     }
     for (const size_t i : sharers) seconds[i] += op.seconds / static_cast<double>(sharers.size());
   }
@@ -51,7 +52,8 @@ double OutputError::of(const Network& network, size_t most_batches) const {
       const std::vector<double> found = outputs[i].to_vector<double>();
       const std::vector<double> wanted = expected_[batch][i].to_vector<double>();
       for (size_t j = 0; j < found.size(); ++j) {
-        if (found[j] != wanted[j]) differences[i] += (found[j] - wanted[j]) * (found[j] - wanted[j]);
+        if (found[j] != wanted[j])
+          differences[i] += (found[j] - wanted[j]) * (found[j] - wanted[j]);
         if (std::isfinite(wanted[j])) sizes[i] += wanted[j] * wanted[j];
       }
     }
@@ -103,8 +105,10 @@ Selected select_layers(const Quantizer& quantizer, const OutputError& error, dou
   selected.layers = {best};
   selected.error = error.of(quantizer.quantized(selected.layers));
   if (selected.error > max_error) {
-    fail("no layer can be quantised within --max-error {}: the least harmful one, \"{}\", gives {:.2g}",
-         max_error, quantizer.layers()[best].source.name, selected.error);
+    fail(
+        "no layer can be quantised within --max-error {}: the least harmful one, \"{}\", gives "
+        "{:.2g}",
+        max_error, quantizer.layers()[best].source.name, selected.error);
   }
   return selected;
 }

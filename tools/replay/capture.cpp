@@ -115,17 +115,17 @@ StepTime read_step(const Json& step) {
 
 FrameworkRun read_framework(const Json& manifest) {
   const Json settings = manifest["framework"];
-  FrameworkRun run{
-      .name = settings["name"].text(),
-      .version = settings["version"].text(),
-      .device = settings["device"].text(),
-      .gpu = settings["gpu"].boolean(),
-      .channels_last = settings["memory_format"].text() == "channels_last",
-      .settings = settings,
-      .step = read_step(manifest["step_ms"])};
+  FrameworkRun run{.name = settings["name"].text(),
+                   .version = settings["version"].text(),
+                   .device = settings["device"].text(),
+                   .gpu = settings["gpu"].boolean(),
+                   .channels_last = settings["memory_format"].text() == "channels_last",
+                   .settings = settings,
+                   .step = read_step(manifest["step_ms"])};
   if (const auto compiled = manifest.find("compiled")) {
     run.compiled = {read_step((*compiled)["step_ms"])};
-    if (compiled->find("kernel_ms")) run.compiled->kernel_seconds = amount(*compiled, "kernel_ms") / 1e3;
+    if (compiled->find("kernel_ms"))
+      run.compiled->kernel_seconds = amount(*compiled, "kernel_ms") / 1e3;
   }
   for (const Json& input : manifest["inputs"].items()) {
     if (input["layout"].text() != "strided") continue;

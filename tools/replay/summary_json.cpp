@@ -25,15 +25,16 @@ Json probed_json(const ProbedRun& probed) {
 }
 
 Json compiled_json(const CompiledRun& run) {
-  return Json::object({{"step_ms", netlap::to_json(run.step)},
-                       {"kernel_ms", run.kernel_seconds ? Json(*run.kernel_seconds * 1e3) : Json()}});
+  return Json::object(
+      {{"step_ms", netlap::to_json(run.step)},
+       {"kernel_ms", run.kernel_seconds ? Json(*run.kernel_seconds * 1e3) : Json()}});
 }
 
 Json framework_json(const FrameworkRun& run) {
   return Json::object({{"settings", run.settings},
                        {"step_ms", netlap::to_json(run.step)},
                        {"kernel_ms", run.kernel_seconds() * 1e3},
-{"compiled", run.compiled ? compiled_json(*run.compiled) : Json()}});
+                       {"compiled", run.compiled ? compiled_json(*run.compiled) : Json()}});
 }
 
 }  // namespace

@@ -81,12 +81,14 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
   const auto add = [&](const std::string& name, const StepTime& step, std::optional<double> kernels,
                        const std::string& device) {
     steps.rows.push_back({name, Cell::seconds(step.median), Cell::seconds(step.min),
-                          Cell::seconds(step.p95), kernels ? Cell::seconds(*kernels) : Cell(), device});
+                          Cell::seconds(step.p95), kernels ? Cell::seconds(*kernels) : Cell(),
+                          device});
   };
   if (framework) {
     add(framework->name, framework->step, framework->kernel_seconds(), framework->device);
     if (const auto& compiled = framework->compiled) {
-      add(framework->name + ", compiled", compiled->step, compiled->kernel_seconds, framework->device);
+      add(framework->name + ", compiled", compiled->step, compiled->kernel_seconds,
+          framework->device);
     }
   }
   add("netlap", profile.step, profile.op_seconds(), profile.device.name);

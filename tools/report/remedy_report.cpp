@@ -9,7 +9,8 @@ namespace {
 
 std::string verdict_on(const TriedRemedy& tried) {
   if (Speedup{tried.speedup, tried.spread}.within_noise()) return "no change, within noise";
-  return std::string(tried.speedup > 1 ? "faster" : "slower") + (tried.per_sample ? " for each sample" : "");
+  return std::string(tried.speedup > 1 ? "faster" : "slower") +
+         (tried.per_sample ? " for each sample" : "");
 }
 
 }  // namespace
@@ -33,7 +34,8 @@ void report_remedies(Report& report, const ProfileRecord& record) {
     sheet.rows.push_back({tried.change, tried.finding ? Cell::count(*tried.finding + 1) : Cell(),
                           Cell::seconds(tried.before_seconds), Cell::seconds(tried.after_seconds),
                           Cell(to_string(Speedup{tried.speedup, tried.spread}), tried.speedup),
-                          tried.output_error ? Cell::error(*tried.output_error) : Cell(), verdict_on(tried)});
+                          tried.output_error ? Cell::error(*tried.output_error) : Cell(),
+                          verdict_on(tried)});
   }
   if (record.tried->empty()) report.paragraph("netlap knows of no change to try on this step.");
   if (!sheet.rows.empty()) report.sheet(sheet);

@@ -79,7 +79,8 @@ std::string Table::render(int width) const {
   };
   std::vector<std::string> titles;
   for (const Column& column : columns_) titles.push_back(column.title);
-  std::string text = join(titles, "").empty() ? "" : line_of(titles, shortened(titles[0], widths[0]));
+  std::string text =
+      join(titles, "").empty() ? "" : line_of(titles, shortened(titles[0], widths[0]));
   for (const Row& row : rows_) {
     text += line_of(row.cells, names[&row - rows_.data()]);
     for (const std::string& remark : row.remarks) {

@@ -144,9 +144,12 @@ std::vector<std::string> shortened_apart(const std::vector<std::string>& texts, 
     const std::string whole = printable(texts[i]);
     if (alike.size() == 1 || results[i] == whole) continue;
     // Sorted texts share no longer a beginning than their first and last do.
-    const size_t common = std::ranges::mismatch(*alike.begin(), *alike.rbegin()).in1 - alike.begin()->begin();
-    const size_t separator = common == 0 ? std::string::npos : whole.find_last_of("./ ", common - 1);
-    const std::string rest = ".." + whole.substr(separator == std::string::npos ? 0 : separator + 1);
+    const size_t common =
+        std::ranges::mismatch(*alike.begin(), *alike.rbegin()).in1 - alike.begin()->begin();
+    const size_t separator =
+        common == 0 ? std::string::npos : whole.find_last_of("./ ", common - 1);
+    const std::string rest =
+        ".." + whole.substr(separator == std::string::npos ? 0 : separator + 1);
     results[i] = shortened(rest, width);
   }
   // What is still ambiguous stays whole, even if that makes its line too long.

@@ -16,8 +16,8 @@ int display_width(std::string_view text);
 /// Printable text in at most `width` columns. What is too long loses its middle.
 std::string shortened(std::string_view text, int width);
 
-/// The same for several names, of which those that differ stay different: they lose the beginning that
-/// they share, or if that is not enough, nothing.
+/// The same for several names, of which those that differ stay different: they lose the beginning
+/// that they share, or if that is not enough, nothing.
 std::vector<std::string> shortened_apart(const std::vector<std::string>& texts, int width);
 
 /// Like `shortened`, but it loses its end.

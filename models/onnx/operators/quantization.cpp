@@ -46,7 +46,8 @@ Items quantize_linear(Builder& b, const Site& op) {
   if (is_quantized_type(b.dtype(zero)) && saturating && widened(precision) == DType::F32) {
     return quantize(b, op[0], scale, zero);
   }
-  return round_scaled(b, b.div(b.cast(op[0], precision), b.cast(scale, precision)), zero, saturating);
+  return round_scaled(b, b.div(b.cast(op[0], precision), b.cast(scale, precision)), zero,
+                      saturating);
 }
 
 Items dequantize_linear(Builder& b, const Site& op) {
@@ -75,7 +76,8 @@ Value integer_sums(Builder& b, const Site& op, const Op& product, Values operand
     zeros.push_back(b.unbroadcast(b.broadcast(zero, b.shape(x))));
     are_separable &= is_constant_in_sums(product, i, b.shape(zeros[i]));
   }
-  if (are_separable) return integer_product(b, product, operands[0], zeros[0], operands[1], zeros[1]);
+  if (are_separable)
+    return integer_product(b, product, operands[0], zeros[0], operands[1], zeros[1]);
   // FP64 holds every sum of 8-bit products exactly.
   for (size_t i = 0; i < 2; ++i) {
     operands[i] = b.sub(b.cast(operands[i], DType::F64), b.cast(zeros[i], DType::F64));
@@ -116,13 +118,16 @@ Value quantize_result(Builder& b, const Site& op, Value y, int64_t axis) {
 }
 
 Items qlinear_matmul(Builder& b, const Site& op) {
-  return quantize_result(b, op, b.matmul(real_operand(b, op, 0, -2), real_operand(b, op, 3, -1)), -2);
+  return quantize_result(b, op, b.matmul(real_operand(b, op, 0, -2), real_operand(b, op, 3, -1)),
+                         -2);
 }
 
 Items qlinear_conv(Builder& b, const Site& op) {
   Value y = convolve(b, op, real_operand(b, op, 0, 1), real_operand(b, op, 3, 0));
   if (op.has(8)) {
-    const auto by_channel = [&](size_t i) { return b.cast(parameter_of(b, op, i, y, 1), DType::F32); };
+    const auto by_channel = [&](size_t i) {
+      return b.cast(parameter_of(b, op, i, y, 1), DType::F32);
+    };
     y = b.add(y, b.mul(by_channel(8), b.mul(by_channel(1), by_channel(4))));
   }
   return quantize_result(b, op, y, 1);

@@ -106,7 +106,8 @@ void Padder::count_work(const Items& inputs, const Items& results) {
     entry(scale).bytes += static_cast<double>(node.types[0].bytes());
     if (!node.op.traits().uses_tensor_cores) continue;
     Work& work = entry(scale);
-    (skipped_.contains(node.input(0)) ? work.unpadded_flops : work.flops) += node.op.flops(graph.types(node.inputs), node.types);
+    (skipped_.contains(node.input(0)) ? work.unpadded_flops : work.flops) +=
+        node.op.flops(graph.types(node.inputs), node.types);
     ++entry(scale).products;
     for (const Value input : node.inputs) {
       entry(b_.is_constant(input) ? Work() : scale).bytes +=
@@ -257,8 +258,9 @@ bool Padder::is_short_list(int64_t length) const {
 Size Padder::measure(Value value, int64_t bound) {
   if (!measuring_) refuse(Sizes());
   value = b_.cast(as_scalar(b_, value), DType::I64);
-  return add_symbol(value, bound, "",
-                    [&](const std::string& name) { return measuring_->example(name, value, bound); });
+  return add_symbol(value, bound, "", [&](const std::string& name) {
+    return measuring_->example(name, value, bound);
+  });
 }
 
 Size Padder::add_symbol(Value value, int64_t bound, std::string_view kind,

@@ -328,8 +328,9 @@ class Writer {
     }
     if (step.kind == Step::Kind::Load) return fmt::format("raw{}{}[j]", s, walks_[s] ? "[u]" : "");
     const int x = step.args[0];
-    if (step.fn == Fn::Cast && step.dtype == DType::F32 && steps_[x].kind == Step::Kind::Load && walks_[x] &&
-        lanes_[x] % 4 == 0 && (steps_[x].dtype == DType::U8 || steps_[x].dtype == DType::I8)) {
+    if (step.fn == Fn::Cast && step.dtype == DType::F32 && steps_[x].kind == Step::Kind::Load &&
+        walks_[x] && lanes_[x] % 4 == 0 &&
+        (steps_[x].dtype == DType::U8 || steps_[x].dtype == DType::I8)) {
       return fmt::format("unpack(raw{}[u], j)", x);
     }
     if (step.fn == Fn::Cast)
@@ -376,9 +377,10 @@ class Writer {
   /// A store rounds to a narrow float by itself, so it can skip a last Cast that would do the same.
   int stored_step(size_t output) const {
     const Step& last = steps_[result_of(output)];
-    const bool only_rounds =
-        last.kind == Step::Kind::Apply && last.fn == Fn::Cast && is_float(last.dtype) && size_of(last.dtype) <= 2 &&
-        last.dtype == p_.operands[output].dtype && steps_[last.args[0]].dtype == DType::F32;
+    const bool only_rounds = last.kind == Step::Kind::Apply && last.fn == Fn::Cast &&
+                             is_float(last.dtype) && size_of(last.dtype) <= 2 &&
+                             last.dtype == p_.operands[output].dtype &&
+                             steps_[last.args[0]].dtype == DType::F32;
     return only_rounds ? last.args[0] : result_of(output);
   }
 
@@ -386,7 +388,8 @@ class Writer {
   bool saturates(size_t output) const {
     const Step& last = steps_[result_of(output)];
     return last.kind == Step::Kind::Apply && lanes_[last.args[0]] % 4 == 0 &&
-           (last.fn == Fn::Saturate || (last.dtype == DType::F8E4M3 && stored_step(output) != result_of(output)));
+           (last.fn == Fn::Saturate ||
+            (last.dtype == DType::F8E4M3 && stored_step(output) != result_of(output)));
   }
 
   void write_output(size_t operand, int64_t lanes) {
@@ -400,9 +403,11 @@ class Writer {
       code_.line("if (team == 0) {{ const int j = 0; *({}) = {}; }}",
                  access(operand, false).address, value);
     } else if (const int64_t aligned = aligned_lanes(operand); aligned >= 4 && saturates(operand)) {
-      code_.line("{{ Vector<u32, {0}> y; {1} y[j] = pack_four({2}(), v{3} + 4 * j); store<{0}, {4}>((u32*)({5}), y); }}",
-                 lanes / 4, unrolled("j", lanes / 4), type, steps_[result_of(operand)].args[0],
-                 aligned / 4, access(operand, false).address);
+      code_.line(
+          "{{ Vector<u32, {0}> y; {1} y[j] = pack_four({2}(), v{3} + 4 * j); store<{0}, "
+          "{4}>((u32*)({5}), y); }}",
+          lanes / 4, unrolled("j", lanes / 4), type, steps_[result_of(operand)].args[0],
+          aligned / 4, access(operand, false).address);
     } else if (aligned > 1) {
       code_.line("{{ Vector<{0}, {1}> y; {2} y[j] = {3}; store<{1}, {4}>({5}, y); }}", type, lanes,
                  unrolled("j", lanes), value, aligned, access(operand, false).address);

@@ -176,7 +176,8 @@ inline u32 pack_four(T, const float* values) {
       asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
     }
 #else
-    word = word << 16 | u8(scalar::saturate<T>(values[i + 1])) << 8 | u8(scalar::saturate<T>(values[i]));
+    word = word << 16 | u8(scalar::saturate<T>(values[i + 1])) << 8 |
+           u8(scalar::saturate<T>(values[i]));
 #endif
   }
   return word;
@@ -195,8 +196,8 @@ inline u32 pack_four(f8e4m3, const float* values) {
   return word;
 }
 
-/// Element `i` of 8-bit integers, whose number is a multiple of 4. It becomes the lowest byte of a float
-/// in which the last bit is worth 1.
+/// Element `i` of 8-bit integers, whose number is a multiple of 4. It becomes the lowest byte of a
+/// float in which the last bit is worth 1.
 template <class T, int Count>
 inline float unpack(const Vector<T, Count>& bytes, int i) {
   constexpr u32 kBase = 0x4b400000;

@@ -24,9 +24,9 @@ cudnnDataType_t cudnn_type(DType dtype) {
                                                   {DType::BF16, CUDNN_DATA_BFLOAT16},
                                                   {DType::F32, CUDNN_DATA_FLOAT},
                                                   {DType::F64, CUDNN_DATA_DOUBLE},
-{DType::I8, CUDNN_DATA_INT8},
-{DType::I32, CUDNN_DATA_INT32},
-{DType::F8E4M3, CUDNN_DATA_FP8_E4M3}}};
+                                                  {DType::I8, CUDNN_DATA_INT8},
+                                                  {DType::I32, CUDNN_DATA_INT32},
+                                                  {DType::F8E4M3, CUDNN_DATA_FP8_E4M3}}};
   return codes.code_of(dtype);
 }
 

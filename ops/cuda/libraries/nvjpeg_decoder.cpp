@@ -23,13 +23,15 @@ const unsigned char* bytes_of(std::string_view file) {
 
 class NvjpegDecoder final : public DeviceJpegDecoder {
  public:
-  NvjpegDecoder(const SideStream& stream, JpegHardware hardware) : stream_(stream), has_own_engines_(hardware == JpegHardware::Engines) {
+  NvjpegDecoder(const SideStream& stream, JpegHardware hardware)
+      : stream_(stream), has_own_engines_(hardware == JpegHardware::Engines) {
     const SideStream::Use use(stream_.context());
     // libjpeg interpolates the chroma too.
     constexpr unsigned kFlags = NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
     nvjpegHandle_t handle = nullptr;
-    NETLAP_NVJPEG(nvjpegCreateEx, has_own_engines_ ? NVJPEG_BACKEND_HARDWARE : NVJPEG_BACKEND_GPU_HYBRID,
-                  nullptr, nullptr, kFlags, &handle);
+    NETLAP_NVJPEG(nvjpegCreateEx,
+                  has_own_engines_ ? NVJPEG_BACKEND_HARDWARE : NVJPEG_BACKEND_GPU_HYBRID, nullptr,
+                  nullptr, kFlags, &handle);
     handle_ = owned(handle, NETLAP_IMPORT(nvjpeg, nvjpegDestroy));
     // Each time that a buffer grows, freeing the old one waits for the whole device.
     constexpr size_t kGrowth = 16 << 20;
@@ -78,8 +80,9 @@ class NvjpegDecoder final : public DeviceJpegDecoder {
     NETLAP_NVJPEG(nvjpegDecodeBatchedInitialize, handle_.get(), state_.get(), parts.size(), 1,
                   NVJPEG_OUTPUT_RGBI);
     if (!has_own_engines_) {
-      return NETLAP_IMPORT(nvjpeg, nvjpegDecodeBatched)(handle_.get(), state_.get(), files.data(), sizes.data(),
-                                                        images.data(), stream_.get()) == NVJPEG_STATUS_SUCCESS;
+      return NETLAP_IMPORT(nvjpeg, nvjpegDecodeBatched)(handle_.get(), state_.get(), files.data(),
+                                                        sizes.data(), images.data(),
+                                                        stream_.get()) == NVJPEG_STATUS_SUCCESS;
     }
     return NETLAP_IMPORT(nvjpeg, nvjpegDecodeBatchedEx)(handle_.get(), state_.get(), files.data(),
                                                         sizes.data(), images.data(), regions.data(),

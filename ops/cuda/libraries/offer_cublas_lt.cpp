@@ -30,16 +30,17 @@ cudaDataType_t cuda_type(DType dtype) {
                                                  {DType::BF16, CUDA_R_16BF},
                                                  {DType::F32, CUDA_R_32F},
                                                  {DType::F64, CUDA_R_64F},
-{DType::I8, CUDA_R_8I},
-{DType::I32, CUDA_R_32I},
-{DType::F8E4M3, CUDA_R_8F_E4M3}}};
+                                                 {DType::I8, CUDA_R_8I},
+                                                 {DType::I32, CUDA_R_32I},
+                                                 {DType::F8E4M3, CUDA_R_8F_E4M3}}};
   return codes.code_of(dtype);
 }
 
 cublasComputeType_t compute_type(DType accumulator, bool allow_tf32) {
-  static const DTypeCodes<cublasComputeType_t> codes{
-      "cuBLASLt's accumulator",
-      {{DType::F32, CUBLAS_COMPUTE_32F}, {DType::F64, CUBLAS_COMPUTE_64F}, {DType::I32, CUBLAS_COMPUTE_32I}}};
+  static const DTypeCodes<cublasComputeType_t> codes{"cuBLASLt's accumulator",
+                                                     {{DType::F32, CUBLAS_COMPUTE_32F},
+                                                      {DType::F64, CUBLAS_COMPUTE_64F},
+                                                      {DType::I32, CUBLAS_COMPUTE_32I}}};
   return allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : codes.code_of(accumulator);
 }
 
@@ -129,7 +130,8 @@ class Gemm {
     };
     const Epilogue& epilogue = p_.epilogue;
     if (epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.inputs[Epilogue::bias_input()]);
-    if (epilogue.scaled_to) set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.inputs[epilogue.scale_input()]);
+    if (epilogue.scaled_to)
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, args.inputs[epilogue.scale_input()]);
     const void* residual =
         epilogue.residual ? args.inputs[epilogue.residual_input()] : args.outputs[0];
     NETLAP_LT(cublasLtMatmul, context_.cublas_lt(), operation_.get(), number(true), args.inputs[1],
@@ -208,22 +210,26 @@ bool uses_tensor_cores(const cublasLtMatmulAlgo_t& algo) {
   return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK) != 0;
 }
 
-/// cuBLASLt gives integers no epilogue. 8-bit floats have one, with a scale for each column, only on
-/// Hopper and for a wider result, and its bias must then have that result's 16 bits.
+/// cuBLASLt gives integers no epilogue. 8-bit floats have one, with a scale for each column, only
+/// on Hopper and for a wider result, and its bias must then have that result's 16 bits.
 bool takes_quantized(const GemmProblem& p, const Call& call, const Target& target) {
   if (!p.is_quantized() || p.types.a != p.types.b || !p.a.row_major || p.b.row_major) return false;
   if (p.types.a != DType::F8E4M3) return p.types.a == DType::I8 && p.epilogue.empty();
   const DType result = p.types.result;
   if (p.epilogue.empty()) return true;
-  return target.features.wgmma && p.c.batch == 1 && widened(result) == DType::F32 && size_of(result) > 1 &&
-         (!p.epilogue.bias || (is_16_bit_float(result) && call.inputs[Epilogue::bias_input()].dtype == result));
+  return target.features.wgmma && p.c.batch == 1 && widened(result) == DType::F32 &&
+         size_of(result) > 1 &&
+         (!p.epilogue.bias ||
+          (is_16_bit_float(result) && call.inputs[Epilogue::bias_input()].dtype == result));
 }
 
 }  // namespace
 
 void offer_cublas_lt(const Call& call, Context& context, std::vector<Engine>& engines) {
   const std::optional<GemmProblem> problem = GemmProblem::of(call);
-  if (!problem || problem->c.batch > INT32_MAX || !(problem->is_unscaled_float() || takes_quantized(*problem, call, context.target()))) return;
+  if (!problem || problem->c.batch > INT32_MAX ||
+      !(problem->is_unscaled_float() || takes_quantized(*problem, call, context.target())))
+    return;
   const Fn activation = problem->epilogue.activation.value_or(Fn::Relu);
   if (activation != Fn::Relu && activation != Fn::GeluTanh) return;
   const Gemm gemm(call, *problem, context);

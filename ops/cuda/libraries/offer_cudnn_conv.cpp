@@ -50,7 +50,8 @@ class ConvGraph {
     if (!epilogue.empty()) {
       constexpr size_t kBias = Epilogue::bias_input();
       value = apply(CUDNN_POINTWISE_ADD, value,
-                    epilogue.bias ? by_channel(call_.inputs[kBias].dtype, kBias) : by_channel(zero_bias_type(p_), kZeroBias));
+                    epilogue.bias ? by_channel(call_.inputs[kBias].dtype, kBias)
+                                  : by_channel(zero_bias_type(p_), kZeroBias));
     }
     if (epilogue.activation) apply(CUDNN_POINTWISE_RELU_FWD, value, std::nullopt);
     return std::move(operations_);
@@ -219,8 +220,9 @@ bool is_trusted(const Call& call, const CudnnConfig& config, const Context& cont
 
 /// cuDNN has nothing for U8, and only slow engines for other channel counts or for groups.
 bool takes_quantized(const ConvProblem& p) {
-  return p.is_quantized() && p.types.a == p.types.b && (p.types.a == DType::I8 || p.types.a == DType::F8E4M3) &&
-         p.types.result != DType::U8 && p.groups == 1 && p.w.shape[0] % 16 == 0 && p.w.shape[1] % 16 == 0;
+  return p.is_quantized() && p.types.a == p.types.b &&
+         (p.types.a == DType::I8 || p.types.a == DType::F8E4M3) && p.types.result != DType::U8 &&
+         p.groups == 1 && p.w.shape[0] % 16 == 0 && p.w.shape[1] % 16 == 0;
 }
 
 Engine engine_of(const Call& call, const CudnnEngines& all, const CudnnConfig& config,

@@ -14,7 +14,13 @@ import torch
 import transformers
 
 sys.path.append(str(Path(__file__).resolve().parents[3] / "bench"))
-from sequence_exports import (cache_names, export_ctc, export_detector, export_language_model, seeded_detector)
+from sequence_exports import (
+    cache_names,
+    export_ctc,
+    export_detector,
+    export_language_model,
+    seeded_detector,
+)
 
 device, case, *paths = sys.argv[1:]
 random = np.random.default_rng(0)
@@ -146,6 +152,7 @@ def whisper(encoder_path, path):
 def detector():
     module = seeded_detector(num_classes=4, min_size=96, max_size=160, box_score_thresh=0.2)
     model, peer = open_both(export_detector(module, Path("detector.onnx")))
+    plans = []
     for size in [(100, 120)] * 4 + [(90, 150)]:
         inputs = {"image": random.random((3, *size), np.float32)}
         found, expected = model.run(inputs), peer(inputs)
@@ -154,7 +161,9 @@ def detector():
         # Boxes whose scores are nearly equal may swap places.
         distances = np.abs(found["boxes"][:, None] - expected["boxes"]).max(2)
         assert distances.min(0).max() < 0.01
-    assert model.plans_made == 2, model.plans_made
+        plans.append(model.plans_made)
+    # The first call may guess the numbers of boxes wrongly, once.
+    assert plans[0] <= 2 and np.diff(plans).tolist() == [0, 0, 0, 1], plans
 
 
 def piper(path):

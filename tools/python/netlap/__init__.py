@@ -33,7 +33,9 @@ def __getattr__(name: str) -> Any:
     except ModuleNotFoundError as error:
         if name != "capture":
             raise
-        message = f"netlap.capture needs {error.name}: pip install torch onnx onnxscript safetensors"
+        message = (
+            f"netlap.capture needs {error.name}: pip install torch onnx onnxscript safetensors"
+        )
         raise ModuleNotFoundError(message, name=error.name) from error
 
 

@@ -146,7 +146,8 @@ Items scatter_elements(Padder& p, const Site& op) {
     unify(p, {{&indices, i}, {&updates, i}});
   }
   const int64_t rows = b.shape(data.value)[axis];
-  const Value targets = or_spare_row(p, {resolved(p, indices.value, data, axis), indices.shape}, rows);
+  const Value targets =
+      or_spare_row(p, {resolved(p, indices.value, data, axis), indices.shape}, rows);
   const Values inputs = {p.resized(data.value, axis, rows + 1), targets, updates.value};
   return p.padded(p.resized(import_as_usual(op, inputs)[0].tensor, axis, rows), data.shape);
 }
@@ -195,8 +196,9 @@ Items compress(Padder& p, const Site& op) {
 
 Rules indexing_rules() {
   return {
-      {"Compress", compress},  {"Gather", gather},    {"GatherElements", gather_elements},
-      {"GatherND", gather_nd}, {"NonZero", non_zero}, {"ScatterElements", scatter_elements}, {"ScatterND", scatter_nd},
+      {"Compress", compress},    {"Gather", gather},    {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},   {"NonZero", non_zero}, {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},
   };
 }
 

@@ -16,7 +16,9 @@ void contract(Padder& p, Padded& a, int64_t a_axis, Padded& b, int64_t b_axis) {
 /// Zeroes the rows of `a` that are padding, if that spares the device their products with `b`.
 void skip_padded_rows(Padder& p, Padded& a, const Padded& b) {
   const Builder& builder = p.builder();
-  if (!p.skips_zero_rows() || a.rank() < 2 || !builder.is_constant(b.value) || builder.dtype(b.value) != DType::F32) return;
+  if (!p.skips_zero_rows() || a.rank() < 2 || !builder.is_constant(b.value) ||
+      builder.dtype(b.value) != DType::F32)
+    return;
   a.value = masked(p, a, all_axes(a.rank() - 1), 0);
   p.note_skipped(a.value);
 }

@@ -1,14 +1,15 @@
-// c = a b for 8-bit operands on Hopper, with a generated epilogue that reads the 32-bit sums straight
-// from the accumulators. The product may be a convolution, as an implicit GEMM.
+// c = a b for 8-bit operands on Hopper, with a generated epilogue that reads the 32-bit sums
+// straight from the accumulators. The product may be a convolution, as an implicit GEMM.
 //
 // wgmma gives a thread two adjacent columns out of every eight. TMA therefore loads the rows of b
-// interleaved, such that the thread's columns are `kWidth` adjacent ones of c, which fill a store. The
-// four threads of a row then cover a *group* of columns, and the epilogue runs once for each group.
+// interleaved, such that the thread's columns are `kWidth` adjacent ones of c, which fill a store.
+// The four threads of a row then cover a *group* of columns, and the epilogue runs once for each
+// group.
 //
-// Blocks are persistent. A producer warp feeds consumer warpgroups that take whole tiles in turn, so
-// that one has the tensor cores while the others run their epilogues. At 8 bits the L2 cache cannot
-// supply both operands as fast as they are multiplied. So b stays in shared memory if it fits, and
-// otherwise the blocks of a cluster multicast it to each other.
+// Blocks are persistent. A producer warp feeds consumer warpgroups that take whole tiles in turn,
+// so that one has the tensor cores while the others run their epilogues. At 8 bits the L2 cache
+// cannot supply both operands as fast as they are multiplied. So b stays in shared memory if it
+// fits, and otherwise the blocks of a cluster multicast it to each other.
 //
 // TMA moves pairs of bytes here, so its coordinates along the depth are halved.
 #include "ops/cuda/kernels/pipeline/im2col.cuh"
@@ -68,8 +69,8 @@ class QuantizedProduct {
 
   /// One group of a tile, as the generated code sees it: see `tiles_in_registers` and
   /// `block_per_tile` in ops/cuda/codegen/fused_geometry.h. Each group's `multiply` runs the next
-  /// group's epilogue, and the last one's the main loop. So all their loads from memory are in flight
-  /// during the main loop.
+  /// group's epilogue, and the last one's the main loop. So all their loads from memory are in
+  /// flight during the main loop.
   template <int kGroup, class Epilogue>
   struct Group {
     const QuantizedProduct& product;

@@ -49,7 +49,8 @@ std::string byte_mma_atom(DType a, DType b, int64_t columns) {
   const int64_t count = columns / 2;
   Code code;
   code.line("#ifdef __CUDACC_RTC__");
-  code.line("template <> struct netlap::ByteMmaAtom<{}, {}, {}> {{", name_of(a), name_of(b), columns);
+  code.line("template <> struct netlap::ByteMmaAtom<{}, {}, {}> {{", name_of(a), name_of(b),
+            columns);
   code.open("static void multiply({} (&d)[{}], u64 a, u64 b, bool accumulates)",
             floats ? "f32" : "i32", count);
   code.line(R"(asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{}, 0;")", count + 2);
@@ -58,9 +59,8 @@ std::string byte_mma_atom(DType a, DType b, int64_t columns) {
             columns, floats ? "f32" : "s32", ptx_name(a), ptx_name(b),
             join(numbered("%", count), ", "), count, count + 1, floats ? ", 1, 1" : "");
   code.line(R"(    : {} : "l"(a), "l"(b), "r"(int(accumulates)));)",
-            join(all_axes(count), ", ", [&](int64_t i) {
-              return fmt::format(R"("+{}"(d[{}]))", floats ? 'f' : 'r', i);
-            }));
+            join(all_axes(count), ", ",
+                 [&](int64_t i) { return fmt::format(R"("+{}"(d[{}]))", floats ? 'f' : 'r', i); }));
   code.close();
   code.line("}};");
   code.line("#endif");

@@ -61,8 +61,8 @@ void prepend(const Product& own, const Call& product, FusedProblem& tail) {
       value = apply(working, Fn::Add, value, load(epilogue.residual_input(), false));
     }
     if (epilogue.activation) value = apply(working, *epilogue.activation, value);
-    // The tail sees what would have been stored. After an 8-bit product, a rounding to 16 bits would
-    // take as long as the rest of the epilogue, and is left out.
+    // The tail sees what would have been stored. After an 8-bit product, a rounding to 16 bits
+    // would take as long as the rest of the epilogue, and is left out.
     if (!epilogue.scaled_to || size_of(result) == 1) {
       value = apply(result, is_float(result) ? Fn::Cast : Fn::Saturate, value);
     }

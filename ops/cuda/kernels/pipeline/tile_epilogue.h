@@ -18,9 +18,9 @@ struct TileEpilogue {
   int64_t rows = 0;  ///< of the whole product
   int64_t columns = 0;
 
-  /// It starts with the product's own epilogue, but for the bias of an unscaled one, which the kernel
-  /// adds itself. Nothing if the tail reduces over anything but all the rows, or `chained_tail` declines
-  /// it.
+  /// It starts with the product's own epilogue, but for the bias of an unscaled one, which the
+  /// kernel adds itself. Nothing if the tail reduces over anything but all the rows, or
+  /// `chained_tail` declines it.
   static std::optional<TileEpilogue> of(const Chained& op, const GemmProblem& gemm);
 
   /// Has `threads` share a tile, each with 16 bytes of a row at a time. The caller's schedule

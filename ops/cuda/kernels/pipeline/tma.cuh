@@ -46,12 +46,12 @@ inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int chan
         "h"(u16((1 << kMulticast) - 1))
         : "memory");
   } else {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier))
-      : "memory");
-}
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+        "l"(&map), "r"(channel), "r"(column), "r"(row), "r"(image), "r"(shared_address(&barrier))
+        : "memory");
+  }
 }
 
 /// Loads adjacent bytes, without a map. Their number and both addresses are multiples of 16.

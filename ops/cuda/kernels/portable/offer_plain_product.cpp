@@ -128,8 +128,10 @@ Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
   code.open("for (Index term = threadIdx.x / {}; term < {}; term += {})", teams, terms, team);
   code.declare_coordinates("term", numbered("r", std::ssize(sum.terms)), sum.terms);
   for (const std::string& condition : sum.conditions) code.line("if (!({})) continue;", condition);
-  code.line("const Total a = Wide<{}>(in0[{}]);", name_of(call.inputs[0].dtype), offset_text(sum.first, call.inputs[0].strides));
-  code.line("const Total b = Wide<{}>(in1[{}]);", name_of(call.inputs[1].dtype), offset_text(sum.second, call.inputs[1].strides));
+  code.line("const Total a = Wide<{}>(in0[{}]);", name_of(call.inputs[0].dtype),
+            offset_text(sum.first, call.inputs[0].strides));
+  code.line("const Total b = Wide<{}>(in1[{}]);", name_of(call.inputs[1].dtype),
+            offset_text(sum.second, call.inputs[1].strides));
   code.line("total[0] = scalar::add(total[0], scalar::mul(a, b));");
   code.close();
   code.line("__shared__ u64 shared[256];");

@@ -79,7 +79,12 @@ def unwrapped(model: nn.Module) -> tuple[nn.Module, Callable[..., Any] | None]:
 
 
 def record(
-    subject: Subject, stage: Path, budget: int, duration: float, exporter: str | None, notes: list[str]
+    subject: Subject,
+    stage: Path,
+    budget: int,
+    duration: float,
+    exporter: str | None,
+    notes: list[str],
 ) -> dict[str, Any]:
     framework = settings.framework_settings(subject)
     precision = settings.precision_of(subject, framework)

@@ -48,7 +48,9 @@ def export(
             return export(subject, output_names, "dynamo", notes)
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            notes.append(f"The TorchScript exporter was used, since the default one failed ({reason}).")
+            notes.append(
+                f"The TorchScript exporter was used, since the default one failed ({reason})."
+            )
             return export(subject, output_names, "torchscript", notes)
 
     # Autocast is left out of the graph: netlap applies its own policy of the same width.
@@ -85,7 +87,9 @@ def name_tied_weights(graph: onnx.GraphProto, subject: Subject) -> None:
         node.input[:] = [names.get(name, name) for name in node.input]
     seen: set[str] = set()
     for i in reversed(range(len(graph.initializer))):
-        name = graph.initializer[i].name = names.get(graph.initializer[i].name, graph.initializer[i].name)
+        name = graph.initializer[i].name = names.get(
+            graph.initializer[i].name, graph.initializer[i].name
+        )
         if name in seen:
             del graph.initializer[i]
         seen.add(name)

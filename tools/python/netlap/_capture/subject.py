@@ -66,7 +66,9 @@ class Subject:
         with contextlib.ExitStack() as scope:
             # torch.export would make one node of even a disabled autocast's body.
             if autocast and self.autocast is not None:
-                scope.enter_context(torch.autocast(self.device.type, self.autocast, cache_enabled=False))
+                scope.enter_context(
+                    torch.autocast(self.device.type, self.autocast, cache_enabled=False)
+                )
             result = self.call(*positional, **named)
             if self.loss is None:
                 return tensors_in(result)

@@ -117,7 +117,9 @@ def time_compiled(
             with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
                 step()
                 wait_for(subject.device)
-            on_gpu = [e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+            on_gpu = [
+                e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA
+            ]
             times["kernel_ms"] = sum(event.device_time for event in on_gpu) / 1e3
     return times
 

@@ -47,8 +47,9 @@ DepthwiseProblem::Axis axis_of(const ConvProblem& p, int64_t i) {
 
 std::optional<DepthwiseProblem> DepthwiseProblem::of(const Call& call) {
   const std::optional<ConvProblem> p = ConvProblem::of(call);
-  if (!p || p->groups == 1 || p->window.rank() > 3 || p->is_quantized() || widened(p->x.dtype) != DType::F32 ||
-      p->w.count() > kMostWeights || !has_plain_operands(*p, call)) {
+  if (!p || p->groups == 1 || p->window.rank() > 3 || p->is_quantized() ||
+      widened(p->x.dtype) != DType::F32 || p->w.count() > kMostWeights ||
+      !has_plain_operands(*p, call)) {
     return std::nullopt;
   }
   DepthwiseProblem problem{.result = p->result,
