@@ -1,4 +1,4 @@
-"""Times one step of published speech and text models, and RoiAlign, beside ONNX Runtime on the CPU."""
+"""Times a step of published speech and text models, and RoiAlign, beside ONNX Runtime's CPU."""
 
 import argparse
 import json

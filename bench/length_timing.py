@@ -28,8 +28,9 @@ def times_of(call: Callable[[Any], Any], items: Iterable[Any], on_gpu: bool) -> 
 
 
 def open_model(path: Any, on_gpu: bool, **options: Any) -> Any:
-    options |= {"precision": "fp16"} if on_gpu else {"threads": 1}
-    return netlap.Model(path, device="cuda" if on_gpu else "cpu", lengths="varying", **options)
+    if on_gpu:
+        return netlap.Model(path, device="cuda", precision="fp16", lengths="varying", **options)
+    return netlap.Model(path, device="cpu", threads=1, lengths="varying", **options)
 
 
 def open_session(path: Any) -> Any:

@@ -24,7 +24,7 @@ def by_onnx_runtime(model: Path, data: Path, out: Path) -> None:
 
     batches = iter([dict(np.load(data))])
 
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> object:
             return next(batches, None)
 

@@ -1,7 +1,7 @@
 """Measures what `netlap quantize` costs models with real weights: quantized_accuracy.py JOB...
 
-The data comes from Debian's dataset-fashion-mnist and pocketsphinx-testdata, and the published models
-from their hub. It fails if a loss is larger than the limit that each job states.
+The data comes from Debian's dataset-fashion-mnist and pocketsphinx-testdata, and the published
+models from their hub. It fails if a loss is larger than the limit that each job states.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 #include "graph/passes/align_channels.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/candidates/candidate.h"
 #include "graph/ir/rewrite.h"

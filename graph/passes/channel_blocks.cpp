@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "ops/primitives/conv.h"
 #include "ops/primitives/movement.h"

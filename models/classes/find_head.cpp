@@ -27,7 +27,7 @@ bool passes_classes(const Operation& node) {
 }
 
 template <class T>
-T attribute_or(const Operation& node, std::string_view name, T fallback) {
+T attribute_or(const Operation& node, std::string_view name, const T& fallback) {
   const auto found = node.attributes.find(name);
   const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   return value != nullptr ? *value : fallback;
@@ -132,9 +132,8 @@ class HeadFinder {
       add_sizes(node);
     } else if (is_one_of(node, {"Relu"}) && path != Path::InSum) {
       follow(0, Path::AfterRelu);
-    } else if (!is_one_of(node, {"Add", "Mul", "Div"})) {
-      give_up_at(node);
-    } else if (const int constant = operand(node, 1) ? 1 : 0; operand(node, constant)) {
+    } else if (is_one_of(node, {"Add", "Mul", "Div"}) && (operand(node, 0) || operand(node, 1))) {
+      const int constant = operand(node, 1) ? 1 : 0;
       follow(1 - constant, path);
       if (is_one_of(node, {"Add"})) {
         add_bias(node, constant);

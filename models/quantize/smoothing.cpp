@@ -26,7 +26,8 @@ std::vector<float> largest_weights(const WeightedLayer& layer) {
   const Value weight = b.widen(b.constant(layer.weight));
   Axes others = all_axes(b.rank(weight));
   std::erase(others, 1 - layer.channel_axis);
-  return b.constant_value(b.reduce(Fn::Max, b.apply(Fn::Abs, {weight}), others))->to_vector<float>();
+  return b.constant_value(b.reduce(Fn::Max, b.apply(Fn::Abs, {weight}), others))
+      ->to_vector<float>();
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ document.body.append(
 
 
 def visit(page, script="return {};"):
-    """`script` is the body of a function that returns an object. The window is 1,280 pixels wide."""
+    """`script` is the body of a function that returns an object. The window is 1,280 px wide."""
     copy = page.with_name("visited.html")
     copy.write_text(page.read_text().replace("</body>", VISITOR % script + "</body>"))
     browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", "--dump-dom"]

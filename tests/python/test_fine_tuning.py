@@ -21,7 +21,10 @@ CLASSES = {"bag": 8, "sneaker": 7, "trouser": 1}
 
 def write_clothes(home, counts):
     """Fashion-MNIST's photos as JPEG files. `counts` has the number for a class in each split."""
-    read = lambda name, skip: np.frombuffer(gzip.open(FASHION / name).read(), np.uint8)[skip:]
+
+    def read(name, skip):
+        return np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), np.uint8)[skip:]
+
     pixels = read("t10k-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
     labels = read("t10k-labels-idx1-ubyte.gz", 8)
     for name, label in CLASSES.items():

@@ -18,14 +18,16 @@ const click = (within) => {
   for (const fold of document.querySelectorAll("details")) fold.open = false;
   target.lastElementChild.dispatchEvent(new MouseEvent("click", {bubbles: true}));
   const row = document.querySelector(".found"), box = row.getBoundingClientRect();
-  const shown = row.querySelector("dl").checkVisibility() && box.top >= 0 && box.bottom <= innerHeight;
+  const inView = box.top >= 0 && box.bottom <= innerHeight;
+  const shown = row.querySelector("dl").checkVisibility() && inView;
   return {shown, clicked: target.textContent, row: row.innerText};
 };
 const clicks = [...document.querySelectorAll("svg"), [...document.querySelectorAll("table")].pop()]
   .filter(figure => figure.querySelector("[data-row]")).map(click);
 for (const fold of document.querySelectorAll("details")) fold.open = true;
 const names = (query) => [...document.querySelectorAll(query)].map(name => name.textContent);
-return {clicks, modules: names("details:not([id]) > summary .name"), ops: names("details[id]").length};
+const modules = names("details:not([id]) > summary .name");
+return {clicks, modules, ops: names("details[id]").length};
 """
 
 

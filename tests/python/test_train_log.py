@@ -32,7 +32,10 @@ def test_a_row_for_each_step(netlap, job, tmp_path):
     flags = "--batch 4 --accumulate 2 --epochs 2 --lr 0.1 --warmup-steps 4 --validation"
     run = train(netlap, *job, flags, job[1], "--csv", table)
     rows = rows_of(table)
-    column = lambda name: [row[name] for row in rows]
+
+    def column(name):
+        return [row[name] for row in rows]
+
     assert column("step") == [1, 2, 3, 4, 5, 6]
     assert column("epoch") == [1, 1, 1, 2, 2, 2]
     assert column("samples") == [8, 8, 6] * 2

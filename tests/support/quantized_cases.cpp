@@ -89,8 +89,8 @@ Value quantized_weights(Builder& b, const Shape& shape, int64_t axis, Format for
   Shape channels(shape.size(), 1);
   channels[axis] = shape[axis];
   const double low = format.dtype == DType::U8 ? 0 : -128;
-  const double terms = static_cast<double>(element_count(shape) / shape[axis]);
-  const double step = 1 / (64 * std::sqrt(terms));
+  const int64_t terms = element_count(shape) / shape[axis];
+  const double step = 1 / (64 * std::sqrt(static_cast<double>(terms)));
   return dequantize(
       b, b.constant(random_uniform({format.dtype, shape}, b.graph().size(), low, low + 256)),
       b.constant(random_uniform({DType::F32, channels}, 4, step / 2, step)),

@@ -102,7 +102,8 @@ int exit_status(const std::string& command, const Reproducer& part) {
                                ? folder.path
                                : '\'' + replaced(folder.path, "'", "'\\''") + '\'';
   const std::string line = "exec </dev/null >/dev/null 2>&1\n" + replaced(command, "{}", word);
-  const int ended = std::system(line.c_str());  // NOLINT(cert-env33-c): the user's own command
+  // NOLINTNEXTLINE(bugprone-command-processor): the user's own command
+  const int ended = std::system(line.c_str());
   const int status = WIFSIGNALED(ended) ? 128 + WTERMSIG(ended) : WEXITSTATUS(ended);
   if (status == 128 + SIGINT) fail("the check was interrupted");
   if (ended == -1 || status == 126 || status == 127) fail("the shell cannot run \"{}\"", command);

@@ -212,8 +212,7 @@ Command run_command() {
                        "netlap run flowers.onnx photos/ rose.jpg --json classes.json",
                        "netlap run model.onnx --inputs inputs.npz -o outputs.npz",
                        "netlap run wav2vec2.onnx -i speech.wav --vocab vocab.json",
-                       "netlap run voice.onnx -i phonemes.npy -i input_lengths=85 -i "
-                       "scales=0.667,1,0.8 -o out.wav"},
+                       "netlap run voice.onnx -i phonemes.npy -i scales=0.667,1,0.8 -o out.wav"},
           .groups = {results, model_options(), input_options(), media_options(), device_options(),
                      precision_options(), tuning_options()},
           .run = run};
