@@ -1,9 +1,13 @@
 #include "models/files/input_sizes.h"
 
 #include <algorithm>
+#include <charconv>
+#include <ranges>
 #include <set>
 
+#include "models/files/text_file.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/shell_quote.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -28,6 +32,31 @@ std::set<std::string> axis_names(const Network& network) {
     }
   }
   return names;
+}
+
+/// An axis name such as "past + 2*length + 1", as exporters write for a size that follows from
+/// others. Any other name is a sum of itself.
+struct Sum {
+  int64_t constant = 0;
+  std::vector<std::pair<int64_t, std::string>> terms;  ///< each factor, and its name
+};
+
+Sum as_sum(const std::string& name) {
+  Sum sum;
+  for (const auto part : std::views::split(name, '+')) {
+    const std::string_view term = trimmed({part.begin(), part.end()});
+    int32_t number = 1;
+    const auto [end, error] = std::from_chars(term.data(), term.data() + term.size(), number);
+    const std::string_view rest = trimmed(term.substr(end - term.data()));
+    if (error == std::errc() && rest.empty()) {
+      sum.constant += number;
+    } else if (error == std::errc() && rest.starts_with('*')) {
+      sum.terms.emplace_back(number, trimmed(rest.substr(1)));
+    } else {
+      sum.terms.emplace_back(1, term);
+    }
+  }
+  return sum;
 }
 
 }  // namespace
@@ -127,6 +156,7 @@ Signature InputSizes::narrowed(Signature input, const std::map<std::string, int6
 }
 
 void InputSizes::observe(const Signature& input, const Shape& shape, const std::string& source) {
+  observed_.insert(input.name);
   const Signature expected = narrowed(input, stated_);
   if (!fits(expected, shape)) {
     refuse_input(network_, fmt::format("input \"{}\" must be {}, but {} has the shape {}",
@@ -139,20 +169,87 @@ void InputSizes::observe(const Signature& input, const Shape& shape, const std::
   }
 }
 
+std::optional<int64_t> InputSizes::size_named(const std::string& name) const {
+  if (named_.contains(name)) return named_.at(name);
+  const auto starts_with_it = [&](const Signature& input) {
+    return first_axis(input) != nullptr && first_axis(input)->name == name;
+  };
+  if (!name.empty() && std::ranges::any_of(network_.inputs(), starts_with_it)) return batch();
+  return {};
+}
+
+std::optional<int64_t> InputSizes::size_of(const Dimension& axis, bool is_first) const {
+  if (axis.size) return axis.size;
+  const std::optional<int64_t> otherwise = is_first ? std::optional(batch()) : std::nullopt;
+  const Sum sum = as_sum(axis.name);
+  int64_t total = sum.constant;
+  for (const auto& [factor, name] : sum.terms) {
+    const std::optional<int64_t> size = size_named(name);
+    int64_t term = 0;
+    if (!size || __builtin_mul_overflow(factor, *size, &term) ||
+        __builtin_add_overflow(total, term, &total)) {
+      return otherwise;
+    }
+  }
+  return sum.terms.empty() || total < 0 ? otherwise : total;
+}
+
+std::vector<std::string> InputSizes::missing_options(const Signature& input) const {
+  const Signature known = narrowed(input);
+  const std::string whole = "--shape " + shell_quoted(input.name + "=AxBx...");
+  if (!known.shape) return {whole};
+  const std::set<std::string> axes = axis_names(network_);
+  std::vector<std::string> options;
+  const auto ask_for = [&](const std::string& name) {
+    options.push_back("--dim " + shell_quoted(name + "=N"));
+  };
+  for (size_t i = 0; i < known.shape->size(); ++i) {
+    const Dimension& axis = (*known.shape)[i];
+    if (size_of(axis, i == 0)) continue;
+    if (axis.name.empty()) return {whole};
+    Sum unknown = as_sum(axis.name);
+    std::erase_if(unknown.terms, [&](const auto& term) { return size_named(term.second); });
+    const auto is_axis = [&](const auto& term) { return axes.contains(term.second); };
+    if (unknown.terms.empty() || !std::ranges::all_of(unknown.terms, is_axis)) {
+      ask_for(axis.name);
+    } else {
+      for (const auto& term : unknown.terms) ask_for(term.second);
+    }
+  }
+  return options;
+}
+
+void InputSizes::ask_for_sizes(const Signature& input) const {
+  std::vector<std::string> options;
+  const auto add_those_of = [&](const Signature& one) {
+    const std::vector<std::string> missing = missing_options(one);
+    for (const std::string& option : missing) {
+      if (std::ranges::count(options, option) == 0) options.push_back(option);
+    }
+    return !missing.empty();
+  };
+  add_those_of(input);
+  int others = 0;
+  for (const Signature& other : network_.inputs()) {
+    if (other.name != input.name && !observed_.contains(other.name)) others += add_those_of(other);
+  }
+  throw UnknownSize(fmt::format(
+      "input \"{}\" is {}{} with {}", input.name, to_string(narrowed(input)),
+      others == 0
+          ? "; give it a value, or its size"
+          : fmt::format(", and the size of {} more is open; give them values, or their sizes",
+                        others),
+      join(options, " ")));
+}
+
 Shape InputSizes::shape_of(const Signature& input) const {
   const Signature known = narrowed(input);
-  const auto ask_for = [&](const std::string& option) {
-    throw UnknownSize(fmt::format("input \"{}\" is {}; give it a value, or its size with {}",
-                                  input.name, to_string(known), option));
-  };
-  const std::string whole = fmt::format("--shape {}=AxBx...", input.name);
-  if (!known.shape) ask_for(whole);
+  if (!known.shape) ask_for_sizes(input);
   Shape shape;
   for (const Dimension& axis : *known.shape) {
-    if (!axis.size && !shape.empty()) {
-      ask_for(axis.name.empty() ? whole : fmt::format("--dim {}=N", axis.name));
-    }
-    shape.push_back(axis.size.value_or(seen_batch_.value_or(1)));
+    const std::optional<int64_t> size = size_of(axis, shape.empty());
+    if (!size) ask_for_sizes(input);
+    shape.push_back(*size);
   }
   return shape;
 }

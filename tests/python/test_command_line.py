@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 
 import numpy as np
@@ -233,6 +234,28 @@ def test_a_wrong_name_or_shape_gets_the_list_of_right_ones(netlap, difference, t
 def test_a_size_that_nothing_gives_is_asked_for(netlap, difference):
     assert "--dim length=N" in netlap("run", difference, *CPU, status=2).stderr
     assert "--dim length=N" in netlap("inspect", difference, *CPU).stdout
+
+
+def test_all_missing_sizes_are_listed_at_once_and_sums_are_worked_out(netlap, tmp_path):
+    shapes = {
+        "ids": ["batch", "length"],
+        "cache": [2, "batch", "past"],
+        "mask": ["batch", "past + length"],
+        "longer": ["batch", "2*past + 1"],
+        "frames": ["batch", "samples / 2"],
+    }
+
+    def values(suffix):
+        return [helper.make_tensor_value_info(k + suffix, 1, v) for k, v in shapes.items()]
+
+    nodes = [helper.make_node("Relu", [name], [name + "_out"]) for name in shapes]
+    path = tmp_path / "sums.onnx"
+    onnx.save(helper.make_model(helper.make_graph(nodes, "sums", values(""), values("_out"))), path)
+    asked = netlap("run", path, *CPU, status=2).stderr.split(" with ")[-1]
+    assert asked.strip() == "--dim length=N --dim past=N --dim 'samples / 2=N'"
+    given = shlex.split(asked.replace("past=N", "past=5").replace("=N", "=3"))
+    outputs = json.loads(netlap("run", path, *CPU, *given, "--json", "-").stdout)["outputs"]
+    assert [one["shape"] for one in outputs] == [[1, 3], [2, 1, 5], [1, 8], [1, 11], [1, 3]]
 
 
 @pytest.mark.parametrize("layout", ["auto", "nchw"])

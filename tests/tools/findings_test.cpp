@@ -242,6 +242,31 @@ TEST(Recorded, CublasTilesAreReadAsTransposed) {
   EXPECT_EQ(waves->count(), 3);
 }
 
+TEST(Findings, ABatchThatSharesItsWeightsIsTiledAsOneMatrix) {
+  OpRecord op = small_op("dense", 1e-5);
+  op.info.op = "MatMul";
+  op.info.engine = "cublaslt";
+  op.kernels = {"nvjet_sm90_hsh_256x96_64x5"};
+  op.inputs = {View::row_major({DType::F16, {32, 128, 3072}}),
+               View::row_major({DType::F16, {3072, 768}})};
+  op.outputs = {View::row_major({DType::F16, {32, 128, 768}})};
+  const DeviceInfo card{.multiprocessors = 132};
+  EXPECT_EQ(waves_of(op, card).value_or(Waves()).tiles, 43 * 3);
+  op.inputs[1] = View::row_major({DType::F16, {32, 3072, 768}});
+  EXPECT_EQ(waves_of(op, card).value_or(Waves()).tiles, 32 * 2 * 3);
+}
+
+TEST(Findings, TheCopiesOfAWinningRewriteAreNoFault) {
+  ProfileRecord record = healthy();
+  record.ops.push_back(copy_op(1e-3));
+  record.ops.back().info.bytes = 500'000'000;
+  Choice& region = record.ops.back().info.region_choice;
+  region = {"", "direct", {{"direct", 3e-3}, {"space-to-batch", 4e-3}}};
+  EXPECT_EQ(find_problems(record).size(), 1U);
+  region = {"", "space-to-batch", {{"direct", 4e-3}, {"space-to-batch", 3e-3}}};
+  EXPECT_THAT(find_problems(record), IsEmpty());
+}
+
 TEST(Recorded, TheCliffsAroundThirtyThreeFilters) {
   const Json sweep = Json::load("tests/tools/recorded/filters_sweep.json");
   std::vector<int64_t> filters;

@@ -24,15 +24,18 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
         "Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only "
         "their times mean anything.");
   }
+  std::map<std::string, std::vector<std::string>> runs_with;
   for (const Run& run : comparison.runs) {
     for (const std::string& warning : warnings_of(run.record))
-      warnings.insert(run.name + ": " + warning);
+      runs_with[warning].push_back(run.name);
     // A single layer declares its input in the layout that it runs in.
     if (comparison.interleaved && run.record.model == comparison.runs[0].record.model) continue;
     for (const std::string& warning : mismatches(comparison.runs[0].record, run.record)) {
       warnings.insert(warning);
     }
   }
+  for (const auto& [warning, names] : runs_with)
+    warnings.insert(join(names, ", ") + ": " + warning);
   return {warnings.begin(), warnings.end()};
 }
 

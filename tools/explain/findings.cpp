@@ -107,6 +107,9 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
                    "Its channels are padded to suit the tensor cores, and that takes a copy.",
                    "Make the channel counts multiples of 8 in the model.", op.seconds);
   }
+  // The copies of a rewrite that won its race save more than they cost.
+  const Choice& region = op.info.region_choice;
+  if (timed_winner(region) && region.winner != region.candidates.front().name) return {};
   const std::string why =
       op.info.note.empty()
           ? fmt::format("{} becomes {}", layout_name(op.inputs[0]), layout_name(op.outputs[0]))

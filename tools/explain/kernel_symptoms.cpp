@@ -156,8 +156,9 @@ std::optional<Waves> waves_of(const OpRecord& op, const DeviceInfo& device) {
   if (op.info.engine.starts_with("cublaslt")) std::swap(tile->first, tile->second);
   const int64_t columns = is_matrix ? weights.back() : weights[0];
   const int64_t count = op.outputs[0].count();
-  const int64_t rows =
-      is_matrix ? op.inputs[0].shape.rbegin()[1] : count / std::max<int64_t>(columns, 1);
+  // A batch that shares its weights is one tall matrix.
+  const int64_t rows = is_matrix && weights.size() > 2 ? op.inputs[0].shape.rbegin()[1]
+                                                       : count / std::max<int64_t>(columns, 1);
   if (rows <= 0 || columns <= 0 || count < rows * columns) return {};
   const int64_t tiles =
       count / (rows * columns) * ceil_div(rows, tile->first) * ceil_div(columns, tile->second);
