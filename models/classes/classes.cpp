@@ -101,6 +101,19 @@ std::optional<int64_t> class_count(const Network& network) {
   return classes_of_head(network);
 }
 
+bool has_classes_last(const Network& network, const std::string& output) {
+  const std::vector<Signature>& outputs = network.outputs();
+  const auto found =
+      output.empty() ? outputs.begin() : std::ranges::find(outputs, output, &Signature::name);
+  if (found == outputs.end() || !found->shape || found->shape->size() < 3) return false;
+  const std::optional<int64_t> second = (*found->shape)[1].size;
+  const std::optional<int64_t> last = found->shape->back().size;
+  if (!last || second == last) return false;
+  const std::optional<int64_t> scored =
+      found == outputs.begin() ? classes_of_head(network) : std::nullopt;
+  return scored ? scored == last : !second;
+}
+
 Network with_classes(const Network& network, int64_t count, uint64_t seed) {
   if (class_count(network) == count) return network;
   return with_class_names(with_new_head(network, Ancestry(std::max<int64_t>(count, 0)), seed), {});

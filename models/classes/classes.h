@@ -26,6 +26,10 @@ std::optional<int64_t> classes_of_head(const Network& network);
 /// Nothing if neither its head nor the declared shape of its output says.
 std::optional<int64_t> class_count(const Network& network);
 
+/// Whether the model shows that an output, or with an empty name the first, has its classes on the
+/// last axis and not on axis 1: that axis has a free size, or not that of the head.
+bool has_classes_last(const Network& network, const std::string& output);
+
 /// The same model with a head for `count` classes. If it has that many already, it is returned as
 /// it is. Otherwise the head is initialised from `seed` as PyTorch does it, and the names are
 /// dropped. Throws an InputError that names the node at which the search for a head ended.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "models/classes/classes.h"
 #include "models/classes/head.h"
 #include "models/data/each_batch.h"
 #include "models/onnx/training_mode.h"
@@ -77,7 +78,8 @@ Evaluator::Evaluator(const Network& network, EvaluatorOptions options,
       model_(with_logits(network, output_, options_.loss), std::move(backend), std::move(compile)),
       // Each length needs a plan, for which a GPU would have to compile kernels.
       scores_on_host_(options_.single_clips),
-      scorer_(scores_on_host_ ? open_backend("cpu") : model_.backend(), options_.loss) {
+      scorer_(scores_on_host_ ? open_backend("cpu") : model_.backend(), options_.loss,
+              has_classes_last(network, output_)) {
   model_.set_lengths(options_.single_clips ? Lengths::Varying : Lengths::Exact);
 }
 
@@ -99,8 +101,11 @@ void Evaluator::add(NamedTensors batch) {
   double terms = std::reduce(weights.begin(), weights.end());
   if (scores.classes > 0) {
     const double before = metrics_.labels;
-    add_classes(scores, labels, weights);
+    add_classes(scores, weights);
     terms = metrics_.labels - before;
+  } else if (options_.loss.kind == Loss::Kind::Bce) {
+    metrics_.labels += scores.labels;
+    metrics_.correct += scores.correct;
   } else if (options_.loss.kind == Loss::Kind::Ctc) {
     add_transcripts(scores, labels, weights);
   }
@@ -109,9 +114,8 @@ void Evaluator::add(NamedTensors batch) {
   metrics_.loss_terms += terms;
 }
 
-void Evaluator::add_classes(const BatchScores& scores, const NamedTensors& labels,
-                            const std::vector<double>& weights) {
-  const std::vector<int64_t> wanted = labels.at(kTarget).to_vector<int64_t>();
+void Evaluator::add_classes(const BatchScores& scores, const std::vector<double>& weights) {
+  const std::vector<int64_t>& wanted = scores.wanted;
   metrics_.classes.resize(std::max<size_t>(metrics_.classes.size(), scores.classes));
   for (size_t i = 0; i < wanted.size(); ++i) {
     const double weight = weights[i * weights.size() / wanted.size()];

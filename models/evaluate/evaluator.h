@@ -57,8 +57,7 @@ class Evaluator {
   Model& model() { return model_; }
 
  private:
-  void add_classes(const BatchScores& scores, const NamedTensors& labels,
-                   const std::vector<double>& weights);
+  void add_classes(const BatchScores& scores, const std::vector<double>& weights);
   void add_transcripts(const BatchScores& scores, const NamedTensors& labels,
                        const std::vector<double>& weights);
 

@@ -3,6 +3,7 @@
 #include <onnx/version_converter/convert.h>
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -50,6 +51,21 @@ Document without_unused(Document document) {
 }
 
 }  // namespace
+
+Document with_node_names(const Document& document) {
+  std::map<Names, std::string> names;
+  for (const Operation& operation : document.body.operations) {
+    names[operation.outputs] = operation.source.name;
+  }
+  pb::ModelProto model = to_model(document);
+  NameSet taken = {""};
+  for (const pb::NodeProto& node : model.graph().node()) taken.insert(node.name());
+  for (pb::NodeProto& node : *model.mutable_graph()->mutable_node()) {
+    const std::string& name = names[{node.output().begin(), node.output().end()}];
+    if (node.name().empty() && taken.insert(name).second) node.set_name(name);
+  }
+  return to_document(std::move(model), document);
+}
 
 Document with_opset(const Document& document, int opset) {
   if (document.opset >= opset) return document;

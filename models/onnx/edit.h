@@ -5,6 +5,10 @@
 // Changes to a model that leave all else in its file as it is.
 namespace netlap::onnx {
 
+/// Stores the names that were made up for unnamed nodes of the main graph. They come from the
+/// nodes' positions, and would otherwise change with each insertion.
+Document with_node_names(const Document& document);
+
 /// The same model at `opset`, unless it has that or a later one. Throws an InputError if ONNX's
 /// version converter cannot do it.
 Document with_opset(const Document& document, int opset);

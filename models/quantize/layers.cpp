@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/ir/leaves.h"
 #include "graph/passes/find_spectral_work.h"
 #include "models/onnx/importer.h"
 #include "ops/primitives/conv.h"
@@ -55,7 +56,14 @@ void consult_graph(const Graph& graph, std::vector<WeightedLayer>& layers) {
     if (!node.op.traits().uses_tensor_cores || node.origin.sources().empty()) continue;
     const auto layer =
         std::ranges::find(layers, node.origin.sources().front(), &WeightedLayer::source);
-    if (layer == layers.end()) continue;
+    if (layer == layers.end()) {
+      if (node.inputs.size() > 1 && graph.producer(node.input(1)).as<Constant>()) {
+        layers.push_back(
+            {.source = node.origin.sources().front(),
+             .stays_float = "only Conv, Gemm and MatMul on float weights are quantised"});
+      }
+      continue;
+    }
     layer->pads = node.as<Conv>() && node.as<Conv>()->window.is_padded();
     if (spectral[i]) layer->stays_float = "it is part of a spectrogram";
   }

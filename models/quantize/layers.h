@@ -31,7 +31,8 @@ struct WeightedLayer {
   std::string stays_float;
 };
 
-/// In the order of the graph, as it is for inputs like these.
+/// In the order of the graph, as it is for inputs like these. Other operators that multiply by
+/// weights come last, with only their `source` and the reason why they stay in floats.
 std::vector<WeightedLayer> find_weighted_layers(const Network& network, const NamedTensors& inputs);
 
 }  // namespace netlap

@@ -174,8 +174,9 @@ Quantizer::Quantizer(const Network& network, std::span<const NamedTensors> batch
                      QuantizeOptions options, const std::shared_ptr<Backend>& backend)
     : options_(std::move(options)) {
   expect_not_quantized(network);
-  network_ = Network(
-      onnx::with_opset(onnx::for_inference(network.document()), least_opset(network, options_.to)));
+  network_ =
+      Network(onnx::with_opset(onnx::for_inference(onnx::with_node_names(network.document())),
+                               least_opset(network, options_.to)));
   layers_ = find_weighted_layers(network_, batches.front());
   if (!options_.keep_float.empty()) {
     const Pattern pattern(options_.keep_float);

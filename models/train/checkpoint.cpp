@@ -97,6 +97,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
                    {"epoch_unreadable_samples", std::to_string(progress.unreadable_samples)},
                    {"epoch_batches", std::to_string(order.batches_an_epoch())},
                    {"met_bad_samples", checkpoint.met_bad_samples ? "1" : "0"}});
+  if (!checkpoint.classes.empty()) metadata["classes"] = checkpoint.classes;
   prepare_checkpoint_folder(folder);
   write_safetensors(checkpoint_file(folder), {checkpoint.state, std::move(metadata)});
 }
@@ -104,6 +105,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
 Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
   const std::string name = checkpoint_file(folder).string();
   LazySafetensors content = open_safetensors(name);
+  const std::string classes = content.metadata["classes"];
   const Fields fields(std::move(content.metadata), name);
   if (fields.text("format") != kFormat) fail("{} is not a checkpoint of netlap's", name);
   if (const auto version = fields.number<int64_t>("version"); version != kVersion) {
@@ -137,7 +139,8 @@ Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
           {rescaled(position, saved_batches, batches), fields.number<int64_t>("epoch_samples"),
            fields.number<double>("epoch_loss_sum"), fields.number<int64_t>("epoch_skipped_steps"),
            fields.count_or("epoch_unreadable_samples", 0)},
-          met_bad_samples};
+          met_bad_samples,
+          classes};
 }
 
 }  // namespace netlap

@@ -22,6 +22,7 @@ struct Checkpoint {
   Progress progress;
   /// The run has met bad samples, so it may be resumed after they are removed from the data.
   bool met_bad_samples = false;
+  std::string classes;  ///< a digest of their names; empty if they have none
 };
 
 /// The one file in a checkpoint folder.

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "runtime/base/hash.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
@@ -20,6 +21,13 @@ fs::path make_temporary_folder() {
 
 }  // namespace
 
+CheckpointKeeper::CheckpointKeeper(Trainer& trainer, const BatchOrder& order, fs::path folder,
+                                   const std::vector<std::string>& class_names)
+    : trainer_(trainer),
+      order_(order),
+      folder_(std::move(folder)),
+      classes_(class_names.empty() ? "" : digest(join(class_names, "\n"))) {}
+
 bool CheckpointKeeper::has_file() const {
   std::error_code ignored;
   return fs::exists(checkpoint_file(folder_), ignored);
@@ -27,6 +35,9 @@ bool CheckpointKeeper::has_file() const {
 
 Progress CheckpointKeeper::resume() {
   const Checkpoint checkpoint = load_checkpoint(folder_, order_);
+  if (!checkpoint.classes.empty() && !classes_.empty() && checkpoint.classes != classes_) {
+    fail("cannot resume from {}: it was trained on classes with other names", folder_.string());
+  }
   trainer_.restore_lazily(checkpoint.state);
   is_own_ = true;
   saved_position_ = checkpoint.progress.position;
@@ -39,7 +50,7 @@ void CheckpointKeeper::note_bad_samples() {
 }
 
 void CheckpointKeeper::write(const fs::path& folder, const Progress& progress) const {
-  save_checkpoint(folder, {trainer_.lazy_state(), progress, met_bad_samples_}, order_);
+  save_checkpoint(folder, {trainer_.lazy_state(), progress, met_bad_samples_, classes_}, order_);
 }
 
 void CheckpointKeeper::write_own(const Progress& progress) {

@@ -12,8 +12,8 @@ namespace netlap {
 class CheckpointKeeper {
  public:
   /// The trainer and the order must outlive it.
-  CheckpointKeeper(Trainer& trainer, const BatchOrder& order, std::filesystem::path folder)
-      : trainer_(trainer), order_(order), folder_(std::move(folder)) {}
+  CheckpointKeeper(Trainer& trainer, const BatchOrder& order, std::filesystem::path folder,
+                   const std::vector<std::string>& class_names);
 
   bool has_file() const;
   /// Gives the trainer the state in the folder.
@@ -37,6 +37,7 @@ class CheckpointKeeper {
   Trainer& trainer_;
   const BatchOrder& order_;
   std::filesystem::path folder_;
+  std::string classes_;  ///< see Checkpoint
   bool is_own_ = false;  ///< whether the folder's checkpoint is of this run
   /// The position that it holds, unless something else has changed since.
   std::optional<int64_t> saved_position_;

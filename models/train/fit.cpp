@@ -6,6 +6,7 @@
 #include "models/train/checkpoint_keeper.h"
 #include "models/train/find_non_finite.h"
 #include "models/train/global_batch.h"
+#include "models/train/losses.h"
 #include "models/train/update.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/stopwatch.h"
@@ -32,7 +33,7 @@ class Fitting {
         training_(training),
         validation_(validation),
         options_(options),
-        checkpoints_(trainer, training, options.checkpoint_folder) {}
+        checkpoints_(trainer, training, options.checkpoint_folder, options.class_names) {}
 
   FitResult run() {
     start();
@@ -257,28 +258,28 @@ class Fitting {
     const bool shared = options_.decoding == JpegDecoding::Shared;
     Loader loader(*validation_, trainer_.backend(),
                   {options_.workers, shared ? JpegDecoding::Cpu : options_.decoding});
-    Evaluation total;
+    WeightedEvaluation total;
     for (int64_t i = 0; i < validation_->batches_an_epoch(); ++i) {
       const Batch& share = loader.next();
       const GlobalBatch batch = pool_shares(ranks_, share, options_.interrupted());
       if (batch.interrupted) return;
       skip_unreadable(batch, validation_->data(), report.unreadable_validation_samples);
       if (batch.samples == 0) continue;
-      Evaluation part;
+      WeightedEvaluation part;
       try {
-        part = trainer_.evaluate(share_of(share));
+        part = trainer_.evaluate_weighted(share_of(share));
       } catch (const InputError& error) {
         throw InputError(with_samples(error, loader));
       }
-      total.loss += part.loss * static_cast<double>(batch.samples);
+      if (part.weight == 0) continue;
+      total.loss += part.loss * part.weight;
+      total.weight += part.weight;
       total.labels += part.labels;
       total.correct += part.correct;
     }
-    const int64_t samples = validation_->data().size() - report.unreadable_validation_samples;
-    report.validation_loss = total.loss / static_cast<double>(samples);
+    report.validation_loss = total.loss / std::max(total.weight, kLeastWeight);
     if (total.labels == 0) return;
-    report.validation_accuracy =
-        static_cast<double>(total.correct) / static_cast<double>(total.labels);
+    report.validation_accuracy = total.correct / total.labels;
   }
 
   Trainer& trainer_;

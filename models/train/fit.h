@@ -51,8 +51,9 @@ struct FitOptions {
   std::filesystem::path checkpoint_folder;
   /// Saves after each epoch and at the end. If false, only a run that ends early saves.
   bool keep_checkpoints = false;
-  int64_t checkpoint_steps = 0;  ///< also saves after each so many steps, unless 0
-  bool resume = false;           ///< from the folder's checkpoint, if it has one
+  int64_t checkpoint_steps = 0;          ///< also saves after each so many steps, unless 0
+  bool resume = false;                   ///< from the folder's checkpoint, if it has one
+  std::vector<std::string> class_names;  ///< a checkpoint of other classes is refused
 
   std::function<bool()> interrupted = [] { return false; };
   std::function<void(const BatchReport&)> on_batch = [](const BatchReport&) {};

@@ -21,10 +21,10 @@ Shape without_ones(Shape shape) {
 /// Whether two shapes differ only by axes of size 1, as [64] and [64,1] do.
 bool agree(const Shape& a, const Shape& b) { return without_ones(a) == without_ones(b); }
 
-/// Axis 1 as in PyTorch, or else the last, as sequence models have it.
-std::optional<int64_t> class_axis(const Shape& scores, const Shape& labels) {
+/// The preferred axis, or else axis 1 as in PyTorch, or else the last, as sequence models have it.
+std::optional<int64_t> class_axis(const Shape& scores, const Shape& labels, int64_t preferred) {
   const int64_t rank = std::ssize(scores);
-  for (const int64_t axis : {int64_t{1}, rank - 1}) {
+  for (const int64_t axis : {preferred, int64_t{1}, rank - 1}) {
     if (rank >= 2 && agree(reduced_shape(scores, {axis}), labels)) return axis;
   }
   return std::nullopt;
@@ -51,11 +51,11 @@ Value scores_behind(Builder& b, Value y, int64_t axis) {
 
 class LossWriter {
  public:
-  LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch, bool pads_classes)
+  LossWriter(Builder& b, const Loss& loss, const BatchTypes& batch, ClassLayout classes)
       : b_(b),
         loss_(loss),
         batch_(batch),
-        pads_classes_(pads_classes),
+        layout_(classes),
         output_(scored_output(b.graph(), loss)) {
     if (!is_float(b.dtype(output_.value))) reject_output("floats");
     y_ = b.widen(output_.value);
@@ -133,13 +133,29 @@ class LossWriter {
   Value cross_entropy() {
     if (b_.rank(y_) < 2) reject_output("scores [samples, classes, ...]");
     const Value target = input(kTarget);
-    if (const auto axis = class_axis(b_.shape(y_), b_.shape(target))) {
+    const int64_t preferred = layout_.is_last ? b_.rank(y_) - 1 : 1;
+    if (const auto axis = class_axis(b_.shape(y_), b_.shape(target), preferred)) {
       const Shape labels = reduced_shape(b_.shape(y_), {*axis});
       return class_entropy(b_.cast(b_.reshape(target, labels), DType::I64), *axis);
     }
     if (b_.shape(target) != b_.shape(y_)) reject_target("a class a sample, or probabilities");
-    const Value logs = b_.emit(Softmax{1, true}, {scores_behind(b_, y_, 1)});
-    return mean(b_.neg(smoothed(b_.sum(b_.mul(dense_target(), logs), {1}), logs, 1)));
+    return probability_entropy(dense_target(), preferred);
+  }
+
+  Value probability_entropy(Value target, int64_t axis) {
+    result_.class_axis = axis;
+    result_.wanted = best_class(b_, target, axis);
+    const Value is_right = b_.equal(best_class(b_, y_, axis), result_.wanted);
+    count_labels(b_.full({b_.dtype(y_), b_.shape(is_right)}, 1), is_right);
+    const Value logs = b_.emit(Softmax{axis, true}, {scores_behind(b_, y_, axis)});
+    return mean(b_.neg(smoothed(b_.sum(b_.mul(target, logs), {axis}), logs, axis)));
+  }
+
+  /// `counts` is 1 for each label that counts, and else 0.
+  void count_labels(Value counts, Value is_right) {
+    counts = weighted(counts);
+    result_.labels = total(counts);
+    result_.correct = total(b_.where(is_right, counts, 0.0));
   }
 
   Value smoothed(Value picked, Value logs, int64_t axis) {
@@ -158,7 +174,8 @@ class LossWriter {
     const DType real = b_.dtype(y_);
     result_.classes = b_.shape(y_)[axis];
     result_.class_axis = axis;
-    const Value y = pads_classes_ && axis == b_.rank(y_) - 1 ? with_padded_classes(b_, y_) : y_;
+    result_.wanted = labels;
+    const Value y = layout_.may_pad && axis == b_.rank(y_) - 1 ? with_padded_classes(b_, y_) : y_;
     // A kernel loads the number of the class with each score, so it should be no wider than that.
     // The ignored class then wraps around, to a number that no class has.
     const DType index = b_.shape(y)[axis] < UINT16_MAX + kIgnoredClass ? DType::U16 : DType::I32;
@@ -182,7 +199,12 @@ class LossWriter {
     const Value behind = logits_behind(b_, y_);
     const Value z = behind ? b_.cast(b_.reshape(behind, b_.shape(y_)), b_.dtype(y_)) : y_;
     const Value tail = b_.apply(Fn::Log1p, {b_.exp(b_.neg(b_.apply(Fn::Abs, {z})))});
-    return mean(b_.add(b_.sub(b_.max(z, 0.0), b_.mul(z, dense_target())), tail));
+    const Value target = dense_target();
+    // Only a target of zeros and ones has labels that can be right or wrong.
+    const Value is_label = b_.cast(b_.equal(b_.mul(target, target), target), b_.dtype(y_));
+    count_labels(b_.mul(is_label, b_.reduce(Fn::Min, is_label, all_axes(b_.rank(y_)))),
+                 b_.equal(b_.cast(b_.less(0.0, z), b_.dtype(y_)), target));
+    return mean(b_.add(b_.sub(b_.max(z, 0.0), b_.mul(z, target)), tail));
   }
 
   Value ctc() {
@@ -202,7 +224,7 @@ class LossWriter {
   Builder& b_;
   const Loss& loss_;
   const BatchTypes& batch_;
-  bool pads_classes_;
+  ClassLayout layout_;
   Output output_;
   Value y_;
   LossValues result_;
@@ -219,9 +241,16 @@ const Output& scored_output(const Graph& graph, const Loss& loss) {
        join(graph.outputs, ", ", [](const Output& output) { return '"' + output.name + '"'; }));
 }
 
-LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch, bool pads_classes) {
+Value best_class(Builder& b, Value scores, int64_t axis) {
+  const Value numbers = b.cast(b.iota(b.shape(scores), axis), DType::I32);
+  const Value below = b.less(scores, b.reduce(Fn::Max, scores, {axis}));
+  const auto last = static_cast<double>(b.shape(scores)[axis] - 1);
+  return b.reduce(Fn::Min, b.where(below, last, numbers), {axis});
+}
+
+LossValues add_loss(Builder& b, const Loss& loss, const BatchTypes& batch, ClassLayout classes) {
   b.set_origin(Origin({name_of(loss), "Loss", "loss"}));
-  return LossWriter(b, loss, batch, pads_classes).write();
+  return LossWriter(b, loss, batch, classes).write();
 }
 
 void expect_classes(const Tensor& target, int64_t classes) {
@@ -262,7 +291,7 @@ NamedTensors random_targets(const Loss& loss, const TensorType& output, uint64_t
     const auto length = static_cast<double>(target.shape[1]);
     return {{kTarget, text}, {kTargetLength, Tensor::full(types.at(kTargetLength), length)}};
   }
-  return {{kTarget, below(target.shape == shape ? 1 : shape[*class_axis(shape, target.shape)])}};
+  return {{kTarget, below(target.shape == shape ? 1 : shape[*class_axis(shape, target.shape, 1)])}};
 }
 
 }  // namespace netlap

@@ -6,6 +6,7 @@
 #include "graph/passes/join_conv_norms.h"
 #include "graph/passes/merge_products.h"
 #include "graph/prepare.h"
+#include "models/classes/classes.h"
 #include "models/train/gradient_buckets.h"
 #include "models/train/lossy_export.h"
 #include "models/train/trainable.h"
@@ -131,7 +132,9 @@ StepGraph StepWriter::write(const BatchTypes& batch, Purpose purpose, bool sums_
   Builder b(forward(batch, purpose));
   const std::vector<Output> outputs = b.graph().outputs;
   const bool keeps_outputs = purpose == Purpose::Evaluation || training_.keep_outputs;
-  const LossValues loss = add_loss(b, training_.loss, batch, target_.is_gpu && !keeps_outputs);
+  const LossValues loss = add_loss(
+      b, training_.loss, batch,
+      {has_classes_last(network_, training_.loss.output), target_.is_gpu && !keeps_outputs});
   b.clear_outputs();
   if (purpose == Purpose::Training) {
     needs_ = {b.dtype(loss.loss), computes_in_fp16(b.graph()), uses_random_state(b.graph())};

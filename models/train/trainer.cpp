@@ -183,6 +183,11 @@ StepResult Trainer::step(const NamedTensors& batch) {
 }
 
 Evaluation Trainer::evaluate(const NamedTensors& batch) {
+  const WeightedEvaluation found = evaluate_weighted(batch);
+  return {found.loss, std::llround(found.labels), std::llround(found.correct)};
+}
+
+WeightedEvaluation Trainer::evaluate_weighted(const NamedTensors& batch) {
   if (std::exchange(state_->statistics_differ, false))
     state_->variables.broadcast_statistics(ranks());
   std::vector<double> report = state_->run(batch, Purpose::Evaluation);
@@ -191,7 +196,7 @@ Evaluation Trainer::evaluate(const NamedTensors& batch) {
     report = ranks().sum(report);
     report[0] /= std::max(report[3], kLeastWeight);
   }
-  return {report[0], std::llround(report[1]), std::llround(report[2])};
+  return {report[0], report[1], report[2], report[3]};
 }
 
 std::vector<Tensor> Trainer::outputs() const {

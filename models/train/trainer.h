@@ -31,6 +31,14 @@ struct Evaluation {
   int64_t correct = 0;  ///< labels that had the highest score
 };
 
+/// An Evaluation in which each sample counts with its weight, so that batches add up exactly.
+struct WeightedEvaluation {
+  double loss = 0;
+  double labels = 0;
+  double correct = 0;
+  double weight = 0;  ///< of the labels or elements that the loss is a mean over
+};
+
 /// The mode that a trained model's batch norms and dropouts are written in. netlap can train
 /// either.
 enum class SavedMode : uint8_t {
@@ -69,6 +77,7 @@ class Trainer {
 
   /// The loss with running statistics and without dropout. Changes nothing.
   Evaluation evaluate(const NamedTensors& batch);
+  WeightedEvaluation evaluate_weighted(const NamedTensors& batch);
 
   /// Takes effect from the next step; the schedule multiplies it.
   void set_learning_rate(double rate);

@@ -458,6 +458,7 @@ def quantized_cases():
         for opset in (11, 13):
             scores = [codes(dtype, "B", 3, 4), *x[1:], *how(1 / 256, -128)]
             yield Case("QLinearSoftmax", scores, {"axis": 1, "opset": opset})
+            yield Case("QLinearSoftmax", scores, {"opset": opset})
         for last in (0, 1):
             image = [codes(dtype, "B", 5, 5, 5), *x[1:]]
             yield Case("QLinearGlobalAveragePool", [*image, *out], {"channels_last": last})
@@ -468,6 +469,8 @@ def quantized_cases():
                 "channels_last": last,
             }
             yield Case("QLinearAveragePool", [*image, *out], {**window, "count_include_pad": last})
+            beyond = {"pads": [last] * 4, "strides": [3, 3], "ceil_mode": 1, "count_include_pad": 1}
+            yield Case("QLinearAveragePool", [*image, *out], window | beyond)
         weights = [
             integers(np.int8, 4, 5, 3, 3, low=-60, high=60),
             scales(4) / 9,

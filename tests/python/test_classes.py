@@ -207,6 +207,28 @@ def test_a_run_with_a_new_head_resumes(netlap, original, tmp_path):
     np.testing.assert_equal(weights_of(resumed.path), whole)
 
 
+def test_a_checkpoint_of_other_classes_is_refused(netlap, original, tmp_path):
+    data = paint(tmp_path / "data", NAMES)
+    run = ("train", original, "--data", data, "--checkpoint", tmp_path / "run")
+    netlap(*run)
+    (data / NAMES[0]).rename(data / "zebra")
+    assert "other names" in netlap(*run, "--resume", "--epochs", 2, status=2).stderr
+
+
+def test_a_mask_of_floats_holds_numbers_of_classes(netlap, tmp_path):
+    x = torch.randn(4, 3, 6, 5)
+    path = export(nn.Conv2d(3, 9, 1), x, tmp_path / "model.onnx")
+    data = save_data(tmp_path / "data.npz", x, torch.arange(120.0).reshape(4, 6, 5) % 3)
+    assert len(weights_of(train(netlap, path, data, "--classes auto").path)["bias"]) == 3
+
+
+def test_a_report_does_not_replace_a_photo(netlap, original, tmp_path):
+    first, second, *_ = paint(tmp_path, NAMES[:1]).rglob("*.png")
+    before = first.read_bytes()
+    assert "would replace" in netlap("run", original, "--json", first, second, status=2).stderr
+    assert first.read_bytes() == before
+
+
 def test_run_takes_several_images(netlap, tuned, tmp_path, device):
     folder = paint(tmp_path / "photos", NAMES, count=1)
     files = sorted(folder.glob("*/*"))

@@ -109,6 +109,51 @@ def test_a_label_for_each_pixel_or_token(evaluate, tmp_path, device, layer, shap
     assert found["top5_accuracy"] == hits.sum().item() / labels.numel()
 
 
+@pytest.mark.parametrize("one_hot", [False, True])
+@pytest.mark.parametrize("length", [4, 7])
+def test_tokens_keep_their_classes_on_the_last_axis(netlap, evaluate, tmp_path, length, one_hot):
+    """At a length of 7, the shapes alone would allow axis 1 too."""
+    layer, x, path = nn.Linear(3, 7), torch.randn(9, length, 3), tmp_path / "model.onnx"
+    axes = {name: {0: "batch", 1: "time"} for name in "xy"}
+    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": axes}
+    torch.onnx.export(layer, (x,), path, dynamo=False, **names)
+    scores, labels = layer(x).detach(), torch.arange(9 * length).reshape(9, length) % 7
+    np.savez(data := tmp_path / "data.npz", x=x, target=F.one_hot(labels) if one_hot else labels)
+    loss = F.cross_entropy(scores.movedim(2, 1), labels).item()
+    accuracy = (scores.argmax(2) == labels).double().mean().item()
+    found = evaluate(path, data)
+    assert (found["loss"], found["accuracy"]) == pytest.approx((loss, accuracy), rel=1e-5)
+    [epoch] = train(netlap, path, data, "--classes auto --lr 0 --validation", data).epochs
+    found = epoch["validation_loss"], epoch["validation_accuracy"]
+    assert found == pytest.approx((loss, accuracy), rel=1e-5)
+
+
+def test_binary_labels_have_an_accuracy(evaluate, tmp_path):
+    model, x = classifier(3), torch.randn(37, 8)
+    path = export(model, x, tmp_path / "model.onnx")
+    labels = torch.rand(37, 3) < 0.5
+    found = evaluate(path, save_data(tmp_path / "data.npz", x, labels.float()), "--loss", "bce")
+    right = (model.eval()(x) > 0) == labels
+    assert found["accuracy"] == pytest.approx(right.double().mean().item())
+    assert found["top5_accuracy"] is None
+
+
+def test_validation_weighs_each_label_as_eval_does(netlap, tmp_path):
+    model = classifier()
+    path = export(model, torch.zeros(2, 8), tmp_path / "model.onnx")
+    x, scores, labels = labelled(model)
+    labels[:6] = -100
+    weights = torch.rand(len(x)) / 20
+    np.savez(data := tmp_path / "data.npz", x=x, target=labels, sample_weight=weights)
+    [epoch] = train(netlap, path, data, "--lr 0 --freeze-bn --batch 8 --validation", data).epochs
+    weights[:6] = 0
+    shares = weights / weights.sum()
+    loss = shares @ F.cross_entropy(scores, labels, reduction="none")
+    accuracy = shares @ (scores.argmax(1) == labels).float()
+    found = epoch["validation_loss"], epoch["validation_accuracy"]
+    assert found == pytest.approx((loss.item(), accuracy.item()), rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("loss", "reference"), [("mse", F.mse_loss), ("l1", F.l1_loss), ("bce", F.binary_cross_entropy)]
 )

@@ -1,6 +1,7 @@
 """`netlap quantize`, and quantised files from ONNX Runtime's quantisers, against ONNX Runtime."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -188,6 +189,32 @@ def test_max_error_leaves_the_harmful_layer_in_floats(quantize, perceptron):
     assert [layer["node"] for layer in report["layers"] if not layer["quantized"]] == ["second"]
     x = np.load(data_of(perceptron))["x"]
     assert error(by_onnx_runtime(out, x), by_onnx_runtime(perceptron, x)) <= 0.05
+
+
+def test_labels_count_by_the_share_that_changes(quantize, perceptron, tmp_path):
+    model = onnx.load(perceptron)
+    model.graph.node.append(node("ArgMax", "y", "label", axis=2))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("label", TensorProto.INT64, None))
+    onnx.save(model, path := tmp_path / "labels.onnx")
+    shutil.copy(data_of(perceptron), tmp_path)
+    out, report = quantize(path, "--no-smooth")
+    x = np.load(data_of(path))["x"]
+    changed = np.mean(by_onnx_runtime(out, x) != by_onnx_runtime(path, x))
+    assert changed > 0.1 and report["output_error"] == pytest.approx(changed, abs=0.01)
+
+
+def test_unnamed_layers_keep_their_names_and_other_products_are_listed(quantize, tmp_path):
+    nodes = [
+        helper.make_node("Conv", ["x", "w0"], ["a"]),
+        helper.make_node("Conv", ["a", "w1"], ["b"]),
+        helper.make_node("ConvTranspose", ["b", "w2"], ["y"], strides=[2]),
+    ]
+    weights = {f"w{i}": drawn(8, 8, 3) for i in range(3)}
+    np.savez(tmp_path / "data.npz", x=RANDOM.normal(size=(4, 8, 9)).astype("f"))
+    out, report = quantize(save(tmp_path / "model.onnx", nodes, weights, [8, 9], 3))
+    layers = {layer["node"]: layer["quantized"] for layer in report["layers"]}
+    assert layers == {"Conv_0": True, "Conv_1": True, "ConvTranspose_2": False}
+    assert [n.name for n in onnx.load(out).graph.node if "Conv" in n.op_type] == list(layers)
 
 
 @pytest.mark.parametrize(

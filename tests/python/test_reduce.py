@@ -76,6 +76,12 @@ def test_a_check_keeps_all_the_nodes_that_it_needs_and_its_own_status(netlap, gi
     np.testing.assert_allclose(stored, real, rtol=1e-4, atol=1e-5)
 
 
+def test_a_check_that_always_fails_is_doubted_and_its_output_is_shown_once(netlap, given, tmp_path):
+    done = netlap("reduce", *given, "-o", tmp_path / "bug", "--check", "echo broken {}; false")
+    assert done.stderr.count("broken") == 1 and "failed for every candidate" in done.stderr
+    assert "broken" not in done.stdout
+
+
 def test_what_cannot_be_reduced_is_said_and_nothing_is_written(netlap, given, tmp_path):
     def complaint(options, status, folder=tmp_path / "bug"):
         return netlap(

@@ -194,6 +194,19 @@ def test_sequence_models_with_tied_weights_and_mixed_arguments(
     assert len(result["gradients"]) == (len(list(model.parameters())) if training else 0)
 
 
+def test_an_encoder_whose_fast_path_drops_the_padding(replay, tmp_path):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    padding = torch.arange(5) >= torch.tensor([[3], [5]])
+    arguments = {"src": torch.randn(2, 5, 16), "src_key_padding_mask": padding}
+    capture(nn.TransformerEncoder(layer, 2).eval(), arguments, tmp_path / "step", duration=0)
+    assert replay(tmp_path / "step")[0]["agrees"]
+
+
+def test_a_disturbed_capture_gets_a_warning(folder, replay):
+    edit_manifest(folder, lambda manifest: manifest["step_ms"].update(median=20, min=1))
+    assert "The timings of PyTorch" in replay(folder)[1]
+
+
 def test_the_default_exporter_comes_first_and_torchscript_takes_the_rest(
     captured, replay, tmp_path
 ):

@@ -2,6 +2,9 @@
 #include <filesystem>
 #include <new>
 
+#include "models/audio/audio_file.h"
+#include "models/files/file_kind.h"
+#include "models/files/image.h"
 #include "runtime/base/file.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/planned_outputs.h"
@@ -36,10 +39,22 @@ void check_operands(const Command& command, const std::vector<std::string>& oper
   }
 }
 
+/// In `--srt *.wav`, the first recording would be taken for the subtitles' name.
+void expect_no_media(const Option& option, const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (option.name == "output" || !std::filesystem::is_regular_file(path, ignored)) return;
+  if (is_audio_file(path) || is_image_file(path) || extension_of(path) == ".onnx") {
+    fail("--{0} would replace {1} with text; give --{0} the name of a file to write", option.name,
+         path.string());
+  }
+}
+
 void check_option(const Option& option, const Arguments& arguments) {
   const std::string value = arguments.text(option.name);
   if (option.is_flag() && value != "true") fail("--{} takes no value", option.name);
-  if (option.kind == Option::Kind::Output && value != "-") check_writable(value);
+  if (option.kind != Option::Kind::Output || value == "-") return;
+  check_writable(value);
+  expect_no_media(option, value);
 }
 
 /// `train -o` may overwrite the model, and --save-choices the file of --choices.

@@ -86,7 +86,7 @@ Status quantize_model(const Arguments& arguments) {
        {"calibrated on", fmt::format("{} samples", data.samples)},
        {"layers",
         fmt::format("{} of {} in 8 bits", selected.layers.size(), quantizer.layers().size())},
-       {"output error", fmt::format("{:.2g} (relative L2, on calibration data)", selected.error)}});
+       {"output error", fmt::format("{:.2g} (relative, on calibration data)", selected.error)}});
   if (selected.layers.size() < quantizer.layers().size())
     report.sheet(float_layers(quantizer, selected));
   print_text(report.text());

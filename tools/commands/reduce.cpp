@@ -5,12 +5,14 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "models/model.h"
 #include "models/onnx/document.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/file.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/shell_quote.h"
 #include "tools/cli/command.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
@@ -93,15 +95,12 @@ std::string replaced(std::string text, std::string_view from, const std::string&
 }
 
 /// The command's exit status on the candidate, or 128 plus the signal that ended it.
-int exit_status(const std::string& command, const Reproducer& part) {
+int exit_status(const std::string& command, const Reproducer& part, bool shows_output) {
   const Scratch folder;
   onnx::write_test_case(folder.path, part.network, part.data);
-  // A path that needs no quotes gets none, so that `{}` also works inside the command's own.
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || std::strchr("/._-", c); };
-  const std::string word = std::ranges::all_of(folder.path, is_plain)
-                               ? folder.path
-                               : '\'' + replaced(folder.path, "'", "'\\''") + '\'';
-  const std::string line = "exec </dev/null >/dev/null 2>&1\n" + replaced(command, "{}", word);
+  const std::string line =
+      fmt::format("exec </dev/null {}\n{}", shows_output ? ">&2" : ">/dev/null 2>&1",
+                  replaced(command, "{}", shell_quoted(folder.path)));
   // NOLINTNEXTLINE(bugprone-command-processor): the user's own command
   const int ended = std::system(line.c_str());
   const int status = WIFSIGNALED(ended) ? 128 + WTERMSIG(ended) : WEXITSTATUS(ended);
@@ -114,7 +113,10 @@ Fault failing_command(const std::string& command) {
   if (command.find("{}") == std::string::npos) {
     fail("--check needs {{}} in its command, which stands for a candidate's folder");
   }
-  return {[=](const Reproducer& part) { return exit_status(command, part); },
+  // The first output shows whether the check fails for the reason that its author has in mind.
+  return {[=, is_first = true](const Reproducer& part) mutable {
+            return exit_status(command, part, std::exchange(is_first, false));
+          },
           [](double now, double at_first) { return now != 0 && now == at_first; },
           [](double status) { return fmt::format("the check exits with {}", status); }, "status"};
 }
@@ -151,15 +153,22 @@ Status reduce(const Arguments& arguments) {
 
   double last = at_first;
   int trials = 1;
+  bool has_passed = false;
   const Reproducer small = shrink(whole, [&](const Reproducer& part) {
     progress(fmt::format("trial {}: {} of {} nodes", ++trials, nodes_of(part).size(),
                          nodes_of(whole).size()));
     const double now = fault.measure(part);
-    if (!fault.persists(now, at_first)) return false;
+    if (!fault.persists(now, at_first)) {
+      has_passed = true;
+      return false;
+    }
     last = now;
     return true;
   });
   progress("");
+  if (trials > 1 && !has_passed && arguments.has("check")) {
+    notice("the check failed for every candidate, so make sure that it passes for a sound model");
+  }
   onnx::write_test_case(folder, small.network, small.data);
 
   print_line("{} of {} nodes are left after {} trials, and {}:", nodes_of(small).size(),

@@ -164,7 +164,7 @@ Status run(const Arguments& arguments) {
   model.set_seed(sources.seed);
   // Clips differ in length, and the tuning for a capacity serves the next clip too.
   if (has_file(sources, is_audio_file) && !arguments.has("save-choices")) {
-    model.set_lengths(Lengths::Varying);
+    model.set_lengths(Lengths::Once);
   }
   const std::vector<Tensor> outputs = model.run(inputs);
   if (arguments.has("save-choices")) save_choices(arguments, model.plan(inputs)->program());

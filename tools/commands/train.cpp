@@ -88,6 +88,7 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
 
   defer_interruptions();
   FitOptions run = read_fit_options(arguments, training);
+  run.class_names = class_names(network);
   const int64_t accumulate = read_train_options(arguments).accumulate;
   TrainOptions options =
       read_train_options(arguments, planned_batches(run, accumulate) / accumulate);

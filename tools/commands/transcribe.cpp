@@ -160,6 +160,10 @@ class Job {
         print_error(outcome.error = error.what());
         continue;
       }
+      // Lossy formats overshoot a little, but floats on the scale of integers give nonsense.
+      if (std::ranges::any_of(recordings.back(), [](float x) { return std::abs(x) > 16; })) {
+        notice(outcome.file + " has samples far outside [-1, 1], so its text may be wrong");
+      }
       outcome.seconds = static_cast<double>(recordings.back().size()) / transcriber_->sample_rate();
       seconds += outcome.seconds;
       readable.push_back(&outcome);
@@ -182,6 +186,7 @@ class Job {
 
   void deliver(const std::string& file, const Transcript& transcript) const {
     for (const SubtitleFiles& subtitles : subtitles_) subtitles.write(file, transcript);
+    if (transcript.text.empty()) notice("no speech was found in " + file);
     const std::string lead = outcomes_.size() > 1 ? file + ": " : "";
     if (!arguments_.has("timestamps")) return print_line("{}{}", lead, transcript.text);
     for (const Segment& segment : transcript.segments) {

@@ -24,6 +24,12 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
         "Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only "
         "their times mean anything.");
   }
+  if (comparison.quantizes && comparison.runs[0].record.device.kind == DeviceKind::Cpu) {
+    warnings.insert(
+        "A CPU emulates 16-bit floats and FP8, and runs the float layers of an 8-bit model in "
+        "FP32. "
+        "The errors hold for a GPU, but the speed-ups do not.");
+  }
   std::map<std::string, std::vector<std::string>> runs_with;
   for (const Run& run : comparison.runs) {
     for (const std::string& warning : warnings_of(run.record))

@@ -69,7 +69,8 @@ class Trier {
     }
     constexpr int64_t kSmallBatch = 32;
     const bool has_tried_batch = std::ranges::any_of(tried_, &TriedRemedy::per_sample);
-    if (record().batch < kSmallBatch && !has_tried_batch)
+    const bool has_values = arguments_.has("inputs") || arguments_.has("shape");
+    if (record().batch < kSmallBatch && !has_tried_batch && !has_values)
       try_option({"batch", std::to_string(4 * record().batch)}, {});
     for (const std::string& dimension : arguments_.texts("dim")) try_rounder_dimension(dimension);
   }

@@ -205,13 +205,11 @@ struct Training : Session {
   }
 
   nb::dict evaluate(const Arrays& batch) {
-    const Evaluation found = without_gil([&] { return trainer.evaluate(borrow(batch)); });
+    const WeightedEvaluation found =
+        without_gil([&] { return trainer.evaluate_weighted(borrow(batch)); });
     nb::dict result;
     result["loss"] = found.loss;
-    result["accuracy"] =
-        found.labels > 0
-            ? nb::cast(static_cast<double>(found.correct) / static_cast<double>(found.labels))
-            : nb::none();
+    result["accuracy"] = found.labels > 0 ? nb::cast(found.correct / found.labels) : nb::none();
     return result;
   }
 

@@ -47,21 +47,22 @@ double OutputError::of(const Network& network, size_t most_batches) const {
   for (size_t batch = 0; batch < std::min(most_batches, batches_.size()); ++batch) {
     const std::vector<Tensor> outputs = model.run(batches_[batch]);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!is_float(outputs[i].dtype())) continue;
       if (outputs[i].shape() != expected_[batch][i].shape()) return HUGE_VAL;
       const std::vector<double> found = outputs[i].to_vector<double>();
       const std::vector<double> wanted = expected_[batch][i].to_vector<double>();
+      const auto weigh = [&](double x) { return is_float(outputs[i].dtype()) ? x * x : 1; };
       for (size_t j = 0; j < found.size(); ++j) {
-        if (found[j] != wanted[j])
-          differences[i] += (found[j] - wanted[j]) * (found[j] - wanted[j]);
-        if (std::isfinite(wanted[j])) sizes[i] += wanted[j] * wanted[j];
+        if (found[j] != wanted[j]) differences[i] += weigh(found[j] - wanted[j]);
+        if (std::isfinite(wanted[j])) sizes[i] += weigh(wanted[j]);
       }
     }
   }
   double worst = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (std::isnan(differences[i])) return HUGE_VAL;
-    if (differences[i] > 0) worst = std::max(worst, std::sqrt(differences[i] / sizes[i]));
+    if (differences[i] == 0) continue;
+    const double share = differences[i] / sizes[i];
+    worst = std::max(worst, is_float(expected_[0][i].dtype()) ? std::sqrt(share) : share);
   }
   return worst;
 }

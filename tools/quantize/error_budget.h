@@ -14,7 +14,8 @@ class OutputError {
   OutputError(const Network& original, std::span<const NamedTensors> batches, Precision precision,
               std::shared_ptr<Backend> backend);
 
-  /// The largest relative L2 error of any float output, over the first `most_batches` batches.
+  /// The largest relative L2 error of any output, over the first `most_batches` batches. That of
+  /// integers, such as labels, is the share of them that differ.
   /// Infinite if a result is NaN, or has another shape.
   double of(const Network& network, size_t most_batches = SIZE_MAX) const;
 

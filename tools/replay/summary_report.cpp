@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "tools/explain/warnings.h"
 #include "tools/replay/summary.h"
 #include "tools/report/profile_report.h"
 
@@ -78,8 +79,10 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
                {"p95", Align::Right},
                {"in kernels", Align::Right},
                {"on", Align::Left, 12}}};
+  std::vector<std::string> disturbed;
   const auto add = [&](const std::string& name, const StepTime& step, std::optional<double> kernels,
                        const std::string& device) {
+    if (is_disturbed(step)) disturbed.push_back(name);
     steps.rows.push_back({name, Cell::seconds(step.median), Cell::seconds(step.min),
                           Cell::seconds(step.p95), kernels ? Cell::seconds(*kernels) : Cell(),
                           device});
@@ -94,6 +97,12 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
   add("netlap", profile.step, profile.op_seconds(), profile.device.name);
   report.heading("Time");
   report.sheet(steps);
+  if (!disturbed.empty()) {
+    report.callout(fmt::format(
+        "Warning: The timings of {} cannot be trusted: the median step takes far longer than the "
+        "fastest. Time it again when the machine is quiet.",
+        join(disturbed, " and ")));
+  }
   if (framework && (framework->gpu ? framework->device != profile.device.name
                                    : profile.device.kind != DeviceKind::Cpu)) {
     report.paragraph("The two ran on different devices, so their times do not compare.");

@@ -30,15 +30,19 @@ int64_t highest_label(const Dataset& data) {
 }
 
 /// For data without names.
-int64_t classes_in(const Datasets& data, const DataSources& sources, const Loss& loss) {
+int64_t classes_in(const Network& network, const Datasets& data, const DataSources& sources,
+                   const Loss& loss) {
   if (sources.vocabulary) return sources.vocabulary->size();
   const BatchTypes types = data.training->sample_types(0);
   if (!types.contains(kTarget)) fail("--classes auto needs data with a \"{}\"", kTarget);
   const TensorType& target = types.at(kTarget);
   const bool takes_numbers = loss.kind == Loss::Kind::CrossEntropy || loss.kind == Loss::Kind::Ctc;
-  if (!takes_numbers || (is_float(target.dtype) && target.count() > 1)) {
-    return target.rank() > 0 ? target.shape[0] : 1;  // It holds one value for each class.
-  }
+  const bool is_last = has_classes_last(network, "");
+  const int64_t width = target.rank() == 0 ? 1 : is_last ? target.shape.back() : target.shape[0];
+  // A target with a value for each class has all of the output's axes, and numbers have one fewer.
+  const auto& scores = network.outputs().at(0).shape;
+  const bool is_dense = scores ? std::ssize(*scores) == target.rank() + 1 : is_float(target.dtype);
+  if (!takes_numbers || (is_dense && width > 1)) return width;
   return 1 + std::max(highest_label(*data.training),
                       data.validation ? highest_label(*data.validation) : 0);
 }
@@ -136,7 +140,7 @@ Classified open_classified(const Arguments& arguments, const Network& network,
   }
   if (from_data) {
     const bool is_named = !given.empty() && data.classes.empty();
-    count = is_named ? std::ssize(given) : classes_in(data, sources, training.loss);
+    count = is_named ? std::ssize(given) : classes_in(network, data, sources, training.loss);
   }
   Network fitted = count ? with_classes(network, *count, training.seed) : network;
   note_new_head(network, fitted);

@@ -84,7 +84,7 @@ Json to_json(const EvaluationRecord& record) {
        {"samples", record.samples},
        {"loss", all.loss()},
        {"accuracy", share(all.correct, all.labels)},
-       {"top5_accuracy", share(all.in_top5, all.labels)},
+       {"top5_accuracy", share(all.in_top5, all.classes.empty() ? 0 : all.labels)},
        {"word_error_rate", all.words.rate()},
        {"character_error_rate", all.characters.rate()},
        {"token_error_rate", all.tokens.rate()},

@@ -32,13 +32,31 @@ Items activation(Builder& b, const Site& op) {
   return requantized(c, operand(c, 0).real().apply(float_operator(op), op.attributes()), 3, c[0]);
 }
 
+/// Unlike AveragePool, ONNX Runtime's operator also counts what `ceil_mode` adds beyond the pads.
+Expr counting_whole_windows(const Site& op, const Expr& x, const Expr& pooled) {
+  const Shape kernel = op.integers("kernel_shape");
+  const Shape strides = op.integers("strides", Shape(kernel.size(), 1));
+  Shape pads = op.integers("pads", Shape(2 * kernel.size(), 0));
+  for (size_t i = 0; i < kernel.size(); ++i) pads[kernel.size() + i] += strides[i] - 1;
+  pads.insert(pads.begin() + std::ssize(kernel), 2, 0);
+  pads.insert(pads.begin(), 2, 0);
+  Expr y = call("Pad", {x, x.composer().integers(pads)})
+               .apply("AveragePool", {{"kernel_shape", kernel}, {"strides", strides}});
+  for (int64_t axis = 2; axis < y.rank(); ++axis) y = y.slice(axis, 0, pooled.length(axis));
+  return y;
+}
+
 Items pool(Builder& b, const Site& op) {
   const Composer c(b, op, 5,
                    {"auto_pad", "ceil_mode", "channels_last", "count_include_pad", "kernel_shape",
                     "pads", "strides"});
   const bool is_last = op.flag("channels_last");
   const Expr x = Quantized{is_last ? c[0].channels_first() : c[0], c[1], c.optional(2)}.real();
-  const Expr y = x.apply(float_operator(op), c.attributes_but({"channels_last"}));
+  Expr y = x.apply(float_operator(op), c.attributes_but({"channels_last"}));
+  if (op.flag("ceil_mode") && op.flag("count_include_pad") &&
+      !op.text("auto_pad", "").starts_with("SAME")) {
+    y = counting_whole_windows(op, x, y);
+  }
   return requantized(c, is_last ? y.channels_last() : y, 3, c[0]);
 }
 
@@ -53,7 +71,7 @@ Items softmax(Builder& b, const Site& op) {
   const Composer c(b, op, 5, {"axis", "opset"});
   const auto opset = static_cast<int>(bounded(op.integer("opset"), 1, kNewestOpset, "opset"));
   const Items y =
-      op.call("Softmax", operand(c, 0).real().item(), c.attributes_but({"opset"}), 1, opset);
+      op.call("Softmax", operand(c, 0).real().item(), {{"axis", op.integer("axis", -1)}}, 1, opset);
   return requantized(c, {c, y[0]}, 3, c[0]);
 }
 

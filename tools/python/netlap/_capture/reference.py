@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .calls import Call, activation_of, watch_calls
+from .export import plain_attention
 from .subject import Subject
 
 FIRST_LOSS_SCALE = 1024.0
@@ -51,7 +52,7 @@ def run_step(subject: Subject, calls: list[Call], budget: int, noise: float = 0)
     """Under FP16 autocast the loss is scaled, by as much as does not overflow."""
     scale = FIRST_LOSS_SCALE if subject.training and subject.autocast == torch.float16 else 1.0
     while True:
-        with subject.undone():
+        with subject.undone(), plain_attention():
             if noise:
                 nudge(subject, noise)
             numbers = run_scaled(subject, calls, budget, scale)
