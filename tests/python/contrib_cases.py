@@ -470,7 +470,7 @@ def quantized_cases():
             }
             yield Case("QLinearAveragePool", [*image, *out], {**window, "count_include_pad": last})
             beyond = {"pads": [last] * 4, "strides": [3, 3], "ceil_mode": 1, "count_include_pad": 1}
-            yield Case("QLinearAveragePool", [*image, *out], window | beyond)
+            yield Case("QLinearAveragePool", [*image, *out], window | beyond, any_length=False)
         weights = [
             integers(np.int8, 4, 5, 3, 3, low=-60, high=60),
             scales(4) / 9,
