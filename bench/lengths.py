@@ -12,7 +12,6 @@ import resource
 import statistics
 import subprocess
 import tempfile
-import wave
 from pathlib import Path
 from typing import Any
 
@@ -129,10 +128,8 @@ def command(args: Any, folder: Path) -> None:
     options = ["--device=cuda", "--precision=fp16"] if args.gpu else ["--device=cpu"]
 
     def run(seconds: float) -> None:
-        with wave.open(str(folder / "clip.wav"), "wb") as clip:
-            clip.setparams((1, 2, RATE, 0, "NONE", ""))
-            clip.writeframes(RANDOM.integers(-999, 999, int(seconds * RATE), np.int16).tobytes())
-        line = [PROGRAM, "run", str(path), "-i", str(folder / "clip.wav"), *options]
+        np.save(folder / "clip.npy", RANDOM.normal(size=(1, int(seconds * RATE))).astype("f"))
+        line = [PROGRAM, "run", str(path), "-i", str(folder / "clip.npy"), *options]
         subprocess.run(line, check=True, capture_output=True)
 
     take_turn(lambda: run(5))

@@ -30,6 +30,7 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   // A product that is no longer transposed may take a residual.
   if (simplify_views(graph)) attach_epilogues(graph);
   merge_products(graph);
+  if (storage_of(options.precision) != DType::F32) add_residuals_in_norms(graph);
   if (options.precision != Precision::Own) {
     apply_precision(graph, storage_of(options.precision), options.keep_fp32);
   }

@@ -36,13 +36,17 @@ step_sanitizer() {
 step_python() {
   local workers=()
   python3 -c 'import xdist' 2>/dev/null && workers=(-n 8)
-  OMP_NUM_THREADS=2 python3 -m pytest -m gpu -q -rfEs --durations=5 "${workers[@]}"
+  OMP_NUM_THREADS=2 python3 -m pytest -m gpu -q -rfEs --durations=5 "${workers[@]}" \
+    --ignore-glob='*/test_rank*.py'
 }
+
+# NCCL ranks that share a card spin on it, which makes all other tests several times slower.
+step_ranks() { python3 -m pytest -m gpu -q -rfEs tests/python/test_rank*.py; }
 
 step_bench() { python3 bench/gpu_peer.py --out "$out/bench"; }
 
 status=0
-for step in ${*:-unit long sanitizer python bench}; do
+for step in ${*:-unit long sanitizer python ranks bench}; do
   start=$SECONDS
   "step_$step" >"$out/$step.log" 2>&1 && result=passed || { result=FAILED status=1; }
   echo "$step: $result in $((SECONDS - start)) s; see $out/$step.log"

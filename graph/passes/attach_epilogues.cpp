@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "graph/ir/leaves.h"
 #include "graph/ir/rewrite.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
+#include "ops/primitives/norm.h"
 
 namespace netlap {
 namespace {
@@ -83,12 +85,30 @@ bool can_scale(const Tensor& weight, Fn fn, const Tensor& factors) {
   return std::isfinite(stored) && (largest == 0 || stored >= least_normal);
 }
 
+bool is_trained(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.as<Variable>() && node.as<Variable>()->trainable;
+  });
+}
+
+std::optional<Values> add_residual_in_norm(Rewriter& b, const Node& node) {
+  const auto* norm = node.as<Norm>();
+  if (!norm || norm->axes != Axes{b.rank(node.input(0)) - 1}) return std::nullopt;
+  std::optional<Product> product = Product::of(b, node.input(0));
+  if (!product || !product->residual || !product->node->as<MatMul>()) return std::nullopt;
+  const Value residual = std::exchange(product->residual, Value());
+  const Origin own = b.origin();
+  b.set_origin(product->node->origin);
+  const Value branch = product->emit(b)[0];
+  b.set_origin(own);
+  Values inputs = node.inputs;
+  inputs[0] = b.add(branch, residual);
+  return b.emit_all(node.op, inputs);
+}
+
 class Attacher {
  public:
-  explicit Attacher(const Graph& graph)
-      : for_training_(std::ranges::any_of(graph.nodes, [](const Node& node) {
-          return node.as<Variable>() && node.as<Variable>()->trainable;
-        })) {}
+  explicit Attacher(const Graph& graph) : for_training_(is_trained(graph)) {}
 
   std::optional<Values> operator()(Rewriter& b, const Node& node) {
     const auto* op = node.as<Pointwise>();
@@ -167,5 +187,9 @@ class Attacher {
 }  // namespace
 
 bool attach_epilogues(Graph& graph) { return rewrite(graph, Attacher(graph)); }
+
+bool add_residuals_in_norms(Graph& graph) {
+  return is_trained(graph) && rewrite(graph, add_residual_in_norm);
+}
 
 }  // namespace netlap

@@ -130,6 +130,27 @@ TEST(Passes, AttachEpilogues) {
   });
 }
 
+TEST(Passes, InTrainingALayerNormAddsItsOwnResidual) {
+  const auto sum_of = [](Net& n, bool is_trained) {
+    const Tensor weight = random_uniform({F32, {8, 6}}, 1, -1, 1);
+    return n.add(n.matmul(n.in({3, 8}), n.variable("w", weight, is_trained)), n.in({3, 6}));
+  };
+  const auto norm = [](Net& n, Value x) { return n.emit(Norm{{1}}, {x, n.fixed({1, 6}), n.fixed({1, 6})}); };
+  const auto work_after = [](const Make& make) {
+    Graph graph = graph_of(make);
+    attach_epilogues(graph);
+    add_residuals_in_norms(graph);
+    return work_of(graph);
+  };
+  EXPECT_EQ(work_after([&](Net& n) { return norm(n, sum_of(n, true)); }), "MatMul, add, Norm");
+  EXPECT_EQ(work_after([&](Net& n) { return norm(n, sum_of(n, false)); }), "MatMul+residual, Norm");
+  const Make norm_first = [&](Net& n) {
+    const Value sum = sum_of(n, true);
+    return n.mul(sum, norm(n, sum));
+  };
+  EXPECT_EQ(work_after(norm_first), "MatMul+residual, Norm, mul");
+}
+
 TEST(Passes, SwapProductOperands) {
   const auto is_left_transposed = [](const Make& make) {
     Graph graph = graph_of(make);

@@ -248,6 +248,19 @@ TEST_P(AnyLength, SharesAPlanAmongLengths) {
   }
 }
 
+TEST_P(AnyLength, ASingleCallOnAGpuGetsAPlanThatServesFarLongerInputs) {
+  const Network network = sequence_model({"strided_conv", "instance_norm"});
+  Model model(network, backend(), {.tune = false});
+  model.set_lengths(Lengths::Once);
+  model.hold("other", sequence_inputs(1, 1, 5).at("other"));
+  for (const int64_t time : {20, 900}) {
+    const NamedTensors inputs = sequence_inputs(1, time, 5);
+    expect_same(model.step({{"x", inputs.at("x")}}, {"y"}).download("y"),
+                run_exact(network, inputs));
+  }
+  EXPECT_EQ(model.plans_made(), GetParam() == "cpu" ? 2 : 1);
+}
+
 /// Runs both kinds of plan on the same draws. Returns how many calls had a plan for capacities.
 int compare_models(Model& model, const Names& layers, const Shape& times) {
   Model exact(model.network(), "cpu");

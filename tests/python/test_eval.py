@@ -1,6 +1,7 @@
 """`netlap eval`, against PyTorch and a plain edit distance."""
 
 import csv
+import ctypes.util
 import functools
 import json
 import wave
@@ -233,6 +234,7 @@ class Listener(nn.Module):
         return 3 * self.head(self.norm(self.frames(x[:, None])).transpose(1, 2))
 
 
+@pytest.mark.skipif(not ctypes.util.find_library("sndfile"), reason="libsndfile is not installed")
 def test_error_rates_of_ctc(evaluate, tmp_path, device):
     torch.manual_seed(1)
     tokens = ["a", "|", "<pad>", "b", "é"]

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "models/audio/audio_file.h"
 #include "models/audio/vocabulary.h"
@@ -7,6 +8,7 @@
 #include "models/files/image.h"
 #include "models/model.h"
 #include "models/onnx/training_mode.h"
+#include "ops/launch/backend.h"
 #include "runtime/base/notice.h"
 #include "tools/cli/shared_options.h"
 #include "tools/profile/record.h"
@@ -147,6 +149,17 @@ Status run_images(const Arguments& arguments, const Network& network, ImageSerie
   return done == series.images.size() ? Status::Done : Status::BadInput;
 }
 
+/// Apart from the batch.
+bool has_one_free_length(const Network& network) {
+  std::set<std::string> names;
+  for (const Signature& input : network.inputs()) {
+    for (size_t axis = 1; input.shape && axis < input.shape->size(); ++axis) {
+      if (!(*input.shape)[axis].size) names.insert((*input.shape)[axis].name);
+    }
+  }
+  return names.size() == 1 && !names.contains("");
+}
+
 Status run(const Arguments& arguments) {
   if (arguments.has("output")) expect_output_kind(arguments.text("output"));
   const CompileOptions options = read_compile_options(arguments);
@@ -162,16 +175,19 @@ Status run(const Arguments& arguments) {
 
   Model model(network, read_device(arguments), options);
   model.set_seed(sources.seed);
-  // Clips differ in length, and the tuning for a capacity serves the next clip too.
-  if (has_file(sources, is_audio_file) && !arguments.has("save-choices")) {
+  const bool has_data =
+      !sources.files.empty() || !sources.archive.empty() || !sources.literals.empty();
+  // Clips and sentences differ in length, and the tuning for a capacity serves the next one too.
+  const bool is_sequence =
+      has_file(sources, is_audio_file) ||
+      (has_data && model.backend()->target().is_gpu && has_one_free_length(network));
+  if (is_sequence && !arguments.has("save-choices")) {
     model.set_lengths(Lengths::Once);
   }
   const std::vector<Tensor> outputs = model.run(inputs);
   if (arguments.has("save-choices")) save_choices(arguments, model.plan(inputs)->program());
   if (arguments.has("output")) write_outputs(arguments, sources, network, outputs);
 
-  const bool has_data =
-      !sources.files.empty() || !sources.archive.empty() || !sources.literals.empty();
   if (!has_data && !inputs.empty())
     print_line("The inputs are random data (seed {}).", sources.seed);
   Json json = describe_run(arguments, model);
