@@ -170,14 +170,33 @@ class BlockedMultiplier final : public Multiplier<T> {
           tile.b = block.panel.data();
         }
         if (last && in.bias) tile.bias = in.bias + matrix * p_.bias_stride + column;
-        run_panel(tile, std::span(block.is_zero).first(rows.count), panel,
+        tile.upcoming =
+            in.packed_b ? panel_after(in.packed_b, matrix, terms, column, columns) : nullptr;
+        run_panel(tile, terms.count, std::span(block.is_zero).first(rows.count), panel,
                   last ? activate_ : nullptr);
       }
     }
   }
 
-  /// `tile.c` and `tile.addend` point at column 0 of the matrix.
-  void run_panel(TileProduct<T> tile, std::span<const bool> is_zero, Range columns,
+  /// The packed panel that `run_block` takes next, or else the first of the block beside this one.
+  /// Null if there is no whole one.
+  const T* panel_after(const T* packed, int64_t matrix, Range terms, int64_t column,
+                       Range columns) const {
+    int64_t term = terms.first;
+    column += panel_width();
+    if (column >= columns.end()) {
+      term = terms.end() < depth() ? terms.end() : 0;
+      if (term > 0) column = columns.first;
+    }
+    if (column + panel_width() > p_.b.columns.size() || term + terms.count > depth())
+      return nullptr;
+    return packed + panel_offset(matrix, column) + term * panel_width();
+  }
+
+  /// `tile.c` and `tile.addend` point at column 0 of the matrix. With few rows, waiting for the
+  /// weights would take as long as multiplying, so the first tiles each fetch a part of the next
+  /// panel.
+  void run_panel(TileProduct<T> tile, int64_t terms, std::span<const bool> is_zero, Range columns,
                  ApplyLanes activate) const {
     int64_t rows = std::ssize(is_zero);
     if (!p_.c.columns.is_contiguous() || padded(columns.count) > columns.count) {
@@ -188,7 +207,7 @@ class BlockedMultiplier final : public Multiplier<T> {
     if (tile.addend) tile.addend += columns.first;
     const int64_t vectors = columns.count / kernels_.lanes;
     const int64_t runs = tile.run_count;
-    for (int64_t height = 0; rows > 0; rows -= height) {
+    for (int64_t height = 0, parts = 1; rows > 0; rows -= height, ++parts) {
       // Two middling tiles keep the arithmetic units busier than a full one and a sliver.
       height = rows >= 2 * kTileRows ? kTileRows : even_size(rows, kTileRows, 1);
       tile.run_count =
@@ -199,6 +218,9 @@ class BlockedMultiplier final : public Multiplier<T> {
       }
       tile.a_rows += height;
       tile.c_rows += height;
+      if (tile.upcoming) {
+        tile.upcoming = parts < kernels_.vectors ? tile.upcoming + terms * kernels_.lanes : nullptr;
+      }
     }
   }
 

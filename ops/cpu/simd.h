@@ -33,6 +33,8 @@ struct TileProduct {
   const T* addend;  ///< laid out as c, which it may be; or null
   const T* bias;    ///< one a column, or null
   bool relu;
+  /// One vector from here on is fetched into the cache for each term; or null.
+  const T* upcoming;
 };
 
 /// `sums[i] += a[a_terms[t] + i] * b[t * width + i]` over all terms t, for i below `width`.

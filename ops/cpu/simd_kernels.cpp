@@ -43,10 +43,12 @@ void multiply_tile(const TileProduct<T>& p) {
     for (V& sum : row) sum = pset1<V>(0);
   }
   const T* b = p.b;
+  const T* upcoming = p.upcoming ? p.upcoming : b;
   for (const Run* run = p.runs; run != p.runs + p.run_count; ++run) {
     const T* a[Rows];
     for (int i = 0; i < Rows; ++i) a[i] = p.a + p.a_rows[i] + run->offset;
-    for (int64_t k = 0; k < run->length; ++k, b += Vectors * kLanes<T>) {
+    for (int64_t k = 0; k < run->length; ++k, b += Vectors * kLanes<T>, upcoming += kLanes<T>) {
+      __builtin_prefetch(upcoming, 0, 2);
       for (int i = 0; i < Rows; ++i) {
         const V left = pset1<V>(a[i][k]);
         for (int j = 0; j < Vectors; ++j) {
