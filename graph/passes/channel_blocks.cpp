@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "ops/primitives/conv.h"
@@ -10,34 +9,13 @@
 #include "ops/primitives/pool.h"
 #include "ops/primitives/reduce.h"
 #include "ops/primitives/views.h"
+#include "runtime/base/disjoint_sets.h"
 
 namespace netlap {
 namespace {
 
 /// A longer axis 1 holds positions, and following each would only take time.
 constexpr int64_t kMostChannels = 1 << 14;
-
-class DisjointSets {
- public:
-  explicit DisjointSets(int64_t count) : parents_(count) {
-    std::iota(parents_.begin(), parents_.end(), 0);
-  }
-
-  /// The smallest member of the set.
-  int64_t find(int64_t item) {
-    while (parents_[item] != item) item = parents_[item] = parents_[parents_[item]];
-    return item;
-  }
-
-  void unite(int64_t a, int64_t b) {
-    a = find(a);
-    b = find(b);
-    parents_[std::max(a, b)] = std::min(a, b);
-  }
-
- private:
-  std::vector<int64_t> parents_;
-};
 
 bool has_channels(const TensorType& type) {
   return type.rank() > 2 && type.count() > 0 && type.shape[1] <= kMostChannels;

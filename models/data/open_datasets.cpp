@@ -8,6 +8,7 @@
 #include "models/data/idx_dataset.h"
 #include "models/data/image_folder.h"
 #include "models/data/image_splits.h"
+#include "models/files/file_kind.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
@@ -15,11 +16,6 @@ namespace netlap {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
 
 /// As IDX files or as a file each. Any .npy files beside those, such as statistics, do not count.
 bool is_folder_of_images(const fs::path& path) {

@@ -13,6 +13,11 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
 std::string extension_of(const std::filesystem::path& path) {
   return lower_case(path.extension().string());
 }

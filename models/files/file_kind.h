@@ -13,6 +13,9 @@ namespace netlap {
 /// Changes ASCII letters only.
 std::string lower_case(std::string text);
 
+/// False also if the path cannot be examined.
+bool is_folder(const std::filesystem::path& path);
+
 /// In lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 

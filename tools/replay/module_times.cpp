@@ -3,32 +3,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/base/disjoint_sets.h"
 #include "runtime/base/text.h"
 
 namespace netlap::replay {
 namespace {
 
 constexpr size_t kPhases = 3;
-
-/// Union-find. The smallest member of a set represents it.
-class Groups {
- public:
-  explicit Groups(size_t size) : parents_(size) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  size_t find(size_t i) {
-    while (parents_[i] != i) i = parents_[i] = parents_[parents_[i]];
-    return i;
-  }
-
-  void join(size_t a, size_t b) {
-    a = find(a);
-    b = find(b);
-    parents_[std::max(a, b)] = std::min(a, b);
-  }
-
- private:
-  std::vector<size_t> parents_;
-};
 
 /// For a capture without the framework's module calls: one call per layer of the profile.
 std::vector<ModuleCall> layers_of(const ProfileRecord& record) {
@@ -80,9 +61,9 @@ std::vector<ModuleTimes> times_by_module(const ProfileRecord& record,
                                          const FrameworkRun* framework) {
   const std::vector<ModuleCall> calls = framework ? framework->calls : layers_of(record);
   const std::vector<std::vector<size_t>> places = places_of(record, calls, !framework);
-  Groups groups(calls.size() * kPhases);
+  DisjointSets groups(static_cast<int64_t>(calls.size() * kPhases));
   for (const std::vector<size_t>& own : places) {
-    for (const size_t place : own) groups.join(own[0], place);
+    for (const size_t place : own) groups.unite(own[0], place);
   }
 
   std::vector<ModuleTimes> rows(calls.size() * kPhases);

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "models/data/image_folder.h"
+#include "models/files/file_kind.h"
 #include "runtime/base/planned_outputs.h"
 #include "runtime/base/text.h"
 
@@ -12,11 +13,6 @@ namespace netlap {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
 
 bool holds_images(const InputFile& file) {
   return is_image_file(file.path) || is_folder(file.path);
