@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "models/classes/head.h"
+#include "models/onnx/attribute_or.h"
 #include "runtime/base/text.h"
 
 namespace netlap::onnx {
@@ -24,13 +25,6 @@ bool passes_classes(const Operation& node) {
          is_one_of(node, {"Softmax", "LogSoftmax", "Sigmoid", "Dropout", "Transpose", "Resize",
                           "Upsample", "AveragePool", "MaxPool", "GlobalAveragePool",
                           "GlobalMaxPool", "ReduceMean", "ReduceMax"});
-}
-
-template <class T>
-T attribute_or(const Operation& node, std::string_view name, const T& fallback) {
-  const auto found = node.attributes.find(name);
-  const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
-  return value != nullptr ? *value : fallback;
 }
 
 class HeadFinder {

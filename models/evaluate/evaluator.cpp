@@ -77,8 +77,7 @@ Evaluator::Evaluator(const Network& network, EvaluatorOptions options,
       output_(scored_name(network, options_.loss)),
       model_(with_logits(network, output_, options_.loss), std::move(backend), std::move(compile)),
       // Each length needs a plan, for which a GPU would have to compile kernels.
-      scores_on_host_(options_.single_clips),
-      scorer_(scores_on_host_ ? open_backend("cpu") : model_.backend(), options_.loss,
+      scorer_(options_.single_clips ? open_backend("cpu") : model_.backend(), options_.loss,
               has_classes_last(network, output_)) {
   model_.set_lengths(options_.single_clips ? Lengths::Varying : Lengths::Exact);
 }
@@ -90,7 +89,7 @@ void Evaluator::add(NamedTensors batch) {
   if (options_.single_clips) trim_clip(model_.network(), batch);
   const Results results =
       model_.step(inputs_in(batch, model_.network()), {output_}, Location::HostOrDevice);
-  const Tensor output = scores_on_host_
+  const Tensor output = options_.single_clips
                             ? results.download(output_)
                             : Tensor(results.type(output_), results.keep(output_).memory());
 

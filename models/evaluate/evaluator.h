@@ -64,7 +64,6 @@ class Evaluator {
   EvaluatorOptions options_;
   std::string output_;
   Model model_;
-  bool scores_on_host_;
   Scorer scorer_;
   Metrics metrics_;
 };

@@ -16,18 +16,12 @@ Value rank_of(Builder& b, Value labels, Value scores, int64_t axis) {
   return b.sum(b.cast(b.logical_not(behind), DType::I32), {axis});
 }
 
-CompileOptions untuned() {
-  CompileOptions options;
-  options.tune = false;
-  return options;
-}
-
 }  // namespace
 
 Scorer::Scorer(const std::shared_ptr<Backend>& backend, Loss loss, bool classes_last)
     : loss_(std::move(loss)),
       classes_last_(classes_last),
-      compiler_(backend, untuned()),
+      compiler_(backend, {.tune = false}),
       residents_(backend->device()) {}
 
 void Scorer::plan(const std::string& name, const TensorType& output, const BatchTypes& labels) {

@@ -5,6 +5,7 @@
 
 #include "graph/ir/leaves.h"
 #include "graph/passes/find_spectral_work.h"
+#include "models/onnx/attribute_or.h"
 #include "models/onnx/importer.h"
 #include "ops/primitives/conv.h"
 
@@ -21,10 +22,7 @@ bool is(const Operation& operation, std::string_view op) {
 }
 
 bool has_flag(const Operation& operation, std::string_view name) {
-  const auto found = operation.attributes.find(name);
-  const auto* value =
-      found == operation.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second);
-  return value && *value != 0;
+  return onnx::attribute_or<int64_t>(operation, name, 0) != 0;
 }
 
 std::optional<WeightedLayer> layer_of(const Operation& operation, onnx::Importer& importer) {

@@ -209,8 +209,7 @@ Comparison run_variants(const Arguments& arguments) {
     fail("--find-fp32 searches for the value of --keep-fp32, so give only one of them");
   Comparison comparison{.reference = most_precise(variants),
                         .interleaved = true,
-                        .lacks_data = quantizes && !arguments.has("data"),
-                        .quantizes = quantizes};
+                        .lacks_data = quantizes && !arguments.has("data")};
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   std::vector<Subject> subjects;
   for (Variant& variant : variants) {

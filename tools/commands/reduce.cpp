@@ -16,6 +16,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/shared_options.h"
 #include "tools/cli/terminal.h"
+#include "tools/explain/output_error.h"
 #include "tools/explain/shrink.h"
 #include "tools/profile/record.h"
 
@@ -34,21 +35,17 @@ struct Fault {
 };
 
 /// The largest relative error of an output. A NaN where the reference has one is no error.
-double largest_error(const std::vector<Tensor>& found, const std::vector<Tensor>& expected) {
-  double largest = 0;
-  for (size_t i = 0; i < found.size(); ++i) {
-    if (found[i].shape() != expected[i].shape()) return HUGE_VAL;
-    const Tensor a = found[i].cast(DType::F64).clone();
-    const Tensor b = expected[i].cast(DType::F64).clone();
-    for (int64_t j = 0; j < a.count(); ++j) {
-      double& x = a.values<double>()[j];
-      double& y = b.values<double>()[j];
+double largest_error(std::vector<Tensor> found, std::vector<Tensor> expected) {
+  for (size_t i = 0; i < found.size() && found[i].shape() == expected[i].shape(); ++i) {
+    found[i] = found[i].cast(DType::F64).clone();
+    expected[i] = expected[i].cast(DType::F64).clone();
+    for (int64_t j = 0; j < found[i].count(); ++j) {
+      double& x = found[i].values<double>()[j];
+      double& y = expected[i].values<double>()[j];
       if (std::isnan(x) && std::isnan(y)) x = y = 0;
     }
-    const double error = relative_error(a, b);
-    largest = std::max(largest, std::isnan(error) ? HUGE_VAL : error);
   }
-  return largest;
+  return worst_error(found, expected).value_or(HUGE_VAL);
 }
 
 Fault disagreement(const Arguments& arguments) {

@@ -24,7 +24,8 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
         "Without --data, the 8-bit layers were calibrated on the one batch that was timed, so only "
         "their times mean anything.");
   }
-  if (comparison.quantizes && comparison.runs[0].record.device.kind == DeviceKind::Cpu) {
+  if (std::ranges::any_of(comparison.runs, &Run::is_quantized) &&
+      comparison.runs[0].record.device.kind == DeviceKind::Cpu) {
     warnings.insert(
         "A CPU emulates 16-bit floats and FP8, and runs the float layers of an 8-bit model in "
         "FP32. "

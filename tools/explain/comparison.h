@@ -33,7 +33,6 @@ struct Comparison {
   size_t reference = 0;  ///< the run that errors are measured against
   bool interleaved = false;
   bool lacks_data = false;  ///< some runs were quantised without calibration data
-  bool quantizes = false;
 
   Speedup speedup(const Run& run) const {
     return speedup_of(runs.front().record.step, run.record.step, interleaved);
