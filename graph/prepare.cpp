@@ -10,6 +10,7 @@
 #include "graph/passes/recognize_gelu.h"
 #include "graph/passes/recognize_norms.h"
 #include "graph/passes/simplify_views.h"
+#include "graph/passes/skip_unread.h"
 
 namespace netlap {
 
@@ -29,6 +30,7 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   attach_quantized_epilogues(graph);
   // A product that is no longer transposed may take a residual.
   if (simplify_views(graph)) attach_epilogues(graph);
+  skip_unread(graph);
   merge_products(graph);
   if (storage_of(options.precision) != DType::F32) add_residuals_in_norms(graph);
   if (options.precision != Precision::Own) {
