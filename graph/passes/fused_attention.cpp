@@ -57,10 +57,13 @@ Attention plain_form(Attention op) {
   return op;
 }
 
-/// The kernels read a bias for every query and key, but can share it among batches and heads.
-TensorType fused_bias_type(Types inputs) {
+/// The kernels read a bias for every key, but can share it among batches and heads.
+TensorType fused_bias_type(const Attention& op, Types inputs, BiasRows rows) {
   const Shape& bias = inputs[Attention::kBiasInput].shape;
-  return {inputs[0].dtype, {bias[0], bias[1], inputs[0].shape[2], inputs[1].shape[2]}};
+  const bool is_shared = rows == BiasRows::Aligned && !op.causal && bias[2] == 1 &&
+                         (!op.masked || inputs[Attention::kMaskInput].shape[2] == 1);
+  return {inputs[0].dtype,
+          {bias[0], bias[1], is_shared ? 1 : inputs[0].shape[2], inputs[1].shape[2]}};
 }
 
 /// With rows of a multiple of 16 bytes, if the type has 16 bits.
@@ -80,7 +83,7 @@ std::vector<View> fused_views(const Attention& op, Types inputs, BiasRows rows) 
   }
   const int64_t keys = inputs[1].shape[2];
   if (op.biased) {
-    const TensorType bias = fused_bias_type(inputs);
+    const TensorType bias = fused_bias_type(op, inputs, rows);
     views.push_back(View::row_major(rows == BiasRows::Aligned ? with_aligned_rows(bias) : bias)
                         .sliced(Shape(4), Shape(4, 1), bias.shape));
   }
@@ -145,9 +148,9 @@ struct FusedOperands {
   Value hidden_rows;  ///< null if there can be none
 };
 
-FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in) {
+FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in, BiasRows rows) {
   if (!op.biased) return {{in[0], in[1], in[2]}};
-  const TensorType bias_type = fused_bias_type(b.graph().types(in));
+  const TensorType bias_type = fused_bias_type(op, b.graph().types(in), rows);
   const Value mask = op.masked ? in[Attention::kMaskInput] : Value{};
   Value bias = b.widen(in[Attention::kBiasInput]);
   if (op.causal) bias = without_future(b, b.broadcast(bias, bias_type.shape));
@@ -171,7 +174,7 @@ FusedOperands before_dropout(Builder& b, const Attention& op, const Values& in) 
 }
 
 FusedOperands fused_operands(Builder& b, const Attention& op, const Values& in, BiasRows rows) {
-  FusedOperands operands = before_dropout(b, op, in);
+  FusedOperands operands = before_dropout(b, op, in, rows);
   for (Value& x : std::span(operands.inputs).first(3)) x = with_aligned_rows(b, x);
   if (op.biased && rows == BiasRows::Aligned) {
     Value& bias = operands.inputs[Attention::kBiasInput];

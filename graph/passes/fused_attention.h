@@ -20,8 +20,9 @@ namespace netlap {
 // matter, as with a bias that is either 0 or -inf.
 
 enum class BiasRows : uint8_t {
-  Aligned,  ///< each starts on 16 bytes, as our own kernels need
-  Dense,    ///< for cuDNN
+  /// For our own kernels: each starts on 16 bytes, and one serves all queries under a padding mask.
+  Aligned,
+  Dense,  ///< for cuDNN: one for each query
 };
 
 /// The call that the fused kernel would get, given the types of the node's inputs. The operands are

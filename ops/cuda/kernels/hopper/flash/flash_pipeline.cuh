@@ -136,7 +136,7 @@ class Pipeline {
 
   /// Adds the bias, divided by the scale, and gives -inf to the keys that a query does not see.
   void mask(Scores& s, const Work& work, int number, State tile) const {
-    if constexpr (S::kBiased) add_bias(s, tile);
+    if constexpr (S::kBiased) S::kSharesBias ? add_shared_bias(s, tile) : add_bias(s, tile);
     const int start = number * S::kTile;
     const int first_row = work.first_row + 64 * warpgroup();
     if constexpr (S::kRowsAreKeys) {
@@ -229,8 +229,8 @@ class Pipeline {
   static constexpr int kTiles = (kColumns + S::kTile - 1) / S::kTile;
   static constexpr int kResidentBoxes = kKeyBoxes + (S::kResidentOperands - 1) * kValueBoxes;
 
-  /// The bias has a row for each query, so with keys for rows it is read transposed.
-  using BiasBox = SwizzledTile<S::kRowsAreKeys ? int(S::kTile) : kBlockRows, 64>;
+  /// With keys for rows the bias is read transposed.
+  using BiasBox = SwizzledTile<S::kBiasBoxRows, 64>;
   static constexpr int kBiasBoxes =
       !S::kBiased ? 0 : (S::kRowsAreKeys ? int(S::kConsumers) : (S::kTile + 63) / 64);
   static constexpr int kTermBytes = S::kRowsAreKeys ? 4 * S::kTile : 0;
@@ -293,9 +293,23 @@ class Pipeline {
       UNROLL for (int box = 0; box < kBiasBoxes; ++box) {
         tma_load(bias_boxes(state_) + box, full, in_.maps[S::kResidentOperands + 2],
                  (S::kRowsAreKeys ? work.first_row : start) + 64 * box,
-                 S::kRowsAreKeys ? start : work.first_row, work.head % S::kBiasHeads,
-                 work.batch % S::kBiasBatch);
+                 S::kSharesBias ? 0 : (S::kRowsAreKeys ? start : work.first_row),
+                 work.head % S::kBiasHeads, work.batch % S::kBiasBatch);
       }
+    }
+  }
+
+  /// The same for all queries, in the first row of each box.
+  void add_shared_bias(Scores& s, State tile) const {
+    const float factor = 1 / in_.scale;
+    const auto keys_from = [&](int key) {
+      return bias_boxes(tile)[key / 64].template at<T>(0, key % 64);
+    };
+    UNROLL for (int i = 0; i < kScores; ++i) {
+      const T bias = S::kRowsAreKeys
+                         ? keys_from(first_row_of_warp() + 8 * row_of(i))[threadIdx.x % 32 / 4]
+                         : load<2>(keys_from(i / 4 * 8) + first_column())[i % 2];
+      s[i] += factor * bias;
     }
   }
 

@@ -67,6 +67,12 @@ class Planner {
 
  private:
   bool has_bias_gradient() const { return call_.outputs.size() > 3; }
+  /// Whether all queries have the same bias, as under a padding mask.
+  bool shares_bias() const { return op_.biased && length(Attention::kBiasInput) == 1; }
+  /// A swizzled box has at least 8 rows.
+  int64_t bias_box_rows(const Pass& pass, int64_t tile) const {
+    return shares_bias() ? 8 : (pass.rows_are_keys() ? tile : pass.block_rows());
+  }
   int64_t boxes(size_t input) const { return ceil_div(call_.inputs[input].shape[3], 64); }
   int64_t length(size_t input) const { return call_.inputs[input].shape[2]; }
   /// The backward pass has blocks of 128 rows, and no tile reaches a whole block past the last.
@@ -88,7 +94,8 @@ class Planner {
     const int64_t fixed = resident_stages * resident_bytes + pass.consumers * kBoxBytes;
     int64_t bytes = (boxes(0) + boxes(2)) * tile * kRowBytes;
     if (op_.biased) {
-      bytes += 2 * pass.block_rows() * (pass.rows_are_keys() ? tile : round_up(tile, 64));
+      const int64_t keys = pass.rows_are_keys() ? pass.block_rows() : tile;
+      bytes += ceil_div(keys, 64) * bias_box_rows(pass, tile) * kRowBytes;
     }
     if (pass.rows_are_keys()) bytes += 1024;  // the row terms, and the next stage's alignment
     const int64_t stages = std::min((shared_bytes_for_data(target_) - fixed) / bytes, kMostStages);
@@ -128,7 +135,7 @@ class Planner {
     };
     for (const size_t i : pass.resident) add(i, pass.block_rows());
     for (const size_t i : pass.streamed) add(i, tile);
-    if (op_.biased) add(Attention::kBiasInput, pass.rows_are_keys() ? tile : pass.block_rows());
+    if (op_.biased) add(Attention::kBiasInput, bias_box_rows(pass, tile));
     return maps;
   }
 
@@ -152,6 +159,8 @@ class Planner {
                                      {"kCausal", op_.causal},
                                      {"kDropout", op_.dropout},
                                      {"kBiased", op_.biased},
+                                     {"kSharesBias", shares_bias()},
+                                     {"kBiasBoxRows", bias_box_rows(pass, tiling->tile)},
                                      {"kBiasGradient", has_bias_gradient()},
                                      {"kBiasBatch", bias[0]},
                                      {"kBiasHeads", bias[1]},
@@ -195,8 +204,7 @@ bool is_supported(const Call& call, const Attention& op) {
   if (op.causal && call.outputs.size() > 3) return false;
   if (op.biased) {
     const View& bias = call.inputs[Attention::kBiasInput];
-    if (bias.dtype != call.inputs[0].dtype || bias.shape[2] != q[2] || bias.shape[3] != keys ||
-        !has_aligned_rows(bias)) {
+    if (bias.dtype != call.inputs[0].dtype || bias.shape[3] != keys || !has_aligned_rows(bias)) {
       return false;
     }
   }
