@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/tune/trial.h"
+#include "ops/primitives/fused.h"
 #include "ops/primitives/trial_inputs.h"
 #include "runtime/base/text.h"
 #include "runtime/execute/plan_memory.h"
@@ -14,6 +15,17 @@ bool left_some_out(const Choice& choice) {
   return std::ranges::any_of(choice.candidates, [](const Measurement& candidate) {
     return candidate.seconds == 0 && candidate.rejected.empty();
   });
+}
+
+/// The type whose rounding errors two right results may differ by.
+DType rounded_type(const Call& call) {
+  const auto* fused = call.op.as<Fused>();
+  if (!fused) return call.multiplied_type();
+  DType narrowest = DType::F32;
+  for (const Step& step : fused->steps) {
+    if (is_float(step.dtype) && size_of(step.dtype) < size_of(narrowest)) narrowest = step.dtype;
+  }
+  return narrowest;
 }
 
 /// A race ends early once its leader is within this many times the roofline.
@@ -43,11 +55,11 @@ class Engines final : public Alternatives {
 
   std::optional<Race> race() override {
     const TrialInputs inputs = TrialInputs::of(call_);
-    Race race{.label = fmt::format("{} {}", call_.op.name(), launch_.info.origin.layer()),
-              .is_ranked = true,
-              .tolerance = inputs.tolerance_factor *
-                           tolerance_for(call_.multiplied_type(), call_.allow_tf32),
-              .input_ranges = inputs.ranges};
+    Race race{
+        .label = fmt::format("{} {}", call_.op.name(), launch_.info.origin.layer()),
+        .is_ranked = true,
+        .tolerance = inputs.tolerance_factor * tolerance_for(rounded_type(call_), call_.allow_tf32),
+        .input_ranges = inputs.ranges};
     if (!options_.tune_all) {
       race.flops = call_.flops();
       race.good_seconds = kGoodEnough * selection_.backend().target().least_seconds(
@@ -110,12 +122,44 @@ class Engines final : public Alternatives {
   std::vector<Engine> listed_;
 };
 
-/// Without tuning or saved choices, a tuned op takes its library's first engine and no kernel of
-/// ours.
-std::vector<Call> worth_compiling(const Plan& plan, const Selection& selection) {
-  std::vector<Call> calls = plan.calls;
-  if (!selection.measures() && selection.options().choices.empty()) {
-    std::erase_if(calls, [](const Call& call) { return call.op.traits().tuned; });
+Call with_tuning(Call call, bool tuned) {
+  Fused fused = *call.op.as<Fused>();
+  fused.tuned = tuned;
+  call.op = fused;
+  return call;
+}
+
+/// A small generated kernel is mostly latency, and a huge one keeps the memory busy, in any
+/// geometry. The update's sums must have the same order on all ranks, which tune separately.
+void tune_generated_kernels(Plan& plan) {
+  constexpr int64_t kFewestBytes = 2 << 20;
+  constexpr int64_t kMostBytes = 1 << 30;
+  for (size_t i = 0; i < plan.calls.size(); ++i) {
+    Call& call = plan.calls[i];
+    if (call.op.as<Fused>() && call.bytes() > kFewestBytes && call.bytes() <= kMostBytes &&
+        plan.program.launches[i].info.origin.phase() != Phase::Update) {
+      call = with_tuning(call, true);
+    }
+  }
+}
+
+std::string key_of(const Call& call, const Selection& selection) {
+  return call.op.traits().tuned ? selection.key_for(to_string(call)) : "";
+}
+
+/// A tuned op that is not going to be timed takes a cached kernel, or its first engine. That is a
+/// library's, unless the kernel is generated.
+std::vector<Call> worth_compiling(const Plan& plan, Selection& selection) {
+  std::vector<Call> calls;
+  for (size_t i = 0; i < plan.calls.size(); ++i) {
+    const Call& call = plan.calls[i];
+    if (plan.program.launches[i].kernel) continue;
+    if (!call.op.traits().tuned || !selection.options().choices.empty() ||
+        selection.will_race(key_of(call, selection))) {
+      calls.push_back(call);
+    } else if (call.op.as<Fused>()) {
+      calls.push_back(with_tuning(call, false));
+    }
   }
   return calls;
 }
@@ -124,16 +168,18 @@ std::vector<Call> worth_compiling(const Plan& plan, const Selection& selection) 
 
 Program choose_engines(Plan plan, Selection& selection, PlanFor purpose) {
   // A trial is short, and would displace what has been compiled for the trials after it.
-  if (purpose == PlanFor::Run) selection.backend().anticipate(worth_compiling(plan, selection));
+  if (purpose == PlanFor::Run) {
+    if (selection.backend().target().is_gpu) tune_generated_kernels(plan);
+    selection.backend().anticipate(worth_compiling(plan, selection));
+  }
   Program program = std::move(plan.program);
   std::vector<Launch> launches = std::exchange(program.launches, {});
   for (size_t i = 0; i < launches.size(); ++i) {
     const Call& call = plan.calls[i];
     LaunchInfo& info = launches[i].info;
-    const std::string key = call.op.traits().tuned ? selection.key_for(to_string(call)) : "";
     if (!launches[i].kernel) {  // a chained launch has one already
       Engines engines(call, launches[i], selection);
-      info.engine_choice = selection.choose(key, info.origin, engines, purpose);
+      info.engine_choice = selection.choose(key_of(call, selection), info.origin, engines, purpose);
     }
     program.add(std::move(launches[i]));
   }

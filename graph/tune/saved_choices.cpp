@@ -1,6 +1,7 @@
 #include "graph/tune/saved_choices.h"
 
 #include "ops/primitives/chained.h"
+#include "ops/primitives/fused.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
@@ -26,8 +27,8 @@ std::optional<std::string> SavedChoices::find(const std::string& key, const Orig
     found_.insert(key);
     return saved->second;
   }
-  // Release 1 saved only the chains that it took, so a missing one is a decision to take none.
-  if (key.starts_with(Chained::kName)) return std::nullopt;
+  // Release 1 saved only the chains that it took, and had one geometry for each generated kernel.
+  if (key.starts_with(Chained::kName) || key.starts_with(Fused::kName)) return std::nullopt;
   if (missing_.empty()) {
     first_missing_ = fmt::format("{}: the saved choices have none for {}", origin.label(), key);
   }

@@ -63,6 +63,8 @@ struct Fused {
   /// must be the innermost loop. Only GPU kernels have any.
   std::vector<size_t> packed;
   int64_t packed_axis = 0;
+  /// Whether a GPU offers it in several geometries, for the tuner to time.
+  bool tuned = false;
 
   /// The kernel for one Pointwise, Reduce, Pad or Copy.
   static Fused of(const Op& op, Types inputs);
@@ -70,6 +72,7 @@ struct Fused {
   /// Throws: kernels are made by fusion, and are never nodes of a graph.
   TensorType infer(Types inputs) const;
   std::string attributes() const;
+  Traits traits() const { return {.tuned = tuned}; }
   double flops(Types inputs, Types outputs) const;
 
   bool is_packed(size_t operand) const;

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <functional>
+
 #include "graph/ir/builder.h"
 #include "runtime/base/error.h"
 #include "tests/support/cases.h"
@@ -26,6 +28,27 @@ TEST_P(Kernels, IntegerDivisionByZeroNamesTheNode) {
               testing::ElementsAre(6, -3, 1));
   EXPECT_THAT([&] { run(graph, {Tensor::of<int32_t>({3}, {1, 0, 4})}); },
               testing::ThrowsMessage<InputError>("Div \"ratio\": integer division by zero"));
+}
+
+TEST_P(Kernels, LargeOnesAreRightInEveryGeometry) {
+  if (!backend()->target().is_gpu) GTEST_SKIP() << "only a GPU has geometries";
+  const std::vector<std::function<Value(Builder&, Value)>> works = {
+      [](Builder& b, Value x) { return b.mul(x, b.input("scale", {DType::F32, {776}})); },
+      [](Builder& b, Value x) { return b.sum(x, {0}); },
+      [](Builder& b, Value x) { return b.sub(x, b.mean(x, {1})); }};
+  for (const auto& work : works) {
+    Builder b;
+    b.set_origin(Origin({"work", "Work"}));
+    b.output("y", work(b, b.input("x", {DType::F32, {2111, 776}})));
+    const Graph graph = std::move(b).finish();
+    const std::vector<Measurement> offered =
+        compile(graph, {.tune = false}).launches.at(0).info.engine_choice.candidates;
+    EXPECT_GT(offered.size(), 1);
+    for (const Measurement& engine : offered) {
+      SCOPED_TRACE(engine.name);
+      expect_matches_interpreter(graph, 1e-5, {.tune = false, .pins = {{"work", engine.name}}});
+    }
+  }
 }
 
 NETLAP_ON_EVERY_DEVICE(Kernels);

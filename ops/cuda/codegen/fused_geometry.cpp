@@ -17,6 +17,10 @@ int64_t power_of_two_above(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
 }
 
+int64_t scaled(int64_t count, double factor) {
+  return std::max<int64_t>(static_cast<int64_t>(static_cast<double>(count) * factor), 1);
+}
+
 /// 16 bytes of the narrowest operand that has neighbours along the innermost loop.
 int64_t width_for(const FusedProblem& problem) {
   const Loop& inner = problem.loops.back();
@@ -69,13 +73,14 @@ void shape_pointwise(Geometry& g, const FusedProblem& problem, int multiprocesso
 }
 
 /// For a reduction down the columns, which keeps the innermost loop.
-void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors) {
+void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors, Leaning leaning) {
   /// Longer columns fill the card by being split among blocks, and shorter ones by narrower blocks.
   constexpr int64_t kLongColumn = 2048;
   /// A block is 16 threads wide, for 256 adjacent bytes, unless its columns are this short.
   constexpr int64_t kShortColumn = 32;
   const bool is_long = may_split && g.walk_count > kLongColumn;
-  g.fixed_threads = even_share(g.fixed_count, g.walk_count <= kShortColumn ? kThreads / 2 : 16);
+  g.fixed_threads = even_share(
+      g.fixed_count, g.walk_count <= kShortColumn ? kThreads / 2 : scaled(16, leaning.width));
   while (!is_long && g.fixed_threads > 2 && g.fixed_blocks() < multiprocessors &&
          g.walk_count * g.fixed_threads > kThreads) {
     g.fixed_threads = ceil_div(g.fixed_threads, 2);
@@ -84,7 +89,7 @@ void shape_block_for_columns(Geometry& g, bool may_split, int multiprocessors) {
 }
 
 /// For a reduction along the rows, which includes the innermost loop.
-void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors) {
+void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors, Leaning leaning) {
   /// A thread takes this many vectors of its row, unless the card would then be short of threads.
   constexpr int64_t kTrips = 4;
   /// A longer row that cannot be split gets the largest block, so that it may stay in registers.
@@ -95,26 +100,28 @@ void shape_block_for_rows(Geometry& g, bool may_split, int multiprocessors) {
   constexpr int64_t kLongestRow = kTrips * kMostThreads;
   int64_t most = !may_split && g.walk_count > kLongRow ? kMostThreads : kThreads;
   if (most == kMostThreads && g.walk_count > kLongestRow) most /= 2;
-  g.team = std::min(power_of_two_above(ceil_div(g.walk_count, is_small ? 1 : kTrips)), most);
+  const int64_t trips = scaled(is_small ? 1 : kTrips, leaning.loads);
+  g.team = std::min(power_of_two_above(ceil_div(g.walk_count, trips)), most);
   g.fixed_threads = std::max<int64_t>((is_small ? kThreads / 2 : kThreads) / g.team, 1);
 }
 
-void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocessors) {
+void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocessors,
+                     Leaning leaning) {
   /// Splitting costs a second kernel, so it must save each thread many trips.
   constexpr int64_t kMostUnsplitTrips = 16;
   constexpr int64_t kFewestSplitTrips = 4;
   /// Each block ends by combining its threads' results, so a second wave of blocks pays only if a
   /// multiprocessor has this many trips to make.
   constexpr int64_t kTripsForTwoWaves = 128;
-  constexpr int64_t kBlocksPerWave = 2;  // on each multiprocessor
   const bool may_split = problem.may_split;
-  (g.innermost_is_fixed() ? shape_block_for_columns : shape_block_for_rows)(g, may_split,
-                                                                            multiprocessors);
+  (g.innermost_is_fixed() ? shape_block_for_columns : shape_block_for_rows)(
+      g, may_split, multiprocessors, leaning);
   const int64_t rows = ceil_div(g.walk_count, g.team);
   if (may_split && rows > kMostUnsplitTrips) {
     const int64_t waves = rows * g.fixed_blocks() >= kTripsForTwoWaves * multiprocessors ? 2 : 1;
-    g.splits = std::clamp<int64_t>(kBlocksPerWave * waves * multiprocessors / g.fixed_blocks(), 1,
-                                   rows / kFewestSplitTrips);
+    g.splits = std::clamp<int64_t>(
+        g.blocks_per_multiprocessor * waves * multiprocessors / g.fixed_blocks(), 1,
+        rows / kFewestSplitTrips);
   }
   const int64_t trips = ceil_div(rows, g.splits);
   // What fits in registers is loaded once, however many passes there are.
@@ -125,16 +132,16 @@ void shape_reduction(Geometry& g, const FusedProblem& problem, int multiprocesso
 }
 
 /// For a reduction down the columns that also has row sums, so that a block takes whole rows.
-void shape_whole_rows(Geometry& g, int multiprocessors) {
+void shape_whole_rows(Geometry& g, int multiprocessors, Leaning leaning) {
   /// Blocks wait for their loads and for each other's warps in turn, so several must be resident.
   /// This many threads leave each the 112 registers that a layer norm's gradients need.
   constexpr int64_t kThreadsOfMultiprocessor = 576;
   g.fixed_threads =
       g.fixed_count > 32 ? round_up(g.fixed_count, 32) : power_of_two_above(g.fixed_count);
   g.team = std::max<int64_t>(kThreads / g.fixed_threads, 1);
-  g.batch = std::min<int64_t>(g.batch, 2);
+  g.batch = std::min(g.batch, scaled(2, leaning.loads));
   g.blocks_per_multiprocessor =
-      std::max<int64_t>(kThreadsOfMultiprocessor / (g.fixed_threads * g.team), 1);
+      scaled(kThreadsOfMultiprocessor / (g.fixed_threads * g.team), leaning.blocks);
   const int64_t rows = ceil_div(g.walk_count, g.team);
   g.trips = round_up(ceil_div(rows, g.blocks_per_multiprocessor * multiprocessors), g.batch);
   g.splits = ceil_div(rows, g.trips);
@@ -179,8 +186,9 @@ int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
   return bytes;
 }
 
-Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
+Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors, Leaning leaning) {
   Geometry g{.width = width_for(problem)};
+  g.blocks_per_multiprocessor = scaled(g.blocks_per_multiprocessor, leaning.blocks);
   const size_t count = problem.loops.size();
   for (size_t i = 0; i < count; ++i) {
     const Loop& loop = problem.loops[i];
@@ -191,10 +199,13 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors) {
   // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
   const int64_t bytes = g.bytes_a_trip(problem);
   g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
+  g.batch = scaled(g.batch, leaning.loads);
   if (problem.fused.has_row_sums()) {
-    shape_whole_rows(g, multiprocessors);
+    shape_whole_rows(g, multiprocessors, leaning);
+  } else if (problem.reduces()) {
+    shape_reduction(g, problem, multiprocessors, leaning);
   } else {
-    (problem.reduces() ? shape_reduction : shape_pointwise)(g, problem, multiprocessors);
+    shape_pointwise(g, problem, multiprocessors);
   }
   return g;
 }

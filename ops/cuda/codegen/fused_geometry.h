@@ -38,6 +38,13 @@ struct FusedProblem {
   bool reduces() const;
 };
 
+/// Factors on what the rules for a Geometry would choose. They are powers of two.
+struct Leaning {
+  double loads = 1;   ///< in flight for each thread
+  double blocks = 1;  ///< on each multiprocessor
+  double width = 1;   ///< of a block that reduces down the columns
+};
+
 /// How the domain is dealt out to threads. Each thread has one position on the *fixed* loops and
 /// walks the others, so operands that vary only with the fixed loops are loaded once. Reductions
 /// walk the reduced loops. Pointwise kernels fix the innermost loop, where the channels are. A
@@ -65,7 +72,9 @@ struct Geometry {
   /// The same threads and number take the place of a block for all of their tiles.
   bool block_per_warpgroup = false;
 
-  static Geometry choose(const FusedProblem& problem, int multiprocessors);
+  static Geometry choose(const FusedProblem& problem, int multiprocessors, Leaning leaning = {});
+
+  bool operator==(const Geometry&) const = default;
 
   /// If so, a team's threads lie `fixed_threads` apart; else they are adjacent.
   bool innermost_is_fixed() const { return is_fixed.back(); }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "ops/cuda/codegen/fused_stages.h"
 
@@ -22,22 +23,49 @@ bool wants_fast_math(const Call& call, const Fused& fused) {
   return has_narrow_input && std::ranges::any_of(fused.steps, has_short_form);
 }
 
-}  // namespace
-
-void offer_fused(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
-  const auto* fused = call.op.as<Fused>();
-  if (!fused) return;
-  const FusedProblem problem = FusedProblem::of(call);
-  const bool is_fast = wants_fast_math(call, *fused);
-  kernels.push_back(fused_stages(call, problem, Geometry::choose(problem, target.multiprocessors),
-                                 target, is_fast ? "namespace scalar = netlap::fast_math;\n" : ""));
-  Stage& stage = kernels.back().stages.front();
+OwnKernel kernel_for(const Call& call, const FusedProblem& problem, const Geometry& geometry,
+                     const Target& target) {
+  const bool is_fast = wants_fast_math(call, problem.fused);
+  OwnKernel kernel = fused_stages(call, problem, geometry, target,
+                                  is_fast ? "namespace scalar = netlap::fast_math;\n" : "");
+  Stage& stage = kernel.stages.front();
   if (is_fast) stage.includes = {"fast_math.cuh"};
   // A kernel this small is mostly latency, and leaves room for the next one to start beside it.
   constexpr int64_t kSmallBytes = 2 << 20;
   if (stage.blocks <= target.multiprocessors && call.bytes() <= kSmallBytes) {
     stage.body.insert(0, "await_and_release();\n");
     stage.awaits_in_body = true;
+  }
+  return kernel;
+}
+
+struct Variant {
+  const char* engine = nullptr;
+  Leaning leaning;
+};
+
+constexpr std::array<Variant, 7> kVariants = {{{"generated", {}},
+                                               {"generated-light", {.loads = 0.5, .blocks = 2}},
+                                               {"generated-heavy", {.loads = 2}},
+                                               {"generated-many", {.blocks = 2}},
+                                               {"generated-few", {.loads = 2, .blocks = 0.5}},
+                                               {"generated-wide", {.width = 2}},
+                                               {"generated-narrow", {.width = 0.5}}}};
+
+}  // namespace
+
+void offer_fused(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
+  const auto* fused = call.op.as<Fused>();
+  if (!fused) return;
+  const FusedProblem problem = FusedProblem::of(call);
+  std::vector<Geometry> offered;
+  for (const auto& [engine, leaning] :
+       std::span(kVariants).first(fused->tuned ? kVariants.size() : 1)) {
+    const Geometry geometry = Geometry::choose(problem, target.multiprocessors, leaning);
+    if (std::ranges::count(offered, geometry) > 0) continue;
+    offered.push_back(geometry);
+    kernels.push_back(kernel_for(call, problem, geometry, target));
+    kernels.back().name = engine;
   }
 }
 
