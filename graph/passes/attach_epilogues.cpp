@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "graph/ir/leaves.h"
 #include "graph/ir/rewrite.h"
+#include "graph/passes/match.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
 #include "ops/primitives/norm.h"
@@ -83,12 +83,6 @@ bool can_scale(const Tensor& weight, Fn fn, const Tensor& factors) {
   const double stored = Tensor::full({weight.dtype(), {}}, largest).to_vector<double>()[0];
   const double least_normal = weight.dtype() == DType::F16 ? 0x1p-14 : 0x1p-126;
   return std::isfinite(stored) && (largest == 0 || stored >= least_normal);
-}
-
-bool is_trained(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.as<Variable>() && node.as<Variable>()->trainable;
-  });
 }
 
 std::optional<Values> add_residual_in_norm(Rewriter& b, const Node& node) {

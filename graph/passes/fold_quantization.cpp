@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/ir/leaves.h"
 #include "graph/ir/quantized.h"
 #include "graph/ir/rewrite.h"
+#include "graph/passes/match.h"
 #include "graph/passes/move_quantization.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/quantize.h"
@@ -81,10 +81,7 @@ bool simulate_quantization(Graph& graph) { return spell_conversions(graph, true)
 
 bool fold_quantization(Graph& graph) {
   if (graph.count<Quantize>() + graph.count<Dequantize>() == 0) return false;
-  const auto is_trained = [](const Node& node) {
-    return node.as<Variable>() && node.as<Variable>()->trainable;
-  };
-  if (std::ranges::any_of(graph.nodes, is_trained)) return simulate_quantization(graph);
+  if (is_trained(graph)) return simulate_quantization(graph);
   bool changed = move_quantization(graph);
   changed |= rewrite(graph, fold);
   return spell_conversions(graph, false) || changed;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "graph/ir/leaves.h"
+
 namespace netlap {
 namespace {
 
@@ -64,6 +66,12 @@ void absorb_between(Rewriter& b, Value result, const Values& operands) {
     }
   }
   for (const int node : between) b.absorb(b.graph().nodes[node]);
+}
+
+bool is_trained(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.as<Variable>() && node.as<Variable>()->trainable;
+  });
 }
 
 }  // namespace netlap

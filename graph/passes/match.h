@@ -24,4 +24,7 @@ Value without_casts(const Builder& b, Value value);
 /// Makes what is added from now on stand also for the nodes between `result` and `operands`.
 void absorb_between(Rewriter& b, Value result, const Values& operands);
 
+/// Whether the graph has parameters that a training step updates.
+bool is_trained(const Graph& graph);
+
 }  // namespace netlap

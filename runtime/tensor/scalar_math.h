@@ -106,22 +106,6 @@ template <class T> inline T saturate(float a) {
 #endif
 }
 
-/// Four results of `saturate` as one word. A GPU converts and packs two of them in one instruction,
-/// where a single conversion takes eight times as long as an addition.
-template <class T> inline unsigned saturate_four(const float* a) {
-  unsigned word = 0;
-#ifdef __CUDACC_RTC__
-  for (int i = 2; i >= 0; i -= 2) {
-    const int low = __float2int_rn(a[i]), high = __float2int_rn(a[i + 1]);
-    if constexpr (kIsSigned<T>) asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-    else asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-  }
-#else
-  for (int i = 0; i < 4; ++i) word |= unsigned((unsigned char)saturate<T>(a[i])) << 8 * i;
-#endif
-  return word;
-}
-
 /// SplitMix64's finaliser.
 inline Word scramble(Word z) {
   z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9ULL;

@@ -5,7 +5,7 @@
 
 namespace netlap::cuda {
 
-/// nvJPEG on the card's JPEG engines, or if those cannot be used, on its multiprocessors.
+/// Throws a DeviceError if nvJPEG is missing, or cannot use that hardware.
 std::unique_ptr<DeviceJpegDecoder> open_nvjpeg(const SideStream& stream, JpegHardware hardware);
 
 }  // namespace netlap::cuda
