@@ -1,6 +1,8 @@
 #include "graph/candidates/candidate.h"
 #include "graph/ir/builder.h"
 #include "ops/primitives/movement.h"
+#include "runtime/base/text.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
 #include "tests/support/product_cases.h"
 
@@ -64,6 +66,31 @@ TEST_P(ProductKernels, ProloguesMatchTheInterpreter) {
   }
 }
 
+/// The number of blocks for a tile follows from the card's size, so this needs a whole one.
+class SplitProducts : public ProductKernels {};
+
+TEST_P(SplitProducts, MatchTheInterpreter) {
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
+  for (const char* engine : {"wgmma-split-8", "wgmma-split-16"}) {
+    expect_one_launch_each(test::split_cases(), {{"product", engine}});
+  }
+}
+
+TEST_P(SplitProducts, TakeConstantWeightsAtAnyDepth) {
+  if (!backend()->target().features.wgmma) GTEST_SKIP() << "the kernel is Hopper's";
+  for (const auto& [depth, splits] : {std::pair{40, 1}, {440, 1}, {440, 2}, {600, 4}, {3000, 8}}) {
+    Builder b;
+    const Value x = b.input("x", {DType::F16, {50, depth}});
+    const Value w = b.constant(random_uniform({DType::F16, {104, depth}}, 1));
+    b.set_origin(Origin({"product", "MatMul"}));
+    b.output("", b.matmul(x, b.swap_axes(w, 0, 1)));
+    expect_one_launch_each({{std::to_string(depth), std::move(b).finish(), 1e-3}},
+                           {{"product", fmt::format("wgmma-split-{}", splits)}});
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, SplitProducts, testing::Values("emulated", "gpu"),
+                         [](const auto& device) { return device.param; });
 INSTANTIATE_TEST_SUITE_P(, ProductKernels, testing::Values("emulated_small", "gpu"),
                          [](const auto& device) { return device.param; });
 

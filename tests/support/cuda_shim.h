@@ -24,7 +24,7 @@ struct Emulation {
     long long steps[3] = {};
   };
 
-  static constexpr unsigned kLargestCluster = 2;
+  static constexpr unsigned kLargestCluster = 16;
 
   Dimensions thread;
   Dimensions block;

@@ -65,7 +65,7 @@ class Cluster {
   };
 
   static constexpr size_t kWarp = 32;
-  static constexpr size_t kMostFibers = 1280;
+  static constexpr size_t kMostFibers = 2048;
   static constexpr size_t kStackBytes = 64 << 10;
 
   static void start() {

@@ -59,6 +59,10 @@ class alignas(8) Mbarrier {
   void arrive_and_expect_tx(int bytes) { count(1, bytes); }
   void complete_tx(int bytes) { count(0, -bytes); }
   void wait(int phase) { emulation->wait_while(&parity_, phase & 1); }
+  void store_async(int rank, void* place, uint4 words) {
+    *in_block(rank, (uint4*)place) = words;
+    in_block(rank, this)->complete_tx(sizeof words);
+  }
 
  private:
   void count(int arrivals, int bytes) {
@@ -124,6 +128,9 @@ void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int x, int y, i
     in_block(rank, &barrier)->complete_tx(bytes);
   }
 }
+
+inline void tma_prefetch(const TensorMap&, int, int) {}
+inline void prefetch_map(const TensorMap&) {}
 
 inline void bulk_load(void* to, Mbarrier& barrier, const void* from, int bytes) {
   if (((u64)to | (u64)from | bytes) % 16 != 0) __builtin_trap();

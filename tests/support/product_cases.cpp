@@ -88,6 +88,16 @@ std::vector<Case> wide_cases() {
                        {{2, 70, 48}, {256, 3, 48}, {256}}, silu)};
 }
 
+std::vector<Case> split_cases() {
+  return {product_case("residual", DType::F16, Conv{Window::plain(2, 1), 1, {true, true, Fn::Relu}},
+                       {{1, 9, 8, 200}, {72, 3, 3, 200}, {72}, {1, 9, 8, 72}}, stored),
+          product_case("sums", DType::BF16, MatMul{}, {{70, 2056}, {2056, 72}}, column_sums),
+          product_case("strided", DType::F16, Conv{{{2}, {1}, {5}, {5}}, 1, {.bias = true}},
+                       {{2, 67, 136}, {96, 11, 136}, {96}}, silu),
+          product_case("gradient", DType::F16, ConvGradInput{Window::plain(2, 1), 1, {2, 72, 7, 7}},
+                       {{2, 7, 7, 256}, {256, 3, 3, 72}}, stored)};
+}
+
 std::vector<Case> prologue_cases() {
   // The first `channels` of a Concat's result, as in DenseNet.
   const Head norm_of_slice = [](Builder& b, Value x) {

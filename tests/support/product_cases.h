@@ -13,6 +13,9 @@ std::vector<Case> halo_cases();
 /// The same with products that fill tiles of 256 columns.
 std::vector<Case> wide_cases();
 
+/// The same with few tiles, each at least 32 K tiles deep.
+std::vector<Case> split_cases();
+
 /// Each has pointwise work before its node "product", and at most one launch of other work after.
 std::vector<Case> prologue_cases();
 

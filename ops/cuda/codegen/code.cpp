@@ -18,8 +18,7 @@ void Code::declare_index_types(const Call& call, int64_t largest_count) {
   line("using Index = i{0}; using Count = u{0};", bits);
 }
 
-void Code::declare_constants(std::string_view name,
-                             const std::vector<std::pair<std::string_view, int64_t>>& constants) {
+void Code::declare_constants(std::string_view name, const Constants& constants) {
   line("struct {} {{ enum : int {{ {} }}; }};", name,
        join(constants, ", ", [](const auto& constant) {
          return fmt::format("{} = {}", constant.first, constant.second);

@@ -35,9 +35,10 @@ class Code {
   /// Declares `Index` and `Count`: 32-bit integers, signed and not, unless the call needs 64.
   void declare_index_types(const Call& call, int64_t largest_count = 0);
 
+  using Constants = std::vector<std::pair<std::string_view, int64_t>>;
+
   /// Declares a struct with these enumerators, for a template's argument.
-  void declare_constants(std::string_view name,
-                         const std::vector<std::pair<std::string_view, int64_t>>& constants);
+  void declare_constants(std::string_view name, const Constants& constants);
 
   /// Declares `names[i]` as the coordinates of the row-major position `flat` within `sizes`.
   void declare_coordinates(const std::string& flat, const std::vector<std::string>& names,

@@ -120,21 +120,16 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
                      const Schedule& s, const Target& target, const std::string& prologue = "") {
   const GemmProblem& gemm = product.gemm;
   Code code;
-  code.declare_constants("Shape",
-                         {{"kRows", gemm.c.rows},
-                          {"kColumns", gemm.c.columns},
-                          {"kDepth", gemm.a.columns},
-                          {"kTapStride", product.tap_stride},
-                          {"kRowMajorB", gemm.b.row_major},
-                          {"kHasBias", gemm.epilogue.bias},
-                          {"kTileColumns", s.tile_columns()},
-                          {"kColumnTiles", s.column_tiles()},
-                          {"kStages", s.stages},
-                          {"kBlocks", s.blocks},
-                          {"kCluster", s.cluster},
-                          // The kernel after a reduction wants the first rows in the cache.
-                          {"kBackwards", tail.reduces()},
-                          {"kSharedBytes", s.shared_bytes()}});
+  code.declare_constants(
+      "Shape", product.constants({{"kHasBias", gemm.epilogue.bias},
+                                  {"kTileColumns", s.tile_columns()},
+                                  {"kColumnTiles", s.column_tiles()},
+                                  {"kStages", s.stages},
+                                  {"kBlocks", s.blocks},
+                                  {"kCluster", s.cluster},
+                                  // The kernel after a reduction wants the first rows in the cache.
+                                  {"kBackwards", tail.reduces()},
+                                  {"kSharedBytes", s.shared_bytes()}}));
   code.line("namespace scalar = netlap::fast_math;");
   code.line("{}netlap::tiled_product::{}<{}, Shape, {}{}> tiles(maps.of, {}{});", prologue,
             s.class_name, name_of(gemm.types.a), window_text(product.window),

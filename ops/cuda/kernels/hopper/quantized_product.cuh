@@ -12,7 +12,7 @@
 // fits, and otherwise the blocks of a cluster multicast it to each other.
 //
 // TMA moves pairs of bytes here, so its coordinates along the depth are halved.
-#include "ops/cuda/kernels/pipeline/im2col.cuh"
+#include "ops/cuda/kernels/pipeline/implicit_gemm.cuh"
 #include "ops/cuda/kernels/pipeline/stage_ring.cuh"
 #include "ops/cuda/kernels/pipeline/tile_scheduler.cuh"
 #include "ops/cuda/kernels/pipeline/warp_specialization.cuh"

@@ -13,7 +13,7 @@
 //   ring themselves. That leaves room for two blocks on a multiprocessor, and so for twice as many
 //   threads in the epilogue. It may also have a generated prologue; see tile_prologue.h.
 #include "ops/cuda/kernels/pipeline/epilogue.cuh"
-#include "ops/cuda/kernels/pipeline/im2col.cuh"
+#include "ops/cuda/kernels/pipeline/implicit_gemm.cuh"
 #include "ops/cuda/kernels/pipeline/stage_ring.cuh"
 #include "ops/cuda/kernels/pipeline/tile_scheduler.cuh"
 #include "ops/cuda/kernels/pipeline/warp_specialization.cuh"
@@ -22,7 +22,6 @@
 namespace netlap::tiled_product {
 
 constexpr int kTileRows = 128;
-constexpr int kTileDepth = 64;
 
 /// What the schedules share. `S` has the constants that offer_tiled_product.cpp writes.
 template <class T, class S, SlidingWindow kWindow>
@@ -34,9 +33,7 @@ class Mainloop {
   using Tile = SwizzledTile<kTileRows, S::kTileColumns>;
   using Accumulators = float[S::kTileColumns / 2];
 
-  static constexpr int kTaps = kWindow.taps();
-  static constexpr int kKTilesOfTap = (S::kDepth + kTileDepth - 1) / kTileDepth;
-  static constexpr int kKTiles = kTaps * kKTilesOfTap;
+  static constexpr int kKTiles = KTile<S, kWindow>::kCount;
 
   struct Stage {
     char a[kTileRows / 64][kBoxBytes];
@@ -48,21 +45,13 @@ class Mainloop {
 
   /// By one thread. Each block of a cluster loads a share of b for all.
   void load(Stage& stage, Mbarrier& full, int turn, int k_tile) const {
-    const int tap = kTaps == 1 ? 0 : k_tile / kKTilesOfTap;
-    const int k = (k_tile - tap * kKTilesOfTap) * kTileDepth;
-    const int row = Scheduler::row(turn) * kTileRows;
-    if constexpr (kWindow.rank == 0) {
-      tma_load(stage.a, full, maps_[0], k, row);
-    } else {
-      load_im2col<kWindow>(stage.a, full, maps_[0], k, row < S::kRows ? row : 0, tap);
-    }
-    // A box of b may run on into the next tap, where it meets zeros of a or unused columns of c.
-    const int filter = (S::kRowMajorB ? kTaps - 1 - tap : tap) * S::kTapStride;
+    const KTile<S, kWindow> tile(k_tile);
+    tile.load_a(stage.a, full, maps_[0], Scheduler::row(turn) * kTileRows);
     UNROLL for (int box = 0; box < S::kTileColumns / 64; ++box) {
       if (box % S::kCluster != Scheduler::rank()) continue;
-      const int column = Scheduler::column(turn) * S::kTileColumns + 64 * box;
-      tma_load<S::kCluster>(stage.b[box], full, maps_[1], filter + (S::kRowMajorB ? column : k),
-                            S::kRowMajorB ? k : column);
+      const auto [inner, outer] =
+          tile.box_of_b(Scheduler::column(turn) * S::kTileColumns + 64 * box);
+      tma_load<S::kCluster>(stage.b[box], full, maps_[1], inner, outer);
     }
   }
 
@@ -95,7 +84,7 @@ class Mainloop {
   template <int kAtoms>
   static void multiply(Accumulators (&d)[kAtoms], const Stage& stage, int first_atom) {
     wgmma_fence();
-    UNROLL for (int step = 0; step < kTileDepth / 16; ++step) {
+    UNROLL for (int step = 0; step < KTile<S, kWindow>::kDepth / 16; ++step) {
       UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
         wgmma<T, S::kRowMajorB>(d[atom], k_tile_descriptor(stage.a[first_atom + atom], step),
                                 k_tile_descriptor<S::kRowMajorB>(stage.b, step));

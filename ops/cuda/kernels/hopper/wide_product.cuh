@@ -96,7 +96,7 @@ class Wide {
   /// each part has its own.
   void multiply_k_tile(Parts& sums, const typename Loop::Stage& stage) const {
     wgmma_fence();
-    UNROLL for (int step = 0; step < kTileDepth / 16; ++step) {
+    UNROLL for (int step = 0; step < KTile<S, kWindow>::kDepth / 16; ++step) {
       UNROLL for (int number = 0; number < kParts; ++number) {
         wgmma<T, S::kRowMajorB>(sums[number], k_tile_descriptor(stage.a[half()], step),
                                 k_tile_descriptor<S::kRowMajorB>(stage.b[2 * number], step));

@@ -110,4 +110,14 @@ std::optional<ImplicitGemm> ImplicitGemm::of(const Call& call, int64_t box_rows)
   return conv ? of_convolution(*conv, call, box_rows) : std::nullopt;
 }
 
+Code::Constants ImplicitGemm::constants(const Code::Constants& own) const {
+  Code::Constants all = {{"kRows", gemm.c.rows},
+                         {"kColumns", gemm.c.columns},
+                         {"kDepth", gemm.a.columns},
+                         {"kTapStride", tap_stride},
+                         {"kRowMajorB", gemm.b.row_major}};
+  all.insert(all.end(), own.begin(), own.end());
+  return all;
+}
+
 }  // namespace netlap::cuda

@@ -2,13 +2,14 @@
 
 #include <optional>
 
+#include "ops/cuda/codegen/code.h"
 #include "ops/cuda/codegen/own_kernel.h"
 #include "ops/cuda/codegen/window_axes.h"
 
 namespace netlap::cuda {
 
 /// A product as the main loop of a Hopper kernel reads it. For a convolution, the depth is walked
-/// once for each tap, and TMA gathers the rows of a; see im2col.cuh.
+/// once for each tap, and TMA gathers the rows of a; see implicit_gemm.cuh.
 struct ImplicitGemm {
   GemmProblem gemm;  ///< for one tap; a row-major b has its taps in reverse order
   TensorMap a;
@@ -22,6 +23,9 @@ struct ImplicitGemm {
   static std::optional<ImplicitGemm> of(const Call& call, int64_t box_rows);
   /// The same for a product of 8-bit operands. Its maps take each pair of bytes for one element.
   static std::optional<ImplicitGemm> of_quantized(const Call& call);
+
+  /// Its sizes as `KTile` reads them, and then a kernel's `own`.
+  Code::Constants constants(const Code::Constants& own) const;
 
   /// The elements in a row of a box.
   int64_t tile_depth() const { return a.box.back() * 2 / size_of(gemm.types.a); }

@@ -30,9 +30,11 @@ class LoadRing {
 
   /// By one thread. Gives the barrier for the loads of these `bytes`.
   Mbarrier& producer_expect(State state, int bytes) {
-    full_[state.index()].arrive_and_expect_tx(bytes);
-    return full_[state.index()];
+    barrier_of(state).arrive_and_expect_tx(bytes);
+    return barrier_of(state);
   }
+
+  Mbarrier& barrier_of(State state) { return full_[state.index()]; }
 
   void consumer_wait(State state) { full_[state.index()].wait(state.phase()); }
 

@@ -90,6 +90,16 @@ std::optional<TileEpilogue> TileEpilogue::of(const Chained& op, const GemmProble
   return TileEpilogue{std::move(*tail), result.rows, result.columns};
 }
 
+DType TileEpilogue::take_from_registers(const GemmProblem& gemm) {
+  tail.tiles_in_registers = true;
+  const DType dtype =
+      gemm.epilogue.residual || gemm.epilogue.activation ? DType::F32 : gemm.types.result;
+  for (Step& step : tail.fused.steps) {
+    if (tail.tiled_operand == step.operand) step.dtype = dtype;
+  }
+  return dtype;
+}
+
 Geometry TileEpilogue::geometry(int64_t tile_columns, int64_t threads) const {
   Geometry g{.is_fixed = std::vector<bool>(tail.loops.size()),
              .width = kVectorElements,

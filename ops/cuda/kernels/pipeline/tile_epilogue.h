@@ -23,6 +23,10 @@ struct TileEpilogue {
   /// `chained_tail` declines it.
   static std::optional<TileEpilogue> of(const Chained& op, const GemmProblem& gemm);
 
+  /// Has the tail take the product from each thread's registers, and gives the type that it expects
+  /// there. That is FP32 if the product's own residual or activation comes before the rounding.
+  DType take_from_registers(const GemmProblem& gemm);
+
   /// Has `threads` share a tile, each with 16 bytes of a row at a time. The caller's schedule
   /// decides the `splits` and the `batch`.
   Geometry geometry(int64_t tile_columns, int64_t threads) const;

@@ -54,6 +54,17 @@ inline void tma_load(void* to, Mbarrier& barrier, const TensorMap& map, int chan
   }
 }
 
+/// Brings the box of a matrix into the L2 cache.
+inline void tma_prefetch(const TensorMap& map, int inner, int outer) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(inner),
+               "r"(outer));
+}
+
+/// Spares the first load through a map the wait for the map itself.
+inline void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
 /// Loads adjacent bytes, without a map. Their number and both addresses are multiples of 16.
 inline void bulk_load(void* to, Mbarrier& barrier, const void* from, int bytes) {
   asm volatile(

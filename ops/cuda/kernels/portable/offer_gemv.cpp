@@ -84,16 +84,9 @@ void offer_gemv(const Call& call, const Target& target, std::vector<OwnKernel>& 
   const Chained op = chained ? *chained : with_storing_tail(call);
   std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, *gemm);
   if (!epilogue || epilogue->tail.reduces()) return;
-  FusedProblem& tail = epilogue->tail;
-  tail.tiles_in_registers = true;
-  // With a residual or an activation, the tail has a step of its own that rounds.
-  const DType result =
-      gemm->epilogue.residual || gemm->epilogue.activation ? DType::F32 : gemm->types.result;
-  for (Step& step : tail.fused.steps) {
-    if (step.operand == static_cast<int>(op.link)) step.dtype = result;
-  }
+  const DType result = epilogue->take_from_registers(*gemm);
   for (const int64_t teams : team_counts(*gemm, target)) {
-    kernels.push_back(gemv(call, product, *gemm, tail, result, teams, target));
+    kernels.push_back(gemv(call, product, *gemm, epilogue->tail, result, teams, target));
   }
 }
 

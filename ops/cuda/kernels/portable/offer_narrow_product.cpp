@@ -65,14 +65,8 @@ void offer_narrow_product(const Call& call, const Target& target, std::vector<Ow
   const Chained op = chained ? *chained : with_storing_tail(product);
   std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, gemm);
   if (!epilogue) return;
-  FusedProblem& tail = epilogue->tail;
-  tail.tiles_in_registers = true;
-  // With a residual or an activation, the tail has a step of its own that rounds.
-  const DType result =
-      gemm.epilogue.residual || gemm.epilogue.activation ? DType::F32 : gemm.types.result;
-  for (Step& step : tail.fused.steps) {
-    if (step.operand == static_cast<int>(op.link)) step.dtype = result;
-  }
+  const DType result = epilogue->take_from_registers(gemm);
+  const FusedProblem& tail = epilogue->tail;
 
   const int64_t depth = p->taps * p->channels();
   const int64_t unit = depth > 16 && p->channels() % 8 == 0 && gemm.a.leading % 8 == 0 ? 8 : 4;
