@@ -276,3 +276,10 @@ def test_ctc_on_arrays(evaluate, tmp_path, device):
     assert found["loss"] == pytest.approx(loss.item(), rel=1e-5)
     assert found["token_error_rate"] == error_rate(references, [[*filter(None, h)] for h in heard])
     assert found["word_error_rate"] is None
+
+    (tmp_path / "vocab.json").write_text(json.dumps(["<pad>", "a", "b", "c"]))
+    (tmp_path / "arrays").mkdir()
+    for name, array in (arrays | {"x": x}).items():
+        np.save(tmp_path / "arrays" / f"{name}.npy", array)
+    flags = ["--vocab", tmp_path / "vocab.json", "--batch", 1, "--device", device]
+    assert evaluate(path, tmp_path / "arrays", *flags)["loss"] == pytest.approx(loss.item(), 1e-5)

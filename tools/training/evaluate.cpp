@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "models/data/array_dataset.h"
 #include "models/data/each_batch.h"
-#include "models/files/file_kind.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/notice.h"
 #include "tools/cli/data_options.h"
@@ -20,8 +20,7 @@ Loss read_loss(const Arguments& arguments, const DataSources& sources) {
 }
 
 bool is_manifest(const DataSources& sources) {
-  const std::string kind = extension_of(sources.training);
-  return sources.vocabulary && kind != ".npz" && kind != ".safetensors";
+  return sources.vocabulary && !holds_arrays(sources.training);
 }
 
 void check_classes(const Arguments& arguments, const Network& network, const ClassNames& known,
