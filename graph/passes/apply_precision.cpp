@@ -1,6 +1,7 @@
 #include "graph/passes/apply_precision.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "graph/candidates/candidate.h"
@@ -12,6 +13,7 @@
 #include "ops/primitives/norm.h"
 #include "ops/primitives/quantize.h"
 #include "runtime/base/text.h"
+#include "runtime/base/thread_pool.h"
 #include "runtime/tensor/constant_memo.h"
 
 namespace netlap {
@@ -33,9 +35,13 @@ bool overflows(const Tensor& tensor, DType storage) {
   const float largest = storage == DType::F16 ? 65504.0F : 0x1.fep127F;
   return ConstantMemo::fact(tensor, fmt::format("overflows {}", name_of(storage)), [&] {
     const Tensor wide = tensor.cast(DType::F32);
-    return std::ranges::any_of(wide.values<float>(), [&](float value) {
-      return std::fabs(value) > largest && std::isfinite(value);
+    const std::span<const float> values = wide.values<float>();
+    const auto is_beyond = [&](float x) { return std::fabs(x) > largest && std::isfinite(x); };
+    std::atomic<bool> found = false;
+    parallel_for(wide.count(), 1 << 15, [&](int64_t begin, int64_t end) {
+      if (std::ranges::any_of(values.subspan(begin, end - begin), is_beyond)) found = true;
     });
+    return found.load();
   });
 }
 
