@@ -76,8 +76,11 @@ Program Compiler::compile_for_quick_loading(Graph graph) { return compile(std::m
 Program Compiler::compile(Graph graph, bool loads_quickly) {
   Selection& selection = state_->selection;
   selection.begin_program(loads_quickly);
-  const std::unique_ptr<Tuner, void (*)(Tuner*)> release_on_exit(
-      &selection.tuner(), [](Tuner* tuner) { tuner->release_scratch(); });
+  const std::unique_ptr<Selection, void (*)(Selection*)> end_on_exit(
+      &selection, [](Selection* ended) {
+        ended->backend().anticipate({});
+        ended->tuner().release_scratch();
+      });
   simplify_for_kernels(graph, state_->selection);
   choose_candidates(graph, selection);
   Plan plan = plan_for(graph, selection);

@@ -228,12 +228,17 @@ std::vector<Choice> merged_choices(const Launch& first, const Launch& second) {
 /// Each launch joins at most one chain. False if none did.
 bool chain_pairs(Plan& plan, Selection& selection, ChainFrom chain_from) {
   std::vector<Chain> chains = find_chains(plan, selection, chain_from);
+  const auto will_race = [&](const Call& call) {
+    return selection.will_race(selection.key_for(to_string(call)));
+  };
   std::vector<Call> untried;
   for (const Chain& chain : chains) {
     const bool may_be_saved = !selection.options().choices.empty();
-    if (!may_be_saved && !selection.will_race(selection.key_for(to_string(chain.call)))) continue;
-    untried.insert(untried.end(), {chain.call, plan.calls[chain.second]});
-    if (chain.call.op.as<ChainedPrologue>()) untried.push_back(plan.calls[chain.first]);
+    if (!may_be_saved && !will_race(chain.call)) continue;
+    for (const Call& apart : {plan.calls[chain.first], plan.calls[chain.second]}) {
+      if (!apart.op.traits().tuned || will_race(apart)) untried.push_back(apart);
+    }
+    untried.push_back(chain.call);
   }
   selection.backend().anticipate(untried);
 

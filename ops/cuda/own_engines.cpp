@@ -7,9 +7,7 @@
 #include "ops/cuda/driver/context.h"
 #include "ops/cuda/driver/nvrtc.h"
 #include "runtime/base/hash.h"
-#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
-#include "runtime/base/thread_pool.h"
 
 namespace netlap::cuda {
 
@@ -154,8 +152,7 @@ std::vector<Engine> OwnEngines::engines(const Call& call) {
 
 void OwnEngines::anticipate(std::span<const Call> calls) {
   std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
-  anticipated_.clear();
-  std::vector<std::pair<std::string, std::string*>> jobs;
+  std::vector<WorkAhead::Job> jobs;
   for (const Call& call : calls) {
     std::vector<Stage> stages;
     for (const OwnKernel& kernel : own_kernels(call, context_.target())) {
@@ -170,33 +167,25 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
     for (const Stage& stage : stages) {
       std::string source = source_of(stage, call);
       const std::string key = key_of(source, stage);
-      if (loaded_.contains(key) || anticipated_.contains(key)) continue;
-      jobs.emplace_back(std::move(source), &anticipated_[key]);
+      if (loaded_.contains(key)) continue;
+      jobs.push_back({key, [source = std::move(source), &target = context_.target()] {
+                        return compile_to_cubin(source, target);
+                      }});
     }
   }
-  if (jobs.size() > 8) progress(fmt::format("compiling {} kernels", jobs.size()));
-  parallel_for(std::ssize(jobs), 1, [&](int64_t begin, int64_t end) {
-    for (auto& [source, cubin] : std::span(jobs).subspan(begin, end - begin)) {
-      try {
-        *cubin = compile_to_cubin(source, context_.target());
-      } catch (const DeviceError&) {
-        cubin->clear();  // `load` reports it, if that kernel is wanted
-      }
-    }
-  });
+  anticipated_.reset();
+  anticipated_ = std::make_unique<WorkAhead>(std::move(jobs));
 }
 
 std::shared_ptr<OwnEngines::Function> OwnEngines::load(const Stage& stage, const Call& call) {
   const std::string source = source_of(stage, call);
   const std::string key = key_of(source, stage);
   if (std::shared_ptr<Function> known = loaded_[key].lock()) return known;
-  const auto ready = anticipated_.extract(key);
-  const std::string cubin = ready && !ready.mapped().empty()
-                                ? ready.mapped()
-                                : compile_to_cubin(source, context_.target());
+  std::optional<std::string> cubin = anticipated_ ? anticipated_->result(key) : std::nullopt;
+  if (!cubin) cubin = compile_to_cubin(source, context_.target());
   const Context::Use use(context_);
   CUmodule module = nullptr;
-  NETLAP_CU(cuModuleLoadData, &module, cubin.data());
+  NETLAP_CU(cuModuleLoadData, &module, cubin->data());
   auto function = std::make_shared<Function>();
   function->module = {module, [&context = context_](CUmodule loaded) {
                         const Context::Use again(context);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/launch/backend.h"
+#include "runtime/base/work_ahead.h"
 
 namespace netlap::cuda {
 
@@ -21,7 +22,7 @@ class OwnEngines {
   /// The engines must not outlive this object; their kernels may.
   std::vector<Engine> engines(const Call& call);
 
-  /// Compiles side by side what these calls are likely to need.
+  /// Starts to compile what these calls are likely to need.
   void anticipate(std::span<const Call> calls);
 
   struct Function;
@@ -34,7 +35,7 @@ class OwnEngines {
   Context& context_;
   /// By digest of the source. A module is unloaded when its last kernel goes.
   std::map<std::string, std::weak_ptr<Function>> loaded_;
-  std::map<std::string, std::string> anticipated_;
+  std::unique_ptr<WorkAhead> anticipated_;  ///< cubins, by the same keys
 };
 
 }  // namespace netlap::cuda

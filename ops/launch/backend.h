@@ -58,7 +58,8 @@ class Backend {
   /// The engine of that name, if there is one. May be much quicker than listing all.
   virtual std::optional<Engine> find_engine(const Call& call, const std::string& name);
 
-  /// A hint that these will be instantiated soon, so that their kernels can compile side by side.
+  /// A hint that these will be instantiated soon, in this order, so that their kernels can compile
+  /// in the background. It ends the work on the last hint.
   virtual void anticipate(std::span<const Call> /*calls*/) {}
 
   /// Another queue of the device, for work beside a step. Null if the device has only one.
