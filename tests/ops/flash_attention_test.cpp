@@ -61,6 +61,20 @@ TEST_P(FlashAttention, TakesAHugeFiniteBiasOnAWholeTileOfKeys) {
   expect_matches_interpreter(std::move(b).finish(), 2e-2, pinned("wgmma-flash"));
 }
 
+TEST_P(FlashAttention, FollowsScoresThatRiseFromTileToTile) {
+  Builder b;
+  Values in;
+  for (const int64_t length : {20, 600, 600}) {
+    in.push_back(b.input(std::to_string(in.size()), {DType::F16, {1, 1, length, 16}}));
+  }
+  // Over a tile, the first rows rise by less than the kernel's slack, and the last by much more.
+  const Shape scores = {1, 1, 20, 600};
+  in.push_back(b.div(b.cast(b.mul(b.iota(scores, 2), b.iota(scores, 3)), DType::F32), 128.0));
+  b.set_origin(Origin({"attention", "Attention"}));
+  b.output("y", b.emit(Attention{.biased = true}, in));
+  expect_matches_interpreter(std::move(b).finish(), 3e-3, pinned("wgmma-flash"));
+}
+
 TEST_P(FlashAttention, PassesTheTunersSpotCheck) {
   const std::vector<test::Case> cases = test::attention_cases();
   const Graph& graph = std::ranges::find(cases, "dropout", &test::Case::name)->graph;

@@ -91,6 +91,14 @@ T __shfl_xor_sync(unsigned, T value, int mask) {
   return __shfl_sync(0, value, threadIdx.x ^ mask);
 }
 
+inline bool __any_sync(unsigned, bool value) {
+  emulation->lanes[threadIdx.x] = value;
+  __syncwarp();
+  for (int lane = 0; lane < 32; ++lane) value |= emulation->lanes[threadIdx.x / 32 * 32 + lane];
+  __syncwarp();
+  return value;
+}
+
 template <class T>
 T atomicAdd(T* address, T value) {
   const T old = *address;

@@ -4,8 +4,12 @@
 
 namespace netlap::flash {
 
-/// The running maximum and sum of a thread's two rows. Its sums cover only its own columns.
+/// The running maximum and sum of a thread's two rows. Its sums cover only its own columns. As in
+/// FlashAttention-4, a maximum stays until a score is well above it, so most tiles rescale nothing.
 struct OnlineSoftmax {
+  /// The base-2 logarithm of the largest weight that this allows.
+  static constexpr float kSlack = 8;
+
   float to_base_2;  ///< the factor on the scores
   float peaks[2] = {minus_infinity(), minus_infinity()};
   float totals[2] = {};
@@ -22,10 +26,12 @@ struct OnlineSoftmax {
         even = fmaxf(even, s[i]);
         if (i > 2 * row) odd = fmaxf(odd, s[i + 1]);
       }
-      const float peak =
+      float peak =
           across_adjacent<4>(fmaxf(even, odd), [](float a, float b) { return fmaxf(a, b); });
+      const bool moves = (peak - peaks[row]) * to_base_2 > kSlack;
+      peak = moves ? peak : peaks[row];
       shifts[row] = peak == minus_infinity() ? 0.0F : peak * to_base_2;
-      rescales[row] = exp2_approx(peaks[row] * to_base_2 - shifts[row]);
+      rescales[row] = moves ? exp2_approx(peaks[row] * to_base_2 - shifts[row]) : 1.0F;
       peaks[row] = peak;
       totals[row] *= rescales[row];
     }
@@ -69,8 +75,10 @@ inline void forward(const Operands<T>& in, const Strided<T>& y, const Strided<fl
       fence_accumulators(sums);
       pipeline.release(last);
       last = tile;
-      UNROLL for (int i = 0; i < 32 * P::kValueBoxes; ++i) {
-        sums[i / 32][i % 32] *= softmax.rescales[row_of(i)];
+      if (__any_sync(~0U, softmax.rescales[0] != 1 || softmax.rescales[1] != 1)) {
+        UNROLL for (int i = 0; i < 32 * P::kValueBoxes; ++i) {
+          sums[i / 32][i % 32] *= softmax.rescales[row_of(i)];
+        }
       }
       weights = P::Weights::template round_to<T>(s);
     }
