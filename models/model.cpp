@@ -105,7 +105,10 @@ double Model::tuning_seconds() const { return state_->compiler.tuning_seconds();
 double Model::planning_seconds() const { return state_->planner.seconds(); }
 int64_t Model::plans_made() const { return state_->planner.plans_made(); }
 
-void Model::set_lengths(Lengths lengths) { state_->lengths = lengths; }
+void Model::set_lengths(Lengths lengths) {
+  if (lengths == Lengths::Varying) state_->backend->warm_up();
+  state_->lengths = lengths;
+}
 
 // The state counts the calls, so nearby seeds must start far apart.
 void Model::set_seed(uint64_t seed) { state_->random_state = seed * 0xd1342543de82ef95; }

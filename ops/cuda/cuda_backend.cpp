@@ -11,6 +11,8 @@
 #include "ops/cuda/libraries/cudnn_conv.h"
 #include "ops/cuda/libraries/library_engines.h"
 #include "ops/cuda/own_engines.h"
+#include "ops/primitives/conv.h"
+#include "ops/primitives/matmul.h"
 
 namespace netlap::cuda {
 namespace {
@@ -47,6 +49,18 @@ class CudaBackend final : public Backend {
   }
 
   void anticipate(std::span<const Call> calls) override { own_.anticipate(calls); }
+
+  /// The libraries load most of their code when they are first asked for engines.
+  void warm_up() override {
+    const View matrix = View::row_major({DType::F16, {64, 64}});
+    const auto image = [](int64_t batch, int64_t size) {
+      return View::dense({DType::F16, {batch, 64, size, size}}, channels_last(4));
+    };
+    const Context::Use use(context_);
+    library_engines({MatMul{}, {matrix, matrix}, {matrix}}, context_);
+    library_engines({Conv{Window::plain(2, 1)}, {image(1, 8), image(64, 3)}, {image(1, 8)}},
+                    context_);
+  }
 
   std::shared_ptr<SideQueue> open_side_queue() override { return make_side_queue(context_); }
 

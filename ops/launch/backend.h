@@ -62,6 +62,9 @@ class Backend {
   /// in the background. It ends the work on the last hint.
   virtual void anticipate(std::span<const Call> /*calls*/) {}
 
+  /// Loads now what the first plan would have to wait for.
+  virtual void warm_up() {}
+
   /// Another queue of the device, for work beside a step. Null if the device has only one.
   virtual std::shared_ptr<SideQueue> open_side_queue() { return nullptr; }
 
