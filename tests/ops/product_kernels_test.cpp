@@ -29,6 +29,7 @@ class ProductKernels : public test::OnEveryDevice {
 TEST_P(ProductKernels, NarrowOnesMatchTheInterpreterInOneLaunch) {
   if (!backend()->target().features.mma_m16n8k16) GTEST_SKIP() << "the kernel needs sm_80";
   expect_one_launch_each(test::narrow_cases(), {{"product", "mma-narrow"}});
+  expect_one_launch_each(test::expanding_cases(), {{"product", "mma-narrow-rows"}});
 }
 
 TEST_P(ProductKernels, AFirstLayerReadsThePlanesOfItsInput) {

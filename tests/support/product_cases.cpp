@@ -59,6 +59,14 @@ std::vector<Case> narrow_cases() {
                        silu)};
 }
 
+std::vector<Case> expanding_cases() {
+  return {product_case("residual", DType::F16, Conv{Window::plain(2), 1, {true, true, Fn::Relu}},
+                       {{2, 33, 35, 24}, {72, 1, 1, 24}, {72}, {2, 33, 35, 72}}, stored),
+          product_case("two_chunks", DType::BF16, MatMul{}, {{2100, 40}, {40, 120}}, silu),
+          product_case("window", DType::F16, Conv{Window::plain(2, 1), 1, {.bias = true}},
+                       {{1, 44, 37, 4}, {40, 3, 3, 4}, {40}}, silu)};
+}
+
 std::vector<Case> halo_cases() {
   const Window same = Window::plain(2, 1);
   return {product_case("two_k_tiles", DType::F16, Conv{same, 1, {true, true, Fn::Relu}},

@@ -7,6 +7,9 @@ namespace netlap::test {
 /// Each has a node "product" with few channels, and at most one launch of other work after it.
 std::vector<Case> narrow_cases();
 
+/// The same with many more columns than depth.
+std::vector<Case> expanding_cases();
+
 /// The same with convolutions of several taps, for the kernel that keeps their weights.
 std::vector<Case> halo_cases();
 

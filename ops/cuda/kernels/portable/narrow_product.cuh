@@ -7,6 +7,9 @@
 // cores' operand as it is, and so that its accumulators are adjacent channels of the result. The
 // activations therefore never pass through shared memory. Only the weights lie there, in that
 // order. A first layer can also read the planes of a model's input, in any type, where they lie.
+//
+// A block keeps to 32 columns, or else takes whole rows: it then holds a tile of a in registers,
+// and goes through the columns 32 at a time.
 #include "ops/cuda/kernels/portable/sliding_window.cuh"
 #include "ops/cuda/kernels/portable/warp_mma.cuh"
 
@@ -16,56 +19,69 @@ namespace netlap {
 /// offer_narrow_product.cpp writes. A *unit* is the channels of one tap that a lane loads at once,
 /// and a *chunk* is four units, one for each of the lanes that share a row.
 template <class T, class Source, class Result, class S, SlidingWindow kWindow>
-class NarrowProduct {
+class NarrowProduct : public WholeBlock {
  public:
   /// `bias` may be null.
   NarrowProduct(const Source* a, const T* b, const T* bias) : a_(a) {
-    const int first_column = blockIdx.x % S::kColumnBlocks * 4 * S::kWidth;
-    UNROLL for (int done = 0; done < kChunks * kAtoms * 32; done += S::kThreads) {
+    if constexpr (S::kTakesWholeRows) load_rows(first_row_ + S::kSplits * kTileRows);
+    const int first_column = blockIdx.x % S::kColumnBlocks * kPartColumns;
+    UNROLL for (int done = 0; done < kSlots; done += S::kThreads) {
       const u32 slot = done + threadIdx.x;
       const int atom_column = slot % 32 / 4;
-      const int column =
-          first_column + atom_column / 2 * S::kWidth + slot / 32 % kAtoms * 2 + atom_column % 2;
-      if (slot < kChunks * kAtoms * 32) {
-        weights()[slot] = load_weights(b, slot / (32 * kAtoms) * 4 + slot % 4, column);
-      }
+      const int column = first_column + slot / kSlotsOfPart * kPartColumns +
+                         atom_column / 2 * S::kWidth + slot / 32 % kAtoms * 2 + atom_column % 2;
+      const u32 unit = slot % kSlotsOfPart / (32 * kAtoms) * 4 + slot % 4;
+      if (slot < kSlots) weights()[slot] = load_weights(b, unit, column);
     }
-    UNROLL for (int i = 0; i < S::kWidth; ++i) {
-      const int column = first_column + threadIdx.x % 4 * S::kWidth + i;
-      bias_[i] = bias && column < S::kColumns ? float(bias[column]) : 0.0F;
+    const auto bias_of = [&](int column) {
+      return bias && column < S::kColumns ? float(bias[column]) : 0.0F;
+    };
+    if constexpr (S::kTakesWholeRows) {
+      for (int i = threadIdx.x; i < S::kParts * kPartColumns; i += S::kThreads) {
+        shared_bias()[i] = bias_of(i);
+      }
+    } else {
+      UNROLL for (int i = 0; i < S::kWidth; ++i) {
+        bias_[i] = bias_of(first_column + threadIdx.x % 4 * S::kWidth + i);
+      }
     }
     __syncthreads();
   }
 
-  bool next() { return (first_row_ += S::kSplits * kTileRows) < S::kRows; }
+  bool next() {
+    if (S::kTakesWholeRows && ++part_ < S::kParts) return true;
+    part_ = 0;
+    return (first_row_ += S::kSplits * kTileRows) < S::kRows;
+  }
 
   void multiply() {
-    Origin origins[S::kResults];
+    if constexpr (S::kTakesWholeRows) {
+      bias_ =
+          load<S::kWidth, 4>(shared_bias() + part_ * kPartColumns + threadIdx.x % 4 * S::kWidth);
+    }
     UNROLL for (int u = 0; u < S::kResults; ++u) {
-      origins[u] = Origin::of(is_inside(u) ? position(u) : S::kRows - 1);
       UNROLL for (int i = 0; i < S::kWidth; ++i) sums_[u / 2][i / 2][u % 2 * 2 + i % 2] = bias_[i];
     }
-    UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
-      Unit rows[S::kResults];
-      UNROLL for (int u = 0; u < S::kResults; ++u) rows[u] = load_unit(origins[u], chunk);
-      UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
-        const Unit w =
-            load<S::kUnit / 2>(&weights()[(chunk * kAtoms + atom) * 32 + threadIdx.x % 32][0]);
-        UNROLL for (int i = 0; i < S::kUnit / 2; i += 2) {
-          UNROLL for (int u = 0; u < S::kResults; u += 2) {
-            mma_sync(T(), sums_[u / 2][atom],
-                     {rows[u][i], rows[u + 1][i], rows[u][i + 1], rows[u + 1][i + 1]}, w[i],
-                     w[i + 1]);
-          }
-        }
+    if constexpr (S::kTakesWholeRows) {
+      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) add_products(rows_[chunk], chunk);
+      // The next tile arrives during this one's last epilogue.
+      if (part_ == S::kParts - 1) load_rows(first_row_ + S::kSplits * kTileRows);
+    } else {
+      Origin origins[S::kResults];
+      UNROLL for (int u = 0; u < S::kResults; ++u) origins[u] = origin_of(first_row_, u);
+      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+        Unit rows[S::kResults];
+        UNROLL for (int u = 0; u < S::kResults; ++u) rows[u] = load_unit(origins[u], chunk);
+        add_products(rows, chunk);
       }
     }
   }
 
+  /// Of the part of the columns, in a block that takes whole rows.
+  u32 index() const { return part_; }
+
   bool is_inside(int u) const { return S::kRows % kTileRows == 0 || position(u) < S::kRows; }
-  int position(int u) const {
-    return first_row_ + (threadIdx.x / 32 * S::kResults + u) * 8 + threadIdx.x % 32 / 4;
-  }
+  int position(int u) const { return row_of(first_row_, u); }
 
   Vector<Result, S::kWidth> values(int u) const {
     Vector<Result, S::kWidth> results;
@@ -91,8 +107,45 @@ class NarrowProduct {
   static constexpr int kChunks = (kUnits + 3) / 4;
   static constexpr int kAtoms = S::kWidth / 2;  // of 8 columns each
   static constexpr int kTileRows = S::kThreads / 4 * S::kResults;
+  static constexpr int kPartColumns = 4 * S::kWidth;
+  static constexpr int kSlotsOfPart = kChunks * kAtoms * 32;
+  static constexpr int kSlots = S::kParts * kSlotsOfPart;
 
   static Unit* weights() { return reinterpret_cast<Unit*>(dynamic_shared()); }
+  static float* shared_bias() { return reinterpret_cast<float*>(weights() + kSlots); }
+
+  static int row_of(int first_row, int u) {
+    return first_row + (threadIdx.x / 32 * S::kResults + u) * 8 + threadIdx.x % 32 / 4;
+  }
+
+  static Origin origin_of(int first_row, int u) {
+    const int row = row_of(first_row, u);
+    return Origin::of(S::kRows % kTileRows == 0 || row < S::kRows ? row : S::kRows - 1);
+  }
+
+  void load_rows(int first_row) {
+    if (first_row >= S::kRows) return;
+    UNROLL for (int u = 0; u < S::kResults; ++u) {
+      const Origin origin = origin_of(first_row, u);
+      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) rows_[chunk][u] =
+          load_unit(origin, chunk);
+    }
+  }
+
+  void add_products(const Unit (&rows)[S::kResults], int chunk) {
+    const Unit* of_part = weights() + (S::kTakesWholeRows ? part_ * kSlotsOfPart : 0);
+    UNROLL for (int atom = 0; atom < kAtoms; ++atom) {
+      const Unit w =
+          load<S::kUnit / 2>(&of_part[(chunk * kAtoms + atom) * 32 + threadIdx.x % 32][0]);
+      UNROLL for (int i = 0; i < S::kUnit / 2; i += 2) {
+        UNROLL for (int u = 0; u < S::kResults; u += 2) {
+          mma_sync(T(), sums_[u / 2][atom],
+                   {rows[u][i], rows[u + 1][i], rows[u][i + 1], rows[u + 1][i + 1]}, w[i],
+                   w[i + 1]);
+        }
+      }
+    }
+  }
 
   static Unit load_weights(const T* b, u32 unit, int column) {
     if (unit >= kUnits || column >= S::kColumns) return {};
@@ -134,7 +187,9 @@ class NarrowProduct {
 
   const Source* a_;
   int first_row_ = (int(blockIdx.x / S::kColumnBlocks) - S::kSplits) * kTileRows;
-  float bias_[S::kWidth];
+  int part_ = S::kParts - 1;
+  Unit rows_[S::kTakesWholeRows ? kChunks : 1][S::kResults];
+  Vector<float, S::kWidth> bias_;
   float sums_[S::kResults / 2][kAtoms][4];
 };
 

@@ -50,6 +50,113 @@ bool only_interleaves(const ChainedPrologue& op, int64_t channels) {
          std::ranges::all_of(work.paddings[0], stays_in_place);
 }
 
+class Planner {
+ public:
+  Planner(const Call& call, const WindowedProduct& product, TileEpilogue epilogue,
+          const Target& target)
+      : call_(call),
+        p_(product),
+        gemm_(product.gemm),
+        epilogue_(std::move(epilogue)),
+        target_(target),
+        result_(epilogue_.take_from_registers(gemm_)),
+        depth_(p_.taps * p_.channels()),
+        unit_(depth_ > 16 && p_.channels() % 8 == 0 && gemm_.a.leading % 8 == 0 ? 8 : 4),
+        width_(gemm_.c.columns <= 16 && epilogue_.tail.fused.packed.empty() ? 4 : 8) {}
+
+  bool loads_whole_pixels() const { return unit_ == p_.channels(); }
+
+  /// Blocks that each write a part of a row share sectors of memory, and all read a.
+  bool suits_whole_rows() const {
+    constexpr int64_t kMostDepth = 64;
+    return gemm_.c.columns > part_columns() && depth_ <= kMostDepth && !epilogue_.tail.reduces();
+  }
+
+  OwnKernel kernel(std::string name, bool takes_whole_rows, bool has_tail) const {
+    const bool reads_planes = call_.op.as<ChainedPrologue>() != nullptr;
+    const View& source = call_.inputs[0];
+    const Geometry g = geometry(takes_whole_rows);
+    const int64_t parts = takes_whole_rows ? g.fixed_blocks() : 1;
+    Code code;
+    code.declare_constants(
+        "Shape", {{"kRows", gemm_.c.rows},
+                  {"kColumns", gemm_.c.columns},
+                  {"kChannels", p_.channels()},
+                  {"kPlanes", reads_planes ? source.shape[1] : 0},
+                  // Of the planes, or else of the pixels.
+                  {"kPitch", reads_planes ? element_count(spatial(source.shape)) : gemm_.a.leading},
+                  {"kChannelStride", gemm_.b.row_stride()},
+                  {"kColumnStride", gemm_.b.column_stride()},
+                  {"kTapStride", p_.tap_stride},
+                  {"kReversesTaps", p_.reverses_taps},
+                  {"kUnit", unit_},
+                  {"kWidth", width_},
+                  {"kResults", g.batch},
+                  {"kThreads", kThreads},
+                  {"kTakesWholeRows", takes_whole_rows},
+                  {"kParts", parts},
+                  {"kColumnBlocks", g.fixed_blocks() / parts},
+                  {"kSplits", g.splits}});
+    code.line("namespace scalar = netlap::fast_math;");
+    code.line("netlap::NarrowProduct<{}, {}, {}, Shape, {}> tiles(in0, in1, {});",
+              name_of(gemm_.types.a), name_of(source.dtype), name_of(result_),
+              window_text(p_.window), gemm_.epilogue.bias ? "in2" : "nullptr");
+
+    OwnKernel kernel = fused_stages(call_, epilogue_.tail, g, target_, code.text());
+    kernel.name = std::move(name);
+    kernel.tensor_cores = true;
+    Stage& stage = kernel.stages.front();
+    stage.name = "netlap_narrow" + (has_tail ? stage.name.substr(stage.name.find('_')) : "");
+    stage.blocks /= parts;
+    stage.includes = {"narrow_product.cuh", "fast_math.cuh"};
+    // The weights and the bias, and later the partial sums of a tail: up to 8 bytes a column for
+    // each warp.
+    const int64_t column_bytes = 2 * padded_depth() + size_of(DType::F32);
+    stage.shared_bytes =
+        static_cast<int>(part_columns() * std::max(parts * column_bytes, kThreads / 32 * 8));
+    return kernel;
+  }
+
+ private:
+  int64_t part_columns() const { return kLanesOfRow * width_; }
+  int64_t padded_depth() const { return round_up(depth_, kLanesOfRow * unit_); }
+
+  Geometry geometry(bool takes_whole_rows) const {
+    /// Of a thread's 128. The rest hold addresses, weights and the loads of the next chunk.
+    constexpr int64_t kRegistersForRows = 80;
+    Geometry g{.is_fixed = std::vector<bool>(epilogue_.tail.loops.size()),
+               .width = width_,
+               .fixed_count = gemm_.c.columns / width_,
+               .walk_count = gemm_.c.rows,
+               .fixed_threads = kLanesOfRow,
+               .team = kThreads / kLanesOfRow,
+               .batch = 8,
+               .block_per_tile = takes_whole_rows};
+    g.is_fixed.back() = true;
+    const int64_t held = takes_whole_rows ? padded_depth() / kLanesOfRow : unit_;
+    const auto registers = [&] {
+      return g.batch * (width_ + held / 2) + epilogue_.prefetch_registers(g) +
+             epilogue_.column_registers(g);
+    };
+    while (g.batch > 2 && registers() > kRegistersForRows) g.batch /= 2;
+    g.trips = g.batch;
+    const int64_t blocks = g.blocks_per_multiprocessor * target_.multiprocessors;
+    g.splits = std::clamp<int64_t>(blocks / (takes_whole_rows ? 1 : g.fixed_blocks()), 1,
+                                   ceil_div(gemm_.c.rows, g.team * g.batch));
+    return g;
+  }
+
+  const Call& call_;
+  const WindowedProduct& p_;
+  const GemmProblem& gemm_;
+  TileEpilogue epilogue_;
+  const Target& target_;
+  DType result_;
+  int64_t depth_;
+  int64_t unit_;
+  int64_t width_;
+};
+
 }  // namespace
 
 void offer_narrow_product(const Call& call, const Target& target, std::vector<OwnKernel>& kernels) {
@@ -61,73 +168,19 @@ void offer_narrow_product(const Call& call, const Target& target, std::vector<Ow
   if (!target.features.mma_m16n8k16 || !p || !suits(*p, product)) return;
   if (with_prologue && (p->window.empty() || !only_interleaves(*with_prologue, p->channels())))
     return;
-  const GemmProblem& gemm = p->gemm;
   const Chained op = chained ? *chained : with_storing_tail(product);
-  std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, gemm);
+  const std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, p->gemm);
   if (!epilogue) return;
-  const DType result = epilogue->take_from_registers(gemm);
-  const FusedProblem& tail = epilogue->tail;
-
-  const int64_t depth = p->taps * p->channels();
-  const int64_t unit = depth > 16 && p->channels() % 8 == 0 && gemm.a.leading % 8 == 0 ? 8 : 4;
-  const int64_t width = gemm.c.columns <= 16 && tail.fused.packed.empty() ? 4 : 8;
-  Geometry g{.is_fixed = std::vector<bool>(tail.loops.size()),
-             .width = width,
-             .fixed_count = gemm.c.columns / width,
-             .walk_count = gemm.c.rows,
-             .fixed_threads = kLanesOfRow,
-             .team = kThreads / kLanesOfRow};
-  g.is_fixed.back() = true;
-  /// Of a thread's 128. The rest hold addresses, weights and the loads of the next chunk.
-  constexpr int64_t kRegistersForRows = 80;
-  const auto registers = [&] {
-    return g.batch * (width + unit / 2) + epilogue->prefetch_registers(g) +
-           epilogue->column_registers(g);
+  const Planner planner(call, *p, *epilogue, target);
+  const auto offer = [&](const char* name, bool takes_whole_rows) {
+    kernels.push_back(planner.kernel(name, takes_whole_rows, chained != nullptr));
   };
-  g.batch = 8;
-  while (g.batch > 2 && registers() > kRegistersForRows) g.batch /= 2;
-  g.trips = g.batch;
-  constexpr int64_t kBlocksPerMultiprocessor = 2;
-  const int64_t tiles = ceil_div(gemm.c.rows, g.team * g.batch);
-  g.splits = std::clamp<int64_t>(
-      kBlocksPerMultiprocessor * target.multiprocessors / g.fixed_blocks(), 1, tiles);
-
-  const View& source = call.inputs[0];
-  if (with_prologue && unit != p->channels()) return;
-  Code code;
-  code.declare_constants(
-      "Shape", {{"kRows", gemm.c.rows},
-                {"kColumns", gemm.c.columns},
-                {"kChannels", p->channels()},
-                {"kPlanes", with_prologue ? source.shape[1] : 0},
-                // Of the planes, or else of the pixels.
-                {"kPitch", with_prologue ? element_count(spatial(source.shape)) : gemm.a.leading},
-                {"kChannelStride", gemm.b.row_stride()},
-                {"kColumnStride", gemm.b.column_stride()},
-                {"kTapStride", p->tap_stride},
-                {"kReversesTaps", p->reverses_taps},
-                {"kUnit", unit},
-                {"kWidth", width},
-                {"kResults", g.batch},
-                {"kThreads", kThreads},
-                {"kColumnBlocks", g.fixed_blocks()},
-                {"kSplits", g.splits}});
-  code.line("namespace scalar = netlap::fast_math;");
-  code.line("netlap::NarrowProduct<{}, {}, {}, Shape, {}> tiles(in0, in1, {});",
-            name_of(gemm.types.a), name_of(source.dtype), name_of(result), window_text(p->window),
-            gemm.epilogue.bias ? "in2" : "nullptr");
-
-  OwnKernel kernel = fused_stages(call, tail, g, target, code.text());
-  kernel.name = with_prologue ? "mma-narrow-planes" : "mma-narrow";
-  kernel.tensor_cores = true;
-  Stage& stage = kernel.stages.front();
-  stage.name = "netlap_narrow" + (chained ? stage.name.substr(stage.name.find('_')) : "");
-  stage.includes = {"narrow_product.cuh", "fast_math.cuh"};
-  // The weights, and later the partial sums of a tail: up to 8 bytes a column for each warp.
-  const int64_t columns = kLanesOfRow * width;
-  stage.shared_bytes = static_cast<int>(
-      columns * std::max(2 * round_up(depth, kLanesOfRow * unit), kThreads / 32 * 8));
-  kernels.push_back(std::move(kernel));
+  if (with_prologue) {
+    if (planner.loads_whole_pixels()) offer("mma-narrow-planes", false);
+    return;
+  }
+  offer("mma-narrow", false);
+  if (planner.suits_whole_rows()) offer("mma-narrow-rows", true);
 }
 
 }  // namespace netlap::cuda
