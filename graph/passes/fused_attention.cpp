@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/passes/grouped_heads.h"
 #include "ops/primitives/movement.h"
 
 namespace netlap {
@@ -216,7 +217,9 @@ Call fused_call(const AttentionGrad& op, Types inputs, BiasRows rows) {
 }
 
 Values fused_forward(Builder& b, const Attention& op, const Values& inputs, BiasRows rows) {
-  Values results = b.emit_all(plain_form(op), fused_operands(b, op, inputs, rows).inputs);
+  Values in = inputs;
+  if (!op.with_statistics && !op.masked) undo_repeated_heads(b, in[1], in[2]);
+  Values results = b.emit_all(plain_form(op), fused_operands(b, op, in, rows).inputs);
   results[0] = b.slice(results[0], 3, 0, b.shape(inputs[2])[3]);
   return results;
 }

@@ -14,6 +14,7 @@ namespace netlap {
 //   HiddenRowsGrad then completes its gradients.
 // - Under a mask, a key that is not finite becomes zeros, and the queries that see it become NaN.
 // - Dropout's choices are packed into bits, one for each weight.
+// - In inference, keys and values whose heads are repeated are taken from before that.
 // - A 16-bit head is padded with zeros to a multiple of 8 elements.
 //
 // Layers share the work on their bias. The rest is left out where the graph shows that it cannot

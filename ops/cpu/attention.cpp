@@ -91,7 +91,8 @@ class AttentionKernel final : public Kernel {
   /// `head` counts through the batch too.
   int64_t offset_in(const View& view, int64_t head, int64_t row) const {
     const int64_t heads = call_.inputs[0].shape[1];
-    return head / heads * view.strides[0] + head % heads * view.strides[1] + row * view.strides[2];
+    const int64_t own_head = head % heads / (heads / view.shape[1]);
+    return head / heads * view.strides[0] + own_head * view.strides[1] + row * view.strides[2];
   }
   const float* input(const KernelArgs& args, size_t index, int64_t head, int64_t row) const {
     return static_cast<const float*>(args.inputs[index]) +

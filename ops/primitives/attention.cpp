@@ -56,6 +56,10 @@ const Attention* plain_attention_of(const Call& call) {
   return op->dropout && call.inputs[op->keep_input()].dtype == DType::Bool ? nullptr : op;
 }
 
+int64_t heads_in_group(const Call& call) {
+  return call.inputs[0].shape[1] / call.inputs[1].shape[1];
+}
+
 std::vector<TensorType> Attention::infer(Types inputs) const {
   expect_inputs(inputs, input_count());
   const TensorType& q = inputs[0];
@@ -66,8 +70,10 @@ std::vector<TensorType> Attention::infer(Types inputs) const {
     fail("queries, keys and values must be [batch, heads, positions, size], but are {}, {} and {}",
          to_string(q), to_string(k), to_string(v));
   }
-  expect_type("the keys", k, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], q.shape[3]}});
-  expect_type("the values", v, {q.dtype, {q.shape[0], q.shape[1], k.shape[2], v.shape[3]}});
+  const bool is_grouped = !with_statistics && k.shape[1] > 0 && q.shape[1] % k.shape[1] == 0;
+  const int64_t heads = (is_grouped ? k : q).shape[1];
+  expect_type("the keys", k, {q.dtype, {q.shape[0], heads, k.shape[2], q.shape[3]}});
+  expect_type("the values", v, {q.dtype, {q.shape[0], heads, k.shape[2], v.shape[3]}});
   if (masked && !biased) fail("a mask needs a bias to take the place of the scores that it hides");
   if (biased) {
     const TensorType& bias = inputs[kBiasInput];

@@ -14,6 +14,9 @@ struct Call;
 /// (q [B, H, Q, D], k [B, H, K, D], v [B, H, K, E], bias, mask, keep) to [B, H, Q, E]:
 /// `dropout(softmax(where(mask, 0, scale * q k') + bias)) v`.
 ///
+/// A fused forward kernel also takes keys and values with fewer heads, each of which serves a group
+/// of adjacent query heads.
+///
 /// The bias is added in `widened(q.dtype)`. One as large as -1e9 therefore absorbs the scores, and
 /// a row that has nothing else gives its keys equal weights, as it does in PyTorch.
 struct Attention {
@@ -95,6 +98,9 @@ struct HiddenRowsGrad {
 /// The attention that a call of Attention or AttentionGrad is about, if it is in the plain form.
 /// Otherwise null.
 const Attention* plain_attention_of(const Call& call);
+
+/// How many query heads of such a call share each head of the keys and values.
+int64_t heads_in_group(const Call& call);
 
 /// Whether each row of a tensor of rank 4 can be read in 16-byte pieces.
 bool has_aligned_rows(const View& view);

@@ -74,6 +74,40 @@ TEST_P(Attentions, MatchTheirSpelledOutFormOverSeveralBlocksOfQueries) {
   }
 }
 
+/// Two heads of keys and values for six of queries, repeated as transformers' `repeat_kv` does.
+Graph grouped_attention(DType dtype, int64_t queries) {
+  constexpr int64_t kKeys = 150;
+  Builder b;
+  const auto repeated = [&] {
+    const Value heads = b.unsqueeze(input(b, dtype, {2, 2, kKeys, 16}), 2);
+    return b.reshape(b.broadcast(heads, {2, 2, 3, kKeys, 16}), {2, 6, kKeys, 16});
+  };
+  const Value q = input(b, dtype, {2, 6, queries, 16});
+  const Value k = b.mul(repeated(), input(b, dtype, {2, 1, kKeys, 1}));
+  const Value v = repeated();
+  b.set_origin(Origin({"attention", "Attention"}));
+  const Value y = b.emit(Attention{0.5}, {q, k, v});
+  return with_outputs(std::move(b), {y});
+}
+
+TEST_P(Attentions, ReadGroupedHeadsWithoutRepeatingThem) {
+  const Target target = backend()->target();
+  std::vector<std::pair<int64_t, std::vector<Pin>>> cases = {{200, {}}};
+  if (target.is_gpu) cases.push_back({1, {{"attention", "decode"}}});
+  if (target.is_gpu) cases.push_back({70, {{"attention", "plain"}}});
+  if (target.features.wgmma) cases.push_back({70, {{"attention", "wgmma-flash"}}});
+  for (const auto& [queries, pins] : cases) {
+    const Graph graph = grouped_attention(target.is_gpu ? DType::F16 : DType::F32, queries);
+    const CompileOptions options{.tune = false, .pins = pins};
+    const std::vector<Launch> launches = compile(graph, options).launches;
+    const auto attention =
+        std::ranges::find(launches, "Attention", [](const Launch& x) { return x.info.op; });
+    ASSERT_NE(attention, launches.end());
+    EXPECT_EQ(attention->inputs[1].view.shape[1], 2);
+    expect_matches_interpreter(graph, target.is_gpu ? 3e-3 : 1e-5, options);
+  }
+}
+
 /// What a model has to make its mask from.
 struct Hidden {
   Value future;  ///< [Q, K]

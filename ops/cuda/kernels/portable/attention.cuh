@@ -14,6 +14,7 @@ struct Problem {
   int heads, queries, keys, depth, value_depth;
   int team;  ///< threads for each row: a power of two, at most 32
   bool causal;
+  int group;  ///< query heads for each head of k and v; above 1 only in the forward pass
 };
 
 /// Of a result, only the rows that meet one of these evenly spread runs are needed.
@@ -59,16 +60,17 @@ class Team {
   void forward(const Result<T>& y, const Result<float>& statistics = {}) const {
     if (!any_in_block(is_needed(y, P.value_depth) || is_needed(statistics, 1))) return;
     const Part q = read(in_.q, own(), P.depth);
+    const Strided<const T> keys = of_group(in_.k), values = of_group(in_.v);
     Part sum = {};
     float peak = minus_infinity();
     float total = 0;
     for (int key = 0; key < P.keys; ++key) {
-      const float s = score(own(), key, q, read(in_.k, key, P.depth));
+      const float s = score(own(), key, q, read(keys, key, P.depth));
       const float higher = scalar::max(peak, s);
       const float shift = higher == minus_infinity() ? 0.0F : higher;
       const float rescale = scalar::exp(peak - shift);
       const float weight = scalar::exp(s - shift);
-      const Part v = read(in_.v, key, P.value_depth);
+      const Part v = read(values, key, P.value_depth);
       const float kept = dropped_out(weight, own(), key);
       UNROLL for (int i = 0; i < kWidth; ++i) sum[i] = sum[i] * rescale + kept * v[i];
       total = total * rescale + weight;
@@ -162,6 +164,12 @@ class Team {
   /// Beyond the last row a team repeats that and stores nothing, since shuffles need whole warps.
   int own(int i = 0) const { return exists(i) ? first_ + i : rows_ - 1; }
   bool exists(int i = 0) const { return first_ + i < rows_; }
+
+  /// The same head for every query head.
+  Strided<const T> of_group(const Strided<const T>& x) const {
+    return {x.data + x.offset(0, head_ / P.group, 0),
+            {x.strides[0], 0, x.strides[2], x.strides[3]}};
+  }
 
   template <class U>
   U& at(const Strided<U>& x, int row, int column = 0) const {

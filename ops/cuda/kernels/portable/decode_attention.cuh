@@ -32,8 +32,9 @@ struct DecodeAttention {
     const int team = threadIdx.x / S::kTeam;
     // Surplus lanes repeat the first one's loads.
     const bool has_key = column() < S::kKeySize;
-    const T* keys = k.data + k.offset(row.batch, row.head, 0, has_key ? column() : 0);
-    const T* values = v.data + v.offset(row.batch, row.head, 0, has_value() ? column() : 0);
+    const T* keys = k.data + k.offset(row.batch, row.head / S::kGroup, 0, has_key ? column() : 0);
+    const T* values =
+        v.data + v.offset(row.batch, row.head / S::kGroup, 0, has_value() ? column() : 0);
     if constexpr (S::kPrefetches) {
       for (int key = begin + team; key < end; key += kTeams) {
         prefetch(keys + key * k.strides[2]);

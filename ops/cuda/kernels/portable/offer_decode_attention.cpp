@@ -48,6 +48,7 @@ OwnKernel decode_attention(std::string name, const Attention& op, const Call& ca
   const int64_t bytes = in[1].type().bytes() + in[2].type().bytes();
   Code code;
   code.declare_constants("Shape", {{"kHeads", in[0].shape[1]},
+                                   {"kGroup", heads_in_group(call)},
                                    {"kQueries", in[0].shape[2]},
                                    {"kKeys", keys},
                                    {"kKeySize", in[1].shape[3]},

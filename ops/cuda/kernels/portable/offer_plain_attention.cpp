@@ -31,8 +31,8 @@ class Writer {
     team_ = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(q_[3], v_[3]) / kWidth));
     code_.line("using namespace netlap::attention;");
     code_.line("using T = {};", name_of(call.inputs[0].dtype));
-    code_.line("constexpr Problem kProblem{{{}, {}, {}, {}, {}, {}, {}}};", q_[1], q_[2], v_[2],
-               q_[3], v_[3], team_, op.causal);
+    code_.line("constexpr Problem kProblem{{{}, {}, {}, {}, {}, {}, {}, {}}};", q_[1], q_[2], v_[2],
+               q_[3], v_[3], team_, op.causal, heads_in_group(call));
     code_.line("Operands<T> in{{{}, {}}};", float_text(op.scale), float_text(op.kept_scale));
     bind({"q", "k", "v"});
     if (op.biased) bind({"bias"});

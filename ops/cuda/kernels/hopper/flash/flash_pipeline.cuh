@@ -273,8 +273,9 @@ class Pipeline {
 
   void produce(const Work& work) {
     const auto load = [&](auto* boxes, Mbarrier& full, int map, bool is_first, int row) {
+      const int head = work.head / (map < S::kResidentOperands ? 1 : int(S::kGroup));
       UNROLL for (int box = 0; box < (is_first ? kKeyBoxes : kValueBoxes); ++box) {
-        tma_load(boxes + box, full, in_.maps[map], 64 * box, row, work.head, work.batch);
+        tma_load(boxes + box, full, in_.maps[map], 64 * box, row, head, work.batch);
       }
     };
     Mbarrier& rows = shared_.resident_ring.producer_acquire(turn_, sizeof shared_.resident[0]);

@@ -151,6 +151,7 @@ class Planner {
     Code code;
     code.declare_constants("Shape", {{"kBatch", q_[0]},
                                      {"kHeads", q_[1]},
+                                     {"kGroup", heads_in_group(call_)},
                                      {"kQueries", q_[2]},
                                      {"kKeys", v_[2]},
                                      {"kDepth", q_[3]},
