@@ -21,9 +21,9 @@ namespace netlap {
 // matter, as with a bias that is either 0 or -inf.
 
 enum class BiasRows : uint8_t {
-  /// For our own kernels: each starts on 16 bytes, and one serves all queries under a padding mask.
+  /// Each starts on 16 bytes, as our kernels need, and one serves all queries under a padding mask.
   Aligned,
-  Dense,  ///< for cuDNN: one for each query
+  Dense,  ///< for cuDNN, if the length is no multiple of that
 };
 
 /// The call that the fused kernel would get, given the types of the node's inputs. The operands are

@@ -74,6 +74,29 @@ TEST_P(Attentions, MatchTheirSpelledOutFormOverSeveralBlocksOfQueries) {
   }
 }
 
+TEST_P(Attentions, TakeOneRowOfBiasForAllQueries) {
+  if (!backend()->target().is_gpu) GTEST_SKIP() << "the CPU fuses no attention with a bias";
+  Builder b;
+  Values inputs;
+  for (const int64_t length : {150, 136, 136})
+    inputs.push_back(input(b, DType::F16, {3, 2, length, 16}));
+  const Value bias = input(b, DType::F16, {3, 1, 1, 136});
+  inputs.push_back(b.where(b.less(bias, -0.5), -kInfinity, bias));
+  const Attention op{.scale = 0.5, .biased = true, .with_statistics = true};
+  const Values forward = b.emit_all(op, inputs);
+  inputs.insert(inputs.end(), {forward[0], forward[1], input(b, DType::F16, b.shape(forward[0]))});
+  Values results = b.emit_all(AttentionGrad{op}, inputs);
+  results.push_back(forward[0]);
+  const Graph graph = with_outputs(std::move(b), results);
+  // Without tuning, the library's first engine runs.
+  expect_matches_interpreter(graph, 3e-3, {.tune = false});
+  for (const Launch& launch : compile(graph, {.tune = false}).launches) {
+    if (!launch.info.op.starts_with("Attention")) continue;
+    EXPECT_EQ(launch.inputs[Attention::kBiasInput].view.shape[2], 1);
+    EXPECT_FALSE(launch.info.engine.starts_with("wgmma")) << launch.info.engine;
+  }
+}
+
 /// Two heads of keys and values for six of queries, repeated as transformers' `repeat_kv` does.
 Graph grouped_attention(DType dtype, int64_t queries) {
   constexpr int64_t kKeys = 150;

@@ -75,7 +75,11 @@ Memory full_lengths(Context& context, const View& operand) {
 void add_attention(fe::graph::Graph& graph, const Call& call, bool deterministic,
                    bool with_lengths) {
   std::vector<FeTensor> in;
-  for (const View& view : call.inputs) {
+  for (View view : call.inputs) {
+    // cuDNN wants a row of the bias for each query, but their stride may be 0.
+    if (plain_attention_of(call)->biased && in.size() == Attention::kBiasInput) {
+      view.shape[2] = call.inputs[0].shape[2];
+    }
     fe::graph::Tensor_attributes tensor;
     describe(tensor, view, in.size());
     in.push_back(graph.tensor(tensor));

@@ -28,12 +28,11 @@ class AttentionKernel final : public Kernel {
 bool is_supported(const Call& call, const Installation& installation) {
   const Attention* op = plain_attention_of(call);
   const auto* gradient = call.op.as<AttentionGrad>();
-  if (!op || op->dropout || (gradient && gradient->with_bias_gradient)) return false;
-  const Shape& q = call.inputs[0].shape;
-  if (op->biased) {
-    const View& bias = call.inputs[Attention::kBiasInput];
-    if (!bias.is_dense() || bias.shape[2] != q[2]) return false;
+  if (!op || op->dropout || (gradient && gradient->with_bias_gradient) ||
+      (op->biased && !call.inputs[Attention::kBiasInput].is_dense())) {
+    return false;
   }
+  const Shape& q = call.inputs[0].shape;
   const Shape& v = call.inputs[2].shape;
   return is_16_bit_float(call.inputs[0].dtype) && std::max(q[3], v[3]) <= 256 &&
          std::max(q[0], q[1]) <= UINT16_MAX &&
