@@ -36,7 +36,7 @@ std::optional<Axes> coupled_axes(const Node& node) {
   return norm && norm->group == 1 ? std::optional(norm->axes) : std::nullopt;
 }
 
-/// Those, and the axes of an input that are summed over.
+/// The axes along which an input is needed whole: the coupled ones, and those that are summed over.
 Axes whole_axes(const Node& node, size_t input, int64_t rank, Axes coupled) {
   if (node.as<Attention>() && (input == 1 || input == 2)) coupled.push_back(2);
   if (node.as<MatMul>() && input == 1) coupled.push_back(rank - 2);
@@ -101,7 +101,8 @@ std::vector<std::optional<Narrowing>> find_narrowings(const Graph& graph) {
   return narrowings;
 }
 
-/// Keeps those that are connected to a product's. Fusion spares the others their work anyway.
+/// Drops each connected group of narrowings that has no product in it, since that would gain
+/// little.
 void keep_those_with_products(const Graph& graph,
                               std::vector<std::optional<Narrowing>>& narrowings) {
   DisjointSets connected(graph.size());

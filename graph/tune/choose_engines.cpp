@@ -129,8 +129,9 @@ Call with_tuning(Call call, bool tuned) {
   return call;
 }
 
-/// A small generated kernel is mostly latency, and a huge one keeps the memory busy, in any
-/// geometry. The update's sums must have the same order on all ranks, which tune separately.
+/// Marks the generated kernels whose geometries are worth a race. A small one is mostly latency,
+/// and a huge one keeps the memory busy, in any geometry. The update's sums must have the same
+/// order on all ranks, which tune separately.
 void tune_generated_kernels(Plan& plan) {
   constexpr int64_t kFewestBytes = 2 << 20;
   constexpr int64_t kMostBytes = 1 << 30;

@@ -8,6 +8,7 @@
 #include "runtime/base/notice.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/base/text.h"
+#include "runtime/base/work_ahead.h"
 
 namespace netlap {
 
@@ -15,6 +16,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, name, seconds, workspace_bytes, 
                                    deterministic, rejected, kernel)
 
 namespace {
+
+/// For the device or for the compiler. That does not count against the budget.
+double seconds_waited() { return DeviceTurn::seconds_waited() + WorkAhead::seconds_waited(); }
 
 Measurement describe(std::string name, const Program& program) {
   Measurement measurement{std::move(name)};
@@ -90,7 +94,7 @@ class Tuner::Benchmark {
 
   /// By the tuner so far. A region's race holds those of its launches, which must not count twice.
   double spent() const {
-    return spent_before_ + watch_.seconds() - (DeviceTurn::seconds_waited() - waited_before_);
+    return spent_before_ + watch_.seconds() - (seconds_waited() - waited_before_);
   }
 
  private:
@@ -210,7 +214,7 @@ class Tuner::Benchmark {
   Choice choice_;
   double spent_before_;
   Stopwatch watch_;
-  double waited_before_ = DeviceTurn::seconds_waited();
+  double waited_before_ = seconds_waited();
   int64_t provisional_uses_before_ = tuner_.provisional_uses_;
   std::vector<Tensor> expected_;
   double best_ = HUGE_VAL;

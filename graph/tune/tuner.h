@@ -57,7 +57,7 @@ class Tuner {
   /// one that a contender ran to be built.
   Choice run(const Race& race);
 
-  /// Wall time spent in races so far, less that spent waiting for a DeviceTurn.
+  /// Wall time spent in races so far, less that spent waiting for a DeviceTurn or the compiler.
   double seconds() const { return spent_; }
   bool has_budget() const { return spent_ < budget_start_ + budget_; }
 

@@ -7,6 +7,7 @@
 #include "ops/cuda/driver/context.h"
 #include "ops/cuda/driver/nvrtc.h"
 #include "runtime/base/hash.h"
+#include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
 namespace netlap::cuda {
@@ -173,6 +174,7 @@ void OwnEngines::anticipate(std::span<const Call> calls) {
                       }});
     }
   }
+  if (jobs.size() > 8) progress("compiling kernels");
   anticipated_.reset();
   anticipated_ = std::make_unique<WorkAhead>(std::move(jobs));
 }

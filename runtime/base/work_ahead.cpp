@@ -2,9 +2,15 @@
 
 #include <chrono>
 
+#include "runtime/base/stopwatch.h"
 #include "runtime/base/thread_pool.h"
 
 namespace netlap {
+namespace {
+
+thread_local double waited = 0;
+
+}  // namespace
 
 WorkAhead::WorkAhead(std::vector<Job> jobs) {
   for (Job& job : jobs) {
@@ -25,11 +31,16 @@ WorkAhead::~WorkAhead() { next_ = tasks_.size(); }
 std::optional<std::string> WorkAhead::result(const std::string& key) {
   const auto found = results_.find(key);
   if (found == results_.end()) return std::nullopt;
+  const Stopwatch watch;
   while (found->second.wait_for(std::chrono::seconds(0)) != std::future_status::ready &&
          run_next()) {
   }
+  found->second.wait();
+  waited += watch.seconds();
   return found->second.get();
 }
+
+double WorkAhead::seconds_waited() { return waited; }
 
 bool WorkAhead::run_next() {
   const size_t index = next_++;

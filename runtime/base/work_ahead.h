@@ -30,6 +30,9 @@ class WorkAhead {
   /// no job has the key.
   std::optional<std::string> result(const std::string& key);
 
+  /// That this thread has spent in `result` so far.
+  static double seconds_waited();
+
  private:
   bool run_next();
 
