@@ -69,19 +69,21 @@ Cutout ImageFiles::cutout(int64_t index, std::optional<uint64_t> variation,
                           const Tensor& room) const {
   const File& file = files_[index];
   const std::string bytes = read_file(file.path);
-  // If it turns out to be damaged, it must not go to a device, which might not notice.
-  const bool was_plain = file.may_be_plain.exchange(false);
-  // Without augmentation, a sample must be what inference makes of the file.
-  const Cutout part =
-      decode_cutout(bytes, file.path,
-                    {.choose = [&](ImageSize size) { return box_in(size, variation); },
-                     .result = result_size(),
-                     .may_shrink = variation.has_value(),
-                     .known_intact = file.intact_length == bytes.size(),
-                     .room = room});
-  file.intact_length = bytes.size();
-  if (was_plain) file.may_be_plain = true;
-  return part;
+  try {
+    // Without augmentation, a sample must be what inference makes of the file.
+    const Cutout part =
+        decode_cutout(bytes, file.path,
+                      {.choose = [&](ImageSize size) { return box_in(size, variation); },
+                       .result = result_size(),
+                       .may_shrink = variation.has_value(),
+                       .known_intact = file.intact_length == bytes.size(),
+                       .room = room});
+    file.intact_length = bytes.size();
+    return part;
+  } catch (const InputError&) {
+    file.may_be_plain = false;  // a device might not notice the damage
+    throw;
+  }
 }
 
 Tensor ImageFiles::resampled(const Cutout& cutout, std::optional<uint64_t> variation) const {
