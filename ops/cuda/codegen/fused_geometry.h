@@ -30,7 +30,8 @@ struct FusedProblem {
   /// Instead, each thread has its own `batch` results of a tile. `next()` only moves on and
   /// `multiply()` computes; `is_inside(u)`, `position(u)` and `values(u)` describe result `u`.
   bool tiles_in_registers = false;
-  /// The one output takes the place of the `tiled_operand` in its tile.
+  /// The one output takes the place of the `tiled_operand` in its tile. With `tiles_in_registers`,
+  /// that is `at(u, column)`.
   bool overwrites_tile = false;
 
   static FusedProblem of(const Call& call);

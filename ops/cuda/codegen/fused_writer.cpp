@@ -198,7 +198,9 @@ class Writer {
     return aligned;
   }
 
-  std::string place_in_tile() const { return fmt::format("tiles.at(row, team * {})", g_.width); }
+  std::string place_in_tile() const {
+    return fmt::format("tiles.at({}, team * {})", p_.tiles_in_registers ? "u" : "row", g_.width);
+  }
 
   struct Access {
     std::string address;

@@ -9,7 +9,9 @@
 // order. A first layer can also read the planes of a model's input, in any type, where they lie.
 //
 // A block keeps to 32 columns, or else takes whole rows: it then holds a tile of a in registers,
-// and goes through the columns 32 at a time.
+// and goes through the columns 32 at a time. Each warp gathers its rows in shared memory and stores
+// them as one run, since a store to a part of a 32-byte sector is slow.
+#include "ops/cuda/kernels/portable/shared_memory.cuh"
 #include "ops/cuda/kernels/portable/sliding_window.cuh"
 #include "ops/cuda/kernels/portable/warp_mma.cuh"
 
@@ -21,8 +23,8 @@ namespace netlap {
 template <class T, class Source, class Result, class S, SlidingWindow kWindow>
 class NarrowProduct : public WholeBlock {
  public:
-  /// `bias` may be null.
-  NarrowProduct(const Source* a, const T* b, const T* bias) : a_(a) {
+  /// `bias` may be null. `c` is for a block that takes whole rows.
+  NarrowProduct(const Source* a, const T* b, const T* bias, T* c) : a_(a), c_(c) {
     if constexpr (S::kTakesWholeRows) load_rows(first_row_ + S::kSplits * kTileRows);
     const int first_column = blockIdx.x % S::kColumnBlocks * kPartColumns;
     UNROLL for (int done = 0; done < kSlots; done += S::kThreads) {
@@ -50,6 +52,7 @@ class NarrowProduct : public WholeBlock {
 
   bool next() {
     if (S::kTakesWholeRows && ++part_ < S::kParts) return true;
+    if (S::kTakesWholeRows && first_row_ >= 0) store_rows();
     part_ = 0;
     return (first_row_ += S::kSplits * kTileRows) < S::kRows;
   }
@@ -79,6 +82,9 @@ class NarrowProduct : public WholeBlock {
 
   /// Of the part of the columns, in a block that takes whole rows.
   u32 index() const { return part_; }
+  T* at(int u, int column) const {
+    return staged() + (8 * u + threadIdx.x % 32 / 4) * S::kColumns + part_ * kPartColumns + column;
+  }
 
   bool is_inside(int u) const { return S::kRows % kTileRows == 0 || position(u) < S::kRows; }
   int position(int u) const { return row_of(first_row_, u); }
@@ -107,12 +113,31 @@ class NarrowProduct : public WholeBlock {
   static constexpr int kChunks = (kUnits + 3) / 4;
   static constexpr int kAtoms = S::kWidth / 2;  // of 8 columns each
   static constexpr int kTileRows = S::kThreads / 4 * S::kResults;
+  static constexpr int kWarpRows = 8 * S::kResults;
   static constexpr int kPartColumns = 4 * S::kWidth;
   static constexpr int kSlotsOfPart = kChunks * kAtoms * 32;
   static constexpr int kSlots = S::kParts * kSlotsOfPart;
 
   static Unit* weights() { return reinterpret_cast<Unit*>(dynamic_shared()); }
   static float* shared_bias() { return reinterpret_cast<float*>(weights() + kSlots); }
+
+  /// This warp's rows of the result.
+  static T* staged() {
+    return reinterpret_cast<T*>(shared_bias() + S::kParts * kPartColumns) +
+           threadIdx.x / 32 * kWarpRows * S::kColumns;
+  }
+
+  void store_rows() const {
+    const int first_row = first_row_ + threadIdx.x / 32 * kWarpRows;
+    const int count = scalar::min<int>(kWarpRows, S::kRows - first_row) * S::kColumns;
+    __syncwarp();
+    UNROLL for (int done = 0; done < kWarpRows * S::kColumns; done += 32 * 8) {
+      const int i = done + threadIdx.x % 32 * 8;
+      if (i >= count) continue;
+      store_global(c_ + i64(first_row) * S::kColumns + i, *reinterpret_cast<uint4*>(staged() + i));
+    }
+    __syncwarp();
+  }
 
   static int row_of(int first_row, int u) {
     return first_row + (threadIdx.x / 32 * S::kResults + u) * 8 + threadIdx.x % 32 / 4;
@@ -186,6 +211,7 @@ class NarrowProduct : public WholeBlock {
   }
 
   const Source* a_;
+  T* c_;
   int first_row_ = (int(blockIdx.x / S::kColumnBlocks) - S::kSplits) * kTileRows;
   int part_ = S::kParts - 1;
   Unit rows_[S::kTakesWholeRows ? kChunks : 1][S::kResults];

@@ -66,10 +66,15 @@ class Planner {
 
   bool loads_whole_pixels() const { return unit_ == p_.channels(); }
 
-  /// Blocks that each write a part of a row share sectors of memory, and all read a.
+  /// If the only output is a dense matrix of the product's type.
   bool suits_whole_rows() const {
     constexpr int64_t kMostDepth = 64;
-    return gemm_.c.columns > part_columns() && depth_ <= kMostDepth && !epilogue_.tail.reduces();
+    const FusedProblem& tail = epilogue_.tail;
+    const int64_t columns = gemm_.c.columns;
+    return columns > part_columns() && depth_ <= kMostDepth && !tail.reduces() &&
+           call_.outputs.size() == 1 && call_.outputs[0].dtype == gemm_.types.a &&
+           call_.outputs[0].alignment() >= 16 && row_pitch(tail, tail.inputs) == columns &&
+           whole_rows_fit(2);
   }
 
   OwnKernel kernel(std::string name, bool takes_whole_rows, bool has_tail) const {
@@ -98,28 +103,42 @@ class Planner {
                   {"kColumnBlocks", g.fixed_blocks() / parts},
                   {"kSplits", g.splits}});
     code.line("namespace scalar = netlap::fast_math;");
-    code.line("netlap::NarrowProduct<{}, {}, {}, Shape, {}> tiles(in0, in1, {});",
+    code.line("netlap::NarrowProduct<{}, {}, {}, Shape, {}> tiles(in0, in1, {}, {});",
               name_of(gemm_.types.a), name_of(source.dtype), name_of(result_),
-              window_text(p_.window), gemm_.epilogue.bias ? "in2" : "nullptr");
+              window_text(p_.window), gemm_.epilogue.bias ? "in2" : "nullptr",
+              takes_whole_rows ? "out0" : "nullptr");
 
-    OwnKernel kernel = fused_stages(call_, epilogue_.tail, g, target_, code.text());
+    FusedProblem tail = epilogue_.tail;
+    tail.overwrites_tile = takes_whole_rows;
+    OwnKernel kernel = fused_stages(call_, tail, g, target_, code.text());
     kernel.name = std::move(name);
     kernel.tensor_cores = true;
     Stage& stage = kernel.stages.front();
     stage.name = "netlap_narrow" + (has_tail ? stage.name.substr(stage.name.find('_')) : "");
     stage.blocks /= parts;
     stage.includes = {"narrow_product.cuh", "fast_math.cuh"};
-    // The weights and the bias, and later the partial sums of a tail: up to 8 bytes a column for
-    // each warp.
-    const int64_t column_bytes = 2 * padded_depth() + size_of(DType::F32);
-    stage.shared_bytes =
-        static_cast<int>(part_columns() * std::max(parts * column_bytes, kThreads / 32 * 8));
+    // After the last tile, a tail's partial sums take up to 8 bytes a column for each warp.
+    stage.shared_bytes = static_cast<int>(
+        takes_whole_rows ? whole_rows_bytes(g.batch)
+                         : part_columns() * std::max(2 * padded_depth(), kThreads / 32 * 8));
     return kernel;
   }
 
  private:
   int64_t part_columns() const { return kLanesOfRow * width_; }
   int64_t padded_depth() const { return round_up(depth_, kLanesOfRow * unit_); }
+
+  /// The shared memory for all the weights, the bias and a tile of the result.
+  int64_t whole_rows_bytes(int64_t batch) const {
+    const int64_t columns = gemm_.c.columns;
+    return round_up(columns, part_columns()) * (2 * padded_depth() + size_of(DType::F32)) +
+           kThreads / kLanesOfRow * batch * 2 * columns;
+  }
+
+  /// Two blocks must fit a multiprocessor, and leave some of it to the L1 cache.
+  bool whole_rows_fit(int64_t batch) const {
+    return 5 * whole_rows_bytes(batch) <= 2 * target_.limits.shared_bytes_per_multiprocessor;
+  }
 
   Geometry geometry(bool takes_whole_rows) const {
     /// Of a thread's 128. The rest hold addresses, weights and the loads of the next chunk.
@@ -138,7 +157,10 @@ class Planner {
       return g.batch * (width_ + held / 2) + epilogue_.prefetch_registers(g) +
              epilogue_.column_registers(g);
     };
-    while (g.batch > 2 && registers() > kRegistersForRows) g.batch /= 2;
+    const auto fits = [&] {
+      return registers() <= kRegistersForRows && (!takes_whole_rows || whole_rows_fit(g.batch));
+    };
+    while (g.batch > 2 && !fits()) g.batch /= 2;
     g.trips = g.batch;
     const int64_t blocks = g.blocks_per_multiprocessor * target_.multiprocessors;
     g.splits = std::clamp<int64_t>(blocks / (takes_whole_rows ? 1 : g.fixed_blocks()), 1,
