@@ -51,6 +51,11 @@ template <class T> inline T min(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> inline T max(T a, T b) { return a > b || a != a ? a : b; }
 // NOLINTEND(misc-redundant-expression)
 template <class T> inline T relu(T a) { return a < T(0) ? T(0) : a; }
+#if __CUDA_ARCH__ >= 800  // one instruction, where NVRTC makes up to three of the above
+template <> inline float min(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+template <> inline float max(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+template <> inline float relu(float a) { return max(a, 0.0F); }
+#endif
 
 template <class T> inline T floor(T a) { return ::floor(a); }
 template <class T> inline T ceil(T a) { return ::ceil(a); }
