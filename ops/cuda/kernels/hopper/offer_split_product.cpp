@@ -96,7 +96,9 @@ void offer_split_product(const Call& call, const Target& target, std::vector<Own
   const std::optional<ImplicitGemm> product = ImplicitGemm::of(op.product, kTileSize);
   if (!product) return;
   const std::optional<TileEpilogue> epilogue = TileEpilogue::of(op, product->gemm);
-  if (!epilogue) return;
+  /// For so few rows, `gemv` takes half the time.
+  constexpr int64_t kMostRowsOfGemv = 4;
+  if (!epilogue || epilogue->rows <= kMostRowsOfGemv) return;
   const Tiles tiles{ceil_div(epilogue->rows, kTileSize), ceil_div(epilogue->columns, kTileSize),
                     product->taps * ceil_div(product->gemm.a.columns, product->tile_depth())};
   for (const int64_t splits : split_counts(tiles, target)) {
