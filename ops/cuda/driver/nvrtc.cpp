@@ -52,7 +52,8 @@ std::string compile_to_cubin(const std::string& source, const Target& target) {
   // The suffix admits wgmma, which only this one architecture has.
   const std::string architecture =
       fmt::format("-arch=sm_{}{}", target.compute_capability, target.features.wgmma ? "a" : "");
-  const std::array options = {architecture.c_str(), "-std=c++20", "-default-device", "-w"};
+  const std::array options = {architecture.c_str(), "-std=c++20", "-default-device", "-minimal",
+                              "-w"};
   const std::string key = fmt::format("{} {}\n{}", nvrtc_version(), join(options, " "), source);
   const DiskCache cache("kernels");
   if (std::optional<std::string> cubin = cache.load(key)) return std::move(*cubin);
