@@ -94,4 +94,9 @@ OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geom
   return kernel;
 }
 
+void name_after_product(Stage& stage, std::string_view product, bool has_tail) {
+  const std::string tail = has_tail ? stage.name.substr(stage.name.find('_')) : "";
+  stage.name = fmt::format("netlap_{}{}", product, tail);
+}
+
 }  // namespace netlap::cuda

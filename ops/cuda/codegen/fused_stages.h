@@ -10,4 +10,8 @@ namespace netlap::cuda {
 OwnKernel fused_stages(const Call& call, const FusedProblem& problem, const Geometry& geometry,
                        const Target& target, const std::string& opening = "");
 
+/// Renames the first of those stages after the product that it computes. The name keeps the tail's
+/// functions if `has_tail`, as in "netlap_gemv_gelu".
+void name_after_product(Stage& stage, std::string_view product, bool has_tail);
+
 }  // namespace netlap::cuda

@@ -171,8 +171,7 @@ OwnKernel kernel_for(const Call& call, const WindowedProduct& p, const TileEpilo
   kernel.name = fmt::format("wgmma-halo-{}", threads);
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
-  stage.name =
-      "netlap_halo" + (call.op.as<Chained>() ? stage.name.substr(stage.name.find('_')) : "");
+  name_after_product(stage, "halo", call.op.as<Chained>() != nullptr);
   stage.blocks = blocks_of_column * g.fixed_blocks();
   stage.threads = static_cast<int>(threads);
   stage.blocks_per_multiprocessor = 1;

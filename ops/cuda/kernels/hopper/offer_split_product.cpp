@@ -76,8 +76,7 @@ OwnKernel kernel_for(const Call& call, const Chained& op, const ImplicitGemm& pr
   kernel.name = fmt::format("wgmma-split-{}", splits);
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
-  stage.name =
-      "netlap_wgmma_split" + (call.op.as<Chained>() ? stage.name.substr(stage.name.find('_')) : "");
+  name_after_product(stage, "wgmma_split", call.op.as<Chained>() != nullptr);
   stage.includes = {"split_product.cuh"};
   stage.declarations = mma_atom(gemm.types.a, kTileSize);
   stage.shared_bytes = static_cast<int>(shared_bytes);

@@ -141,8 +141,7 @@ OwnKernel kernel_for(const Call& call, const ImplicitGemm& product, const FusedP
   kernel.name = s.engine;
   kernel.tensor_cores = true;
   Stage& stage = kernel.stages.front();
-  stage.name =
-      "netlap_wgmma" + (call.op.traits().chainable ? "" : stage.name.substr(stage.name.find('_')));
+  name_after_product(stage, "wgmma", !call.op.traits().chainable);
   stage.body += "});\n";
   stage.blocks = s.blocks;
   stage.threads = s.threads;

@@ -68,7 +68,7 @@ OwnKernel gemv(const Call& call, const Call& product, const GemmProblem& gemm,
   OwnKernel kernel = fused_stages(call, tail, g, target, code.text());
   kernel.name = fmt::format("gemv-{}", teams * kWidth);
   Stage& stage = kernel.stages.front();
-  stage.name = "netlap_gemv" + (&call != &product ? stage.name.substr(stage.name.find('_')) : "");
+  name_after_product(stage, "gemv", &call != &product);
   stage.includes = {"gemv.cuh"};
   stage.awaits_in_body = true;
   return kernel;

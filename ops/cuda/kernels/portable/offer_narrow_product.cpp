@@ -114,7 +114,7 @@ class Planner {
     kernel.name = std::move(name);
     kernel.tensor_cores = true;
     Stage& stage = kernel.stages.front();
-    stage.name = "netlap_narrow" + (has_tail ? stage.name.substr(stage.name.find('_')) : "");
+    name_after_product(stage, "narrow", has_tail);
     stage.blocks /= parts;
     stage.includes = {"narrow_product.cuh", "fast_math.cuh"};
     // After the last tile, a tail's partial sums take up to 8 bytes a column for each warp.

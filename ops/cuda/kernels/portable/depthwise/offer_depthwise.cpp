@@ -110,7 +110,7 @@ void offer_depthwise(const Call& call, const Target& target, std::vector<OwnKern
     kernel.name = tiling.name;
     kernel.tensor_cores = tiling.uses_tensor_cores;
     Stage& stage = kernel.stages.front();
-    stage.name = "netlap_depthwise" + (chained ? stage.name.substr(stage.name.find('_')) : "");
+    name_after_product(stage, "depthwise", chained != nullptr);
     stage.includes = {"depthwise_conv.cuh", "fast_math.cuh"};
     tiling.fill_in(stage);
     kernels.push_back(std::move(kernel));
