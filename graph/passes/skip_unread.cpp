@@ -36,11 +36,17 @@ std::optional<Axes> coupled_axes(const Node& node) {
   return norm && norm->group == 1 ? std::optional(norm->axes) : std::nullopt;
 }
 
-/// The axes along which an input is needed whole: the coupled ones, and those that are summed over.
-Axes whole_axes(const Node& node, size_t input, int64_t rank, Axes coupled) {
+/// What the `result` needs of an input. That is whole along the `coupled` axes, and along those
+/// that are summed over or repeated.
+TensorPart needed_of(const Node& node, size_t input, const Shape& shape, const TensorPart& result,
+                     Axes coupled) {
+  if (shape.size() != result.shape.size()) return TensorPart::whole(shape);
   if (node.as<Attention>() && (input == 1 || input == 2)) coupled.push_back(2);
-  if (node.as<MatMul>() && input == 1) coupled.push_back(rank - 2);
-  return rank == node.types[0].rank() ? coupled : all_axes(rank);
+  if (node.as<MatMul>() && input == 1) coupled.push_back(std::ssize(shape) - 2);
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) coupled.push_back(axis);
+  }
+  return result.whole_along(coupled, shape);
 }
 
 std::optional<Narrowing> narrow(const Graph& graph, const Node& node, const TensorPart& read) {
@@ -63,14 +69,8 @@ std::optional<Narrowing> narrow(const Graph& graph, const Node& node, const Tens
   // A larger part saves little, and its rows may no longer lie as a matrix.
   if (2 * element_count(narrowing.result.shape) > element_count(shape)) return std::nullopt;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const TensorType& type = graph.type(node.input(i));
-    Axes axes = whole_axes(node, i, type.rank(), *coupled);
-    for (int64_t axis = 0; axis < type.rank(); ++axis) {
-      if (type.shape[axis] == 1) axes.push_back(axis);
-    }
-    const TensorPart along =
-        type.rank() == node.types[0].rank() ? narrowing.result : TensorPart::whole(type.shape);
-    narrowing.inputs.push_back(along.whole_along(axes, type.shape));
+    narrowing.inputs.push_back(
+        needed_of(node, i, graph.type(node.input(i)).shape, narrowing.result, *coupled));
   }
   return narrowing;
 }
