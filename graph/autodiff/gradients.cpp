@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "graph/autodiff/rules.h"
+#include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
 
 namespace netlap {
@@ -32,6 +34,29 @@ std::vector<bool> find_dependents(const Graph& graph, const Values& sources, int
   return depends;
 }
 
+/// The residual stream of a post-norm transformer: the values on the way from one layer norm,
+/// through a sum, to the next.
+std::set<Value> find_post_norm_stream(const Graph& graph) {
+  const auto is_layer_norm = [](const Node& node) {
+    const auto* norm = node.as<Norm>();
+    return norm && norm->axes == Axes{node.types[0].rank() - 1};
+  };
+  const auto is_made_by = [&](Fn fn, Value value) {
+    const auto* op = graph.producer(value).as<Pointwise>();
+    return op && op->fn == fn;
+  };
+  std::set<Value> stream;
+  for (const Node& node : graph.nodes) {
+    if (!is_layer_norm(node) || !is_made_by(Fn::Add, node.input(0))) continue;
+    for (const Value term : graph.producer(node.input(0)).inputs) {
+      Values way = {node.input(0), term};
+      while (is_made_by(Fn::Cast, way.back())) way.push_back(graph.producer(way.back()).input(0));
+      if (is_layer_norm(graph.producer(way.back()))) stream.insert(way.begin(), way.end());
+    }
+  }
+  return stream;
+}
+
 /// Undoes broadcasting and widening. Sums are taken in the widened type.
 Value fitted(Builder& b, Value gradient, const TensorType& type) {
   Axes repeated;
@@ -46,6 +71,7 @@ Value fitted(Builder& b, Value gradient, const TensorType& type) {
 Values add_gradients(Builder& b, Value y, Value dy, const Values& sources) {
   expect_type("the gradient", b.type(dy), b.type(y));
   const std::vector<bool> depends = find_dependents(b.graph(), sources, y.node);
+  const std::set<Value> stream = find_post_norm_stream(b.graph());
   ValueMap<Value> gradients;
   gradients[y] = dy;
   for (int i = y.node; i >= 0; --i) {
@@ -59,7 +85,9 @@ Values add_gradients(Builder& b, Value y, Value dy, const Values& sources) {
     const Values found = apply_rule(at);
     for (size_t k = 0; k < found.size(); ++k) {
       if (!found[k] || !at.wanted[k]) continue;
-      const Value part = fitted(b, found[k], b.type(at.x(k)));
+      TensorType type = b.type(at.x(k));
+      if (stream.contains(at.x(k))) type.dtype = widened(type.dtype);
+      const Value part = fitted(b, found[k], type);
       Value& total = gradients[at.x(k)];
       total = total ? b.add(total, part) : part;
     }

@@ -9,6 +9,9 @@ namespace netlap {
 /// with the forward node's origin in Phase::Backward. Throws an InputError that names the node if
 /// an op on the way has no gradient.
 ///
+/// A gradient has the type of its value, except along the residual stream of a post-norm
+/// transformer such as BERT. There it stays in FP32, since every sublayer would round it again.
+///
 /// At a tie, `max` and `min` give each operand half the gradient. If their first operand is a
 /// constant number, they are a saturating activation, and like Relu give none at the bound.
 Values add_gradients(Builder& b, Value y, Value dy, const Values& sources);

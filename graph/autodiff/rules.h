@@ -12,7 +12,8 @@ struct Backward {
   Builder& b;
   const Node& node;
   Values results;
-  Values gradients;          ///< of the results; null where nothing depends on one
+  /// Of the results; null where nothing depends on one. An Add, Cast or Norm may get it widened.
+  Values gradients;
   std::vector<bool> wanted;  ///< for each input
 
   Value x(size_t input = 0) const { return node.input(input); }
