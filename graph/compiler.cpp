@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/lower/absorb_reorderings.h"
 #include "graph/lower/join_column_sums.h"
 #include "graph/lower/lower.h"
 #include "graph/lower/pack_signs.h"
@@ -85,6 +86,8 @@ Program Compiler::compile(Graph graph, bool loads_quickly) {
   choose_candidates(graph, selection);
   Plan plan = plan_for(graph, selection);
   chain_launches(plan, selection);
+  // Only now, since no product could take a kernel with split axes as its tail.
+  if (selection.backend().target().is_gpu) absorb_reorderings(plan);
   Program program = choose_engines(std::move(plan), selection, PlanFor::Run);
   progress("");
   if (selection.measures() && !selection.tuner().has_budget()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/lower/fused_launch.h"
 #include "ops/launch/loop_nest.h"
 
 namespace netlap {
@@ -16,22 +17,10 @@ constexpr int64_t kMostColumnSums = 4;
 /// How many launches ahead the sums are looked for. A layer has fewer than this.
 constexpr size_t kFurthest = 32;
 
-/// A fused launch, with its operands at hand.
-struct Part {
-  Fused fused;
-  Launch launch;
-
-  Call call() const {
-    Call call{fused};
-    for (const Operand& input : launch.inputs) call.inputs.push_back(input.view);
-    for (const Operand& output : launch.outputs) call.outputs.push_back(output.view);
-    return call;
-  }
-};
-
 bool is_reduction(const Step& step) { return step.kind == Step::Kind::Reduce; }
+
 /// A kernel of row sums, restated as one that walks down the columns. It has no Reduce step yet.
-std::optional<Part> down_the_columns(const Call& call, const Launch& launch) {
+std::optional<FusedLaunch> down_the_columns(const Call& call, const Launch& launch) {
   const auto* fused = call.op.as<Fused>();
   if (!fused || fused->axes.size() != 1) return std::nullopt;
   const int64_t columns = fused->shape[fused->axes[0]];
@@ -39,7 +28,7 @@ std::optional<Part> down_the_columns(const Call& call, const Launch& launch) {
       element_count(fused->shape) / columns < kFewestRows) {
     return std::nullopt;
   }
-  Part rows{*fused, launch};
+  FusedLaunch rows{*fused, launch};
   for (Step& step : rows.fused.steps) {
     if (!is_reduction(step)) continue;
     if (step.fn != Fn::Add || step.dtype != DType::F32) return std::nullopt;
@@ -54,7 +43,7 @@ std::optional<Part> down_the_columns(const Call& call, const Launch& launch) {
 
 /// Nothing unless the second kernel only sums columns, and loads something large that the first
 /// loads or stores.
-std::optional<Part> joined(Part both, const Fused& sums, const Launch& launch) {
+std::optional<FusedLaunch> joined(FusedLaunch both, const Fused& sums, const Launch& launch) {
   const auto is_full_size = [&](const Operand& x) { return x.view.shape == sums.shape; };
   if (sums.shape != both.fused.shape || sums.axes != both.fused.axes ||
       launch.info.origin.phase() != both.launch.info.origin.phase() ||
@@ -121,6 +110,28 @@ bool can_move_up(std::span<const Launch> launches, const std::vector<Buffer>& bu
          std::ranges::none_of(launches.first(launches.size() - 1), is_in_the_way);
 }
 
+/// A kernel may have stored a value only for the sums that have now joined it.
+void drop_unread_outputs(Plan& plan) {
+  const std::vector<Buffer>& buffers = plan.program.buffers;
+  std::vector<bool> is_read(buffers.size());
+  for (const Launch& launch : plan.program.launches) {
+    for (const Operand& input : launch.inputs) is_read[input.buffer] = true;
+  }
+  for (size_t number = 0; number < plan.calls.size(); ++number) {
+    const auto* fused = plan.calls[number].op.as<Fused>();
+    if (!fused || !fused->has_row_sums()) continue;
+    FusedLaunch kernel{*fused, plan.program.launches[number]};
+    std::vector<Operand>& outputs = kernel.launch.outputs;
+    for (int64_t i = std::ssize(outputs) - 1; i >= 0; --i) {
+      const int buffer = outputs[i].buffer;
+      if (is_read[buffer] || buffers[buffer].kind != Buffer::Kind::Temporary) continue;
+      outputs.erase(outputs.begin() + i);
+      kernel.fused.results.erase(kernel.fused.results.begin() + i);
+    }
+    kernel.put_in(plan, number);
+  }
+}
+
 }  // namespace
 
 void join_column_sums(Plan& plan) {
@@ -128,24 +139,21 @@ void join_column_sums(Plan& plan) {
   std::vector<bool> is_absorbed(launches.size());
   for (size_t i = 0; i < launches.size(); ++i) {
     if (is_absorbed[i]) continue;
-    std::optional<Part> rows = down_the_columns(plan.calls[i], launches[i]);
+    std::optional<FusedLaunch> rows = down_the_columns(plan.calls[i], launches[i]);
     for (size_t j = i + 1; rows && j < std::min(launches.size(), i + kFurthest); ++j) {
       const auto* sums = plan.calls[j].op.as<Fused>();
       if (!sums || is_absorbed[j]) continue;
-      const std::optional<Part> both = joined(*rows, *sums, launches[j]);
+      const std::optional<FusedLaunch> both = joined(*rows, *sums, launches[j]);
       if (!both || !can_move_up(std::span(launches).subspan(i + 1, j - i), plan.program.buffers)) {
         continue;
       }
       rows = both;
       is_absorbed[j] = true;
-      const Call& call = plan.calls[i] = both->call();
-      launches[i] = both->launch;
-      launches[i].info.detail = both->fused.summary();
-      launches[i].info.flops = call.flops();
-      launches[i].info.bytes = call.bytes();
+      both->put_in(plan, i);
     }
   }
   plan.erase(is_absorbed);
+  drop_unread_outputs(plan);
 }
 
 }  // namespace netlap

@@ -13,20 +13,27 @@ namespace {
 constexpr size_t kMostSteps = 160;
 constexpr size_t kMostOperands = 32;
 
-/// Restates a kernel without reductions over another shape with as many elements.
-bool reshape(Task& task, const Shape& shape) {
-  if (task.shape == shape) return true;
-  if (!task.axes.empty() || element_count(shape) != element_count(task.shape) ||
+/// Restates a kernel over another shape with as many elements, of which `axes` are reduced.
+bool reshape(Task& task, const Shape& shape, const Axes& axes) {
+  if (element_count(shape) != element_count(task.shape) ||
       !task.expression.look_through(Reshape{shape})) {
     return false;
   }
   for (Store& store : task.stores) {
-    const std::optional<View> view = store.operand.view.reshaped(shape);
-    if (!view) return false;
-    store.operand.view = *view;
+    View& view = store.operand.view;
+    const std::optional<View> reshaped =
+        view.reshaped(view.shape == task.shape ? shape : reduced_shape(shape, axes));
+    if (!reshaped) return false;
+    view = *reshaped;
   }
   task.shape = shape;
+  task.axes = axes;
   return true;
+}
+
+/// The same for a kernel without reductions.
+bool reshape(Task& task, const Shape& shape) {
+  return task.shape == shape || (task.axes.empty() && reshape(task, shape, {}));
 }
 
 /// Whether a kernel can finish its reductions and then walk the same elements again, and still keep
@@ -64,6 +71,37 @@ bool shares_sectors(const View& part) {
   return part.shape[part.order().back()] * size_of(part.dtype) % kSectorBytes != 0;
 }
 
+/// Gives a kernel that reduces rows and a pointwise one the same shape, where the second takes the
+/// same rows in another order, as a layer norm before a transposition or a division into windows
+/// does. Otherwise it changes neither.
+void align_rows(Task& rows, Task& pointwise) {
+  const int64_t last = std::ssize(rows.shape) - 1;
+  const auto is_shared = [&](const Load& load) {
+    return load.padding.empty() && load.operand.view.is_dense() &&
+           (std::ranges::count(rows.expression.loads, load.root, &Load::root) > 0 ||
+            std::ranges::count(rows.stores, load.root, &Store::root) > 0);
+  };
+  const auto shared = std::ranges::find_if(pointwise.expression.loads, is_shared);
+  if (rows.axes != Axes{last} || !pointwise.axes.empty() ||
+      shared == pointwise.expression.loads.end()) {
+    return;
+  }
+  const Axes order = shared->operand.view.order();
+  if (std::ranges::is_sorted(order)) return;
+  Task turned = pointwise;
+  turned.shape = permuted(turned.shape, order);
+  View& result = turned.stores.front().operand.view;
+  result = result.transposed(order);
+  Task split = rows;
+  if (turned.shape.back() != rows.shape.back() || result.strides.back() != 1 ||
+      transposes(turned) || !turned.expression.look_through(Transpose{order}) ||
+      !reshape(split, turned.shape, {std::ssize(order) - 1})) {
+    return;
+  }
+  rows = std::move(split);
+  pointwise = std::move(turned);
+}
+
 /// `first` and then `second` as one kernel, if they can be.
 std::optional<Task> joined(Task first, Task second) {
   if (first.node) return std::nullopt;
@@ -72,6 +110,8 @@ std::optional<Task> joined(Task first, Task second) {
   const bool is_large = element_count(first.shape) >= kLargeCount;
   if (is_large && first.axes.empty() && !second.axes.empty() && transposes(first))
     return std::nullopt;
+  // In a backward pass the rows keep their shape, so that the column sums can join them.
+  if (second.origin.phase() == Phase::Forward) align_rows(first, second);
   const Shape reduced = reduced_shape(first.shape, first.axes);
   const bool is_epilogue = !first.axes.empty() && second.axes.empty() &&
                            element_count(second.shape) == element_count(reduced);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/lower/fused_launch.h"
 #include "ops/launch/loop_nest.h"
 
 namespace netlap {
@@ -76,10 +77,8 @@ std::optional<Call> reading_signs(Call call, int input) {
   return holds_whole_bytes(call) ? std::optional(call) : std::nullopt;
 }
 
-bool fills(const Operand& operand, const Buffer& buffer) {
-  const View& view = operand.view;
-  return buffer.kind == Buffer::Kind::Temporary && is_float(view.dtype) && view.is_dense() &&
-         view.type().bytes() == buffer.bytes && buffer.bytes >= kLeastBytes;
+bool is_worth_packing(const Operand& operand, const Buffer& buffer) {
+  return fills(operand, buffer) && is_float(operand.view.dtype) && buffer.bytes >= kLeastBytes;
 }
 
 }  // namespace
@@ -92,7 +91,8 @@ void pack_signs(Plan& plan) {
     const bool is_fused = plan.calls[i].op.as<Fused>() != nullptr;
     for (int k = 0; is_fused && k < std::ssize(launches[i].inputs); ++k) {
       Operand& input = launches[i].inputs[k];
-      if (!writers.contains(input.buffer) || !fills(input, buffers[input.buffer])) continue;
+      if (!writers.contains(input.buffer) || !is_worth_packing(input, buffers[input.buffer]))
+        continue;
       const auto [writer, output] = writers[input.buffer];
       const std::optional<Call> reading = reading_signs(plan.calls[i], k);
       const std::optional<Call> storing =
@@ -109,7 +109,8 @@ void pack_signs(Plan& plan) {
     for (size_t k = 0; k < launches[i].outputs.size(); ++k) {
       const Operand& output = launches[i].outputs[k];
       writers.erase(output.buffer);
-      if (is_fused && fills(output, buffers[output.buffer])) writers[output.buffer] = {i, k};
+      if (is_fused && is_worth_packing(output, buffers[output.buffer]))
+        writers[output.buffer] = {i, k};
     }
   }
 }
