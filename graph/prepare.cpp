@@ -23,7 +23,8 @@ Graph prepare(Graph graph, const CompileOptions& options) {
   // Before the epilogues, which would take the patterns' factors and masks for their own.
   recognize_gelu(graph);
   recognize_norms(graph);
-  recognize_group_norms(graph);
+  // The scale and bias of a group norm were out of reach behind its Reshape.
+  if (recognize_group_norms(graph)) recognize_norms(graph);
   recognize_attention(graph);
   fold_quantization(graph);
   attach_epilogues(graph);

@@ -16,9 +16,28 @@
 namespace netlap {
 namespace {
 
-/// The axis order of the copy that lets a view op apply to `source`. Repeating the pixels of a
-/// channels-last tensor, as upsampling does, keeps it channels-last.
-Axes order_for(const Op& view_op, const View& source) {
+/// For each node, whether a convolution takes its result as an image, at once or after work that
+/// keeps the layout.
+std::vector<bool> find_images(const Graph& graph) {
+  std::vector<bool> is_image(graph.size());
+  for (int i = graph.size() - 1; i >= 0; --i) {
+    const Node& node = graph.nodes[i];
+    if (is_convolution(node.op)) is_image[node.input(0).node] = true;
+    const bool keeps_layout = node.as<Pointwise>() || node.as<Pad>() || node.as<Concat>();
+    if (!node.as<ConvGradWeight>() && !(is_image[i] && keeps_layout)) continue;
+    for (const Value input : node.inputs) is_image[input.node] = true;
+  }
+  return is_image;
+}
+
+/// The axis order of the copy that lets a view op apply to `source`. The result is channels-last if
+/// it is an image, or repeats the pixels of a channels-last tensor as upsampling does.
+Axes order_for(const Node& node, const View& source, bool is_image) {
+  const Op& view_op = node.op;
+  if (is_image) {
+    const View image = View::dense(node.types[0], channels_last(node.types[0].rank()));
+    if (const std::optional<View> before = image.reshaped(source.shape)) return before->order();
+  }
   const bool repeats_pixels = source.rank() > 2 && source.strides[1] == 1 &&
                               source.distinct_bytes() < source.type().bytes();
   if (repeats_pixels && view_op.view(View::dense(source.type(), channels_last(source.rank())))) {
@@ -57,6 +76,7 @@ class LayoutAssignment {
       : old_(old),
         old_uses_(count_uses(old)),
         enclosures_(find_enclosures(old)),
+        is_image_(find_images(old)),
         options_(options) {}
 
   LaidOut run() && {
@@ -119,10 +139,16 @@ class LayoutAssignment {
   Values visit(Node node, int index) {
     const Node& original = old_.nodes[index];
     if (node.inputs.empty()) return visit_leaf(std::move(node));
-    if (node.op.is_view()) return visit_view(std::move(node));
+    if (node.op.is_view()) return visit_view(std::move(node), index);
     std::vector<View> views;
     for (const Value input : node.inputs) views.push_back(view(input));
     Layouts layouts = node.op.layouts(views, node.types);
+    // A sequence of tokens stays row-major when something transposed is added to it.
+    const View tokens = View::row_major(node.types[0]);
+    if (node.as<Pointwise>() && !is_image_[index] && tokens.rank() == 3 &&
+        std::ranges::count(views, tokens.strides, &View::strides) > 0) {
+      layouts.outputs[0] = tokens.order();
+    }
     override_as_asked(node, layouts);
     std::vector<Operand> places;
     for (size_t i = 0; i < node.types.size(); ++i) {
@@ -173,10 +199,11 @@ class LayoutAssignment {
     return append(std::move(node), {operand});
   }
 
-  Values visit_view(Node node) {
+  Values visit_view(Node node, int index) {
     Value& source = node.inputs[0];
     if (!node.op.view(view(source))) {
-      source = copy(source, order_for(node.op, view(source)), node.op.name(), node.origin);
+      const bool is_image = is_image_[index] && options_.layout != ConvLayout::Nchw;
+      source = copy(source, order_for(node, view(source), is_image), node.op.name(), node.origin);
     }
     const Operand operand{place(source).buffer, node.op.view(view(source)).value()};
     return append(std::move(node), {operand});
@@ -313,6 +340,7 @@ class LayoutAssignment {
   const Graph& old_;
   ValueMap<int> old_uses_;
   std::map<int, Enclosure> enclosures_;
+  std::vector<bool> is_image_;
   std::map<int, Operand> concat_places_;  ///< by node of the old graph
   const CompileOptions& options_;
   LaidOut out_;

@@ -159,7 +159,25 @@ class Inliner {
     // These exist to be stored by the forward pass.
     const auto* op = graph_.nodes[index].as<Pointwise>();
     if (op && (op->fn == Fn::GeluSlope || op->fn == Fn::GeluTanhSlope)) return true;
-    return is_random_mask_of_many(index) || is_worth_storing(index, graph_.type({index}).bytes());
+    return is_random_mask_of_many(index) ||
+           (is_worth_storing(index, graph_.type({index}).bytes()) &&
+            !is_tested_beside_its_operand(index));
+  }
+
+  /// Whether the node is the test of a choice like PReLU's, which several kernels make again and
+  /// for which they load what is tested anyway.
+  bool is_tested_beside_its_operand(int index) const {
+    const auto is_tested = [&](Value operand) {
+      const Node& maker = graph_.producer(operand);
+      const bool is_cast = maker.as<Pointwise>() && maker.as<Pointwise>()->fn == Fn::Cast;
+      return !maker.as<Broadcast>() &&
+             std::ranges::count(graph_.nodes[index].inputs, is_cast ? maker.input(0) : operand) > 0;
+    };
+    return graph_.type({index}).dtype == DType::Bool &&
+           std::ranges::any_of(readers_[index], [&](int reader) {
+             return kernels_[reader] > 1 && !out_.escapes[reader] &&
+                    std::ranges::any_of(graph_.nodes[reader].inputs, is_tested);
+           });
   }
 
   /// A random number takes far longer to draw again than a byte takes to load.

@@ -10,6 +10,7 @@
 #include "graph/passes/find_spectral_work.h"
 #include "ops/primitives/attention.h"
 #include "ops/primitives/matmul.h"
+#include "ops/primitives/movement.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/quantize.h"
 #include "runtime/base/text.h"
@@ -83,6 +84,7 @@ class CastInsertion {
   }
 
   Graph run() && {
+    find_moves_into_products();
     for (int i = 0; i < old_.size(); ++i) visit(i);
     if (kept_ && !kept_any_) fail("no node's name or module matches \"{}\"", kept_->text());
     for (const auto& [name, value] : old_.outputs) b_.output(name, as_declared(value));
@@ -107,6 +109,25 @@ class CastInsertion {
     const bool kept = kept_ && is_named_by(*kept_, node.origin);
     kept_any_ |= kept;
     return kept;
+  }
+
+  /// Marks the views, Pads and Concats whose results only 16-bit products read in the end.
+  void find_moves_into_products() {
+    moves_into_products_.assign(old_.size(), true);
+    for (const Value root : old_.roots()) moves_into_products_[root.node] = false;
+    for (int i = old_.size() - 1; i >= 0; --i) {
+      const Node& node = old_.nodes[i];
+      if (!node.op.is_view() && !node.as<Pad>() && !node.as<Concat>()) {
+        moves_into_products_[i] = false;
+      }
+      const bool is_product =
+          node.op.numerics() == Numerics::Multiplies && !spectral_[i] && !is_kept(node);
+      for (size_t k = 0; k < node.inputs.size(); ++k) {
+        if (!moves_into_products_[i] && !(is_product && k < 2)) {
+          moves_into_products_[node.input(k).node] = false;
+        }
+      }
+    }
   }
 
   bool is_exact_in_storage(Value value) const {
@@ -153,6 +174,9 @@ class CastInsertion {
     if (node.as<Norm>()) {
       if (needs_fp32) return Width::Fp32;
       return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Fp32InKernel;
+    }
+    if (moves_into_products_[index] && !node.op.is_view() && inherited_width(node) == Width::Fp32) {
+      return Width::Narrow;
     }
     const auto* pointwise = node.as<Pointwise>();
     const bool squares = pointwise && pointwise->fn == Fn::Mul && node.input(0) == node.input(1);
@@ -263,6 +287,7 @@ class CastInsertion {
   DType storage_;
   std::vector<bool> scale_work_;
   std::vector<bool> spectral_;
+  std::vector<bool> moves_into_products_;
   std::optional<Pattern> kept_;
   bool kept_any_ = false;
   Builder b_;

@@ -1,5 +1,7 @@
 #include "graph/passes/decompose.h"
 
+#include <algorithm>
+
 #include "graph/ir/quantized.h"
 #include "graph/ir/rewrite.h"
 #include "graph/passes/conv_norm.h"
@@ -16,7 +18,27 @@ struct Moments {
   Value variance;
 };
 
-Moments moments_of(Builder& b, const Norm& op, Value x) {
+/// Whether x has 16 bits, or is a short formula of such tensors, as a PReLU with FP32 slopes is. An
+/// offset does not count, since it could raise the mean far above the 16-bit rounding.
+bool comes_from_16_bits(const Builder& b, Value x, int depth = 4) {
+  if (is_16_bit_float(b.dtype(x))) return true;
+  const auto* op = b.producer(x).as<Pointwise>();
+  if (!op || depth == 0) return false;
+  Values tensors = b.producer(x).inputs;
+  const size_t others = std::erase_if(tensors, [&](Value input) {
+    return !is_float(b.dtype(input)) || b.unbroadcast(input) != input;
+  });
+  if (tensors.empty() || (others > 0 && (op->fn == Fn::Add || op->fn == Fn::Sub))) return false;
+  return std::ranges::all_of(tensors, [&](Value v) { return comes_from_16_bits(b, v, depth - 1); });
+}
+
+/// A layer norm's rows stay in registers, so that a second pass over them is free.
+bool is_layer_norm(const Norm& op, const Shape& scale) {
+  const bool has_channels = op.group > 1 || (scale.size() > 2 && scale[1] > 1);
+  return op.axes.size() <= 1 && (!has_channels || op.axes == Axes{1});
+}
+
+Moments moments_of(Builder& b, const Norm& op, Value x, Value scale) {
   const Value wide = b.widen(x);
   const Shape small = reduced_shape(b.shape(x), op.axes);
   const auto mean_of = [&](Value value) {
@@ -25,7 +47,7 @@ Moments moments_of(Builder& b, const Norm& op, Value x) {
   const auto mean_square = [&](Value value) { return mean_of(b.mul(value, value)); };
   if (!op.centered) return {b.full({b.dtype(wide), small}, 0), mean_square(wide)};
   const Value mean = mean_of(wide);
-  if (wide == x || (op.axes.size() <= 1 && op.group == 1))
+  if (is_layer_norm(op, b.shape(scale)) || !comes_from_16_bits(b, x))
     return {mean, mean_square(b.sub(wide, mean))};
   // One pass over memory, whose sums a product's kernel can take as it writes x. In FP32 they lose
   // less to cancellation than a 16-bit x has lost to rounding.
@@ -67,7 +89,7 @@ Values spell_softmax(Builder& b, const Softmax& op, Value x) {
 bool decompose(Graph& graph) {
   return rewrite(graph, [](Rewriter& b, const Node& node) -> std::optional<Values> {
     if (const auto* norm = node.as<Norm>()) {
-      return spell_norm(b, *norm, node.inputs, moments_of(b, *norm, node.input(0)));
+      return spell_norm(b, *norm, node.inputs, moments_of(b, *norm, node.input(0), node.input(1)));
     }
     if (const auto* norm = node.as<ConvNorm>()) return spell_conv_norm(b, *norm, node);
     if (const auto* softmax = node.as<Softmax>()) return spell_softmax(b, *softmax, node.input(0));

@@ -1,5 +1,7 @@
 #include "graph/passes/group_norms.h"
 
+#include <algorithm>
+
 #include "graph/ir/rewrite.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/views.h"
@@ -10,6 +12,15 @@ namespace {
 Axes axes_after_channels(int64_t rank) {
   const Axes all = all_axes(rank);
   return {all.begin() + 2, all.end()};
+}
+
+/// What all elements of a constant are. PyTorch exports a scale of ones and a bias of zeros, and
+/// applies the real ones afterwards.
+std::optional<double> common_value(Builder& b, Value value) {
+  if (!b.is_constant(value)) return std::nullopt;
+  const std::vector<double> elements = b.constant_value(value)->to_vector<double>();
+  const bool are_equal = std::ranges::count(elements, elements[0]) == std::ssize(elements);
+  return are_equal ? std::optional(elements[0]) : std::nullopt;
 }
 
 std::optional<Values> recognize(Rewriter& b, const Node& node) {
@@ -33,6 +44,9 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
   if (!is_per_channel(node.input(1)) || !is_per_channel(node.input(2))) return std::nullopt;
 
   const auto per_channel = [&](Value operand) {
+    if (const std::optional<double> number = common_value(b, operand)) {
+      return b.full({b.dtype(operand), Shape(shape.size(), 1)}, *number);
+    }
     const Value rows = b.reshape(operand, {b.shape(operand)[1], b.shape(operand)[2]});
     Shape channels(shape.size(), 1);
     channels[1] = shape[1];

@@ -4,6 +4,7 @@
 
 #include "graph/passes/match.h"
 #include "ops/primitives/movement.h"
+#include "ops/primitives/views.h"
 
 namespace netlap {
 namespace {
@@ -19,8 +20,11 @@ bool find_pads(const Rewriter& b, const Node& sum, std::vector<const Node*>& pad
 }
 
 bool can_be_written_in_place(const Builder& b, Value part) {
-  while (b.producer(part).op.is_view()) part = b.producer(part).input(0);
-  return b.producer(part).op.traits().writes_strided_rows;
+  while (b.producer(part).as<Reshape>() || b.producer(part).as<Transpose>()) {
+    part = b.producer(part).input(0);
+  }
+  return b.producer(without_casts(b, part)).as<Pointwise>() ||
+         b.producer(part).op.traits().writes_strided_rows;
 }
 
 std::optional<Values> join(Rewriter& b, const Node& node) {
