@@ -38,17 +38,13 @@ Found simplify_transpose(Builder& b, const Transpose& op, Value x) {
   return b.transpose(source.input(0), permuted(inner->order, op.order));
 }
 
-Found simplify_slice(Builder& b, Slice op, Value x) {
+Found simplify_slice(Builder& b, const Slice& op, Value x) {
   const auto forward = [](int64_t step) { return step > 0; };
   if (op.shape == b.shape(x) && std::ranges::all_of(op.steps, forward)) return x;
   const Node& source = b.producer(x);
   const auto* inner = source.as<Slice>();
   if (!inner) return std::nullopt;
-  for (size_t i = 0; i < op.shape.size(); ++i) {
-    op.starts[i] = inner->starts[i] + op.starts[i] * inner->steps[i];
-    op.steps[i] = op.shape[i] > 1 ? op.steps[i] * inner->steps[i] : 1;
-  }
-  return b.emit(op, {source.input(0)});
+  return b.emit(op.after(*inner), {source.input(0)});
 }
 
 Found simplify_view(Builder& b, const Op& op, Value x, const Shape& shape) {

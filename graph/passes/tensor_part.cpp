@@ -59,12 +59,8 @@ TensorPart TensorPart::whole_along(const Axes& axes, const Shape& tensor) const 
 }
 
 TensorPart TensorPart::before(const Slice& slice) const {
-  TensorPart source = *this;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    source.starts[i] = slice.starts[i] + starts[i] * slice.steps[i];
-    source.steps[i] = shape[i] > 1 ? steps[i] * slice.steps[i] : 1;
-  }
-  return source;
+  const Slice both = Slice{starts, steps, shape}.after(slice);
+  return {both.starts, both.steps, shape};
 }
 
 TensorPart TensorPart::transposed(const Axes& order) const {

@@ -38,6 +38,15 @@ TensorType Slice::infer(Types inputs) const {
   return {inputs[0].dtype, shape};
 }
 
+Slice Slice::after(const Slice& first) const {
+  Slice both = *this;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    both.starts[i] = first.starts[i] + starts[i] * first.steps[i];
+    both.steps[i] = shape[i] > 1 ? steps[i] * first.steps[i] : 1;
+  }
+  return both;
+}
+
 std::string Slice::attributes() const {
   return fmt::format("starts={} steps={} shape={}", to_string(starts), to_string(steps),
                      to_string(shape));

@@ -34,6 +34,8 @@ struct Slice {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   std::optional<View> view(const View& source) const { return source.sliced(starts, steps, shape); }
+  /// One slice that does what `first` and then this one do.
+  Slice after(const Slice& first) const;
 };
 
 /// Repeats axes of size 1. The rank stays.
