@@ -254,12 +254,14 @@ class Pipeline {
 
   /// The rows of a head go together, so that they find its columns in the L2 cache. Under a causal
   /// mask the rows that see the most go first instead, which evens out the blocks' shares.
+  /// `kBackwards` starts from the last head, which the projection has left in the cache.
   template <class Visit>
   void for_each_work(Visit visit) {
     constexpr u32 kAllHeads = S::kBatch * S::kHeads;
     NO_UNROLL for (u32 item = blockIdx.x; item < kAllHeads * kRowTiles;
                    item += S::kBlocks, ++turn_) {
-      const u32 head = S::kCausal ? item % kAllHeads : item / kRowTiles;
+      u32 head = S::kCausal ? item % kAllHeads : item / kRowTiles;
+      if (S::kBackwards && !S::kCausal) head = kAllHeads - 1 - head;
       const int order = S::kCausal ? item / kAllHeads : item % kRowTiles;
       const int first = (S::kRowsAreKeys ? order : kRowTiles - 1 - order) * kBlockRows;
       Work work{int(head / S::kHeads), int(head % S::kHeads), first, 0, kTiles};

@@ -158,6 +158,7 @@ class Planner {
                                      {"kValueDepth", v_[3]},
                                      {"kPaddedQueries", padded_queries()},
                                      {"kCausal", op_.causal},
+                                     {"kBackwards", call_.op.as<Attention>() != nullptr},
                                      {"kDropout", op_.dropout},
                                      {"kBiased", op_.biased},
                                      {"kSharesBias", shares_bias()},
