@@ -169,6 +169,13 @@ FusedProblem FusedProblem::of(const Call& call) {
 
 bool FusedProblem::reduces() const { return std::ranges::any_of(loops, &Loop::reduced); }
 
+void FusedProblem::take_tiles_from_registers(DType dtype) {
+  tiles_in_registers = true;
+  for (Step& step : fused.steps) {
+    if (tiled_operand == step.operand) step.dtype = dtype;
+  }
+}
+
 bool Geometry::walks(const FusedProblem& problem, size_t operand) const {
   for (size_t i = 0; i < is_fixed.size(); ++i) {
     const Loop& loop = problem.loops[i];
@@ -187,7 +194,7 @@ int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
 }
 
 Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors, Leaning leaning) {
-  Geometry g{.width = width_for(problem)};
+  Geometry g{.width = problem.takes_vectors ? width_for(problem) : 1};
   g.blocks_per_multiprocessor = scaled(g.blocks_per_multiprocessor, leaning.blocks);
   const size_t count = problem.loops.size();
   for (size_t i = 0; i < count; ++i) {

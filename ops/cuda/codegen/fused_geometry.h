@@ -20,7 +20,8 @@ struct FusedProblem {
   std::vector<Loop> loops;
   std::vector<Operand> operands;  ///< in the order of `Loop::strides`
   size_t inputs = 0;
-  bool may_split = true;  ///< whether several blocks may share a reduction
+  bool may_split = true;      ///< whether several blocks may share a reduction
+  bool takes_vectors = true;  ///< if not, a thread takes one element at a time
   /// An input that is not in memory, which makes the kernel the epilogue of an object named
   /// `tiles`. Its `next()` moves on to a tile, or says that there is none, and `multiply()`
   /// computes it. A tile has `trips` rows for each member of a team. `first_row()` and `at(row,
@@ -37,6 +38,8 @@ struct FusedProblem {
   static FusedProblem of(const Call& call);
 
   bool reduces() const;
+  /// Sets `tiles_in_registers`, where the results have this type.
+  void take_tiles_from_registers(DType dtype);
 };
 
 /// Factors on what the rules for a Geometry would choose. They are powers of two.

@@ -9,8 +9,9 @@ namespace netlap::cuda {
 namespace {
 
 /// What is left once blocks have each reduced a part: fold their results, and go on from there.
+/// That is little data with long formulas, which vectors would only repeat in each thread.
 FusedProblem finish_of(const FusedProblem& whole, const Geometry& geometry) {
-  FusedProblem rest{.may_split = false};
+  FusedProblem rest{.may_split = false, .takes_vectors = false};
   std::vector<int> old_operands;  // -1 for the partial results
   std::vector<int> numbers;
   std::vector<int> roots;

@@ -153,9 +153,11 @@ class Writer {
     code_.line("const int team = {} {} {};", thread, strided ? '%' : '/',
                strided ? g_.fixed_threads : g_.team);
     code_.line("const Index split = {} / {};", block, g_.fixed_blocks());
-    declare_position(
-        true, fmt::format("Index({} % {}) * {} + team", block, g_.fixed_blocks(), g_.fixed_threads),
-        g_.fixed_count % g_.fixed_threads == 0);
+    std::string place = fmt::format("{} % {}", block, g_.fixed_blocks());
+    // Rows are reduced from the last to the first, for the reason that `open_batch` gives.
+    if (p_.reduces() && !strided) place = fmt::format("{} - {}", g_.fixed_blocks() - 1, place);
+    declare_position(true, fmt::format("Index({}) * {} + team", place, g_.fixed_threads),
+                     g_.fixed_count % g_.fixed_threads == 0);
     if (strided && p_.reduces() && !p_.tiled_operand) {
       int64_t size = 1;
       for (const Step& step : steps_) {

@@ -91,12 +91,9 @@ std::optional<TileEpilogue> TileEpilogue::of(const Chained& op, const GemmProble
 }
 
 DType TileEpilogue::take_from_registers(const GemmProblem& gemm) {
-  tail.tiles_in_registers = true;
   const DType dtype =
       gemm.epilogue.residual || gemm.epilogue.activation ? DType::F32 : gemm.types.result;
-  for (Step& step : tail.fused.steps) {
-    if (tail.tiled_operand == step.operand) step.dtype = dtype;
-  }
+  tail.take_tiles_from_registers(dtype);
   return dtype;
 }
 

@@ -95,12 +95,9 @@ void offer_depthwise(const Call& call, const Target& target, std::vector<OwnKern
     problem->axes[0] = {};
   }
   count_tail_operands(*tail, *problem);
-  tail->tiles_in_registers = true;
   // Statistics must be those of the values as they are stored. Other tails can save the rounding.
   const DType result = tail->reduces() ? problem->dtype : DType::F32;
-  for (Step& step : tail->fused.steps) {
-    if (step.operand == static_cast<int>(op.link)) step.dtype = result;
-  }
+  tail->take_tiles_from_registers(result);
 
   const int64_t vector = tail->fused.packed.empty() ? 0 : 8;  // the bits of a byte
   const Epilogue epilogue = ConvProblem::of(op.product)->epilogue;
