@@ -33,7 +33,6 @@ SHARED_CARD = {
     "NCCL_NVLS_ENABLE": "0",
     "NCCL_MAX_NCHANNELS": "1",
     "NCCL_NET_GDR_LEVEL": "0",
-    "CUDA_MODULE_LOADING": "EAGER",
 }
 
 

@@ -32,8 +32,7 @@ void pose_as_machine(int rank) {
                                     {"NCCL_SHM_DISABLE", "1"},
                                     {"NCCL_NVLS_ENABLE", "0"},
                                     {"NCCL_MAX_NCHANNELS", "1"},
-                                    {"NCCL_NET_GDR_LEVEL", "0"},
-                                    {"CUDA_MODULE_LOADING", "EAGER"}}) {
+                                    {"NCCL_NET_GDR_LEVEL", "0"}}) {
     setenv(name, value, 0);
   }
 }
