@@ -121,6 +121,13 @@ std::optional<double> Builder::scalar_value(Value value) const {
   });
 }
 
+std::optional<double> Builder::uniform_value(Value value) const {
+  if (!is_constant(value) || type(value).count() == 0) return std::nullopt;
+  const std::vector<double> elements = laid_out(*known_.at(value)).to_vector<double>();
+  const bool are_equal = std::ranges::count(elements, elements[0]) == std::ssize(elements);
+  return are_equal ? std::optional(elements[0]) : std::nullopt;
+}
+
 Value Builder::unbroadcast(Value value) const {
   return producer(value).as<Broadcast>() ? producer(value).input(0) : value;
 }

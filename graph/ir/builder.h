@@ -43,6 +43,8 @@ class Builder {
   std::optional<Tensor> constant_value(Value value) const;
   /// The number that a constant holds if it is one element, repeated or not.
   std::optional<double> scalar_value(Value value) const;
+  /// The same if the elements are stored one by one, but are all equal. This reads them all.
+  std::optional<double> uniform_value(Value value) const;
   /// What `value` is a Broadcast of, or else itself.
   Value unbroadcast(Value value) const;
 

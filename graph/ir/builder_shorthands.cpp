@@ -156,14 +156,14 @@ Value Builder::take(Value data, Value indices, int64_t axis) {
   const Shape result = joined(joined(part_of(shape(data), 0, axis), shape(indices)),
                               part_of(shape(data), axis + 1, rank(data)));
   const auto size = static_cast<double>(shape(data)[axis]);
-  if (const auto only = scalar_value(indices);
-      only && type(indices).count() == 1 && *only >= -size && *only < size) {
-    const auto position = static_cast<int64_t>(*only < 0 ? *only + size : *only);
-    return reshape(slice(data, axis, position, 1), result);
-  }
   Shape line(rank(data), 1);
   Shape picked = shape(data);
   picked[axis] = line[axis] = type(indices).count();
+  // Such as the token types of a BERT that has no input for them.
+  if (const auto only = uniform_value(indices); only && *only >= -size && *only < size) {
+    const auto position = static_cast<int64_t>(*only < 0 ? *only + size : *only);
+    return reshape(broadcast(slice(data, axis, position, 1), picked), result);
+  }
   return reshape(emit(Gather{axis}, {data, broadcast(reshape(indices, line), picked)}), result);
 }
 

@@ -14,15 +14,6 @@ Axes axes_after_channels(int64_t rank) {
   return {all.begin() + 2, all.end()};
 }
 
-/// What all elements of a constant are. PyTorch exports a scale of ones and a bias of zeros, and
-/// applies the real ones afterwards.
-std::optional<double> common_value(Builder& b, Value value) {
-  if (!b.is_constant(value)) return std::nullopt;
-  const std::vector<double> elements = b.constant_value(value)->to_vector<double>();
-  const bool are_equal = std::ranges::count(elements, elements[0]) == std::ssize(elements);
-  return are_equal ? std::optional(elements[0]) : std::nullopt;
-}
-
 std::optional<Values> recognize(Rewriter& b, const Node& node) {
   const auto* norm = node.as<Norm>();
   if (!norm || !b.producer(node.input(0)).as<Reshape>()) return std::nullopt;
@@ -44,7 +35,8 @@ std::optional<Values> recognize(Rewriter& b, const Node& node) {
   if (!is_per_channel(node.input(1)) || !is_per_channel(node.input(2))) return std::nullopt;
 
   const auto per_channel = [&](Value operand) {
-    if (const std::optional<double> number = common_value(b, operand)) {
+    // PyTorch exports a scale of ones and a bias of zeros, and applies the real ones afterwards.
+    if (const std::optional<double> number = b.uniform_value(operand)) {
       return b.full({b.dtype(operand), Shape(shape.size(), 1)}, *number);
     }
     const Value rows = b.reshape(operand, {b.shape(operand)[1], b.shape(operand)[2]});

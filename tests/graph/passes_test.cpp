@@ -101,6 +101,8 @@ TEST(Passes, TheBuilderSimplifiesAsItGoes) {
       {"not identities", [](Net& n) { return n.div(1.0, n.sub(0.0, n.in({3}))); }, "sub, div"},
       {"constants", [](Net& n) { return n.add(n.in({3}), n.exp(n.fixed({3}))); }, "add"},
       {"shared", [](Net& n) { const Value x = n.in({3}); return n.add(n.exp(x), n.exp(x)); }, "exp, add"},
+      {"equal indices", [](Net& n) { return n.take(n.in({3, 4}), n.constant(Tensor::of<int64_t>({2, 1}, {-1, -1})), 0); }, ""},
+      {"other indices", [](Net& n) { return n.take(n.in({3, 4}), n.constant(Tensor::of<int64_t>({2, 1}, {1, 2})), 0); }, "Gather"},
       {"empty", [](Net& n) { return n.exp(n.matmul(n.in({2, 0}), n.in({0, 3}))); }, ""},
   });
 }
