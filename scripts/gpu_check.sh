@@ -11,32 +11,35 @@ shift 2
 mkdir -p "$out"
 source scripts/gpu_env.sh
 export NETLAP=$programs/netlap PYTHONUNBUFFERED=1
+workers=$((($(nproc) * 3 + 3) / 4))
 
-step_unit() {
-  local shards=6 shard jobs=() status=0
-  for ((shard = 0; shard < shards; ++shard)); do
-    GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard \
-      "$programs/netlap_tests" --gtest_brief=1 --gtest_filter='*/gpu:Gpu*:-LongRuns*' &
+# Runs a GoogleTest command as several processes, since the tests mostly wait for NVRTC.
+in_shards() {
+  local shard jobs=() status=0
+  for ((shard = 0; shard < workers; ++shard)); do
+    GTEST_TOTAL_SHARDS=$workers GTEST_SHARD_INDEX=$shard "$@" --gtest_brief=1 &
     jobs+=($!)
   done
   for job in "${jobs[@]}"; do wait "$job" || status=1; done
   return $status
 }
 
+step_unit() { in_shards "$programs/netlap_tests" --gtest_filter='*/gpu:Gpu*:-LongRuns*'; }
+
 # These watch the card's free memory, so they run alone.
 step_long() { "$programs/netlap_tests" --gtest_filter='LongRuns*/gpu'; }
 
 # Tuning and long runs are left out: under the sanitizer they would take many minutes.
 step_sanitizer() {
-  compute-sanitizer --error-exitcode 1 "$programs/netlap_tests" --gtest_brief=1 \
+  in_shards compute-sanitizer --error-exitcode 1 "$programs/netlap_tests" \
     --gtest_filter='*/gpu:-*Tuned*:LongRuns*' &&
     compute-sanitizer --error-exitcode 1 "$NETLAP" run resnet50 --device cuda --precision fp16 --tune off
 }
 
 step_python() {
-  local workers=()
-  python3 -c 'import xdist' 2>/dev/null && workers=(-n 8)
-  OMP_NUM_THREADS=2 python3 -m pytest -m gpu -q -rfEs --durations=5 "${workers[@]}" \
+  local parallel=()
+  python3 -c 'import xdist' 2>/dev/null && parallel=(-n "$workers" --dist worksteal)
+  OMP_NUM_THREADS=2 python3 -m pytest -m gpu -q -rfEs --durations=5 "${parallel[@]}" \
     --ignore-glob='*/test_rank*.py'
 }
 
