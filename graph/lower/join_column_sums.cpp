@@ -128,7 +128,8 @@ void drop_unread_outputs(Plan& plan) {
       outputs.erase(outputs.begin() + i);
       kernel.fused.results.erase(kernel.fused.results.begin() + i);
     }
-    kernel.put_in(plan, number);
+    // The first output decides the order of the loops, and the rows must stay innermost.
+    if (!loop_nest(kernel.call()).back().reduced) kernel.put_in(plan, number);
   }
 }
 

@@ -119,12 +119,22 @@ TEST_P(FewerPasses, AnInstanceNormOverTimeTakesItsStatisticsInOnePass) {
   EXPECT_EQ(passes_in(launches, Phase::Forward), 1);
 }
 
-TEST_P(FewerPasses, AnInstanceNormAfterAnOffsetInFp32TakesTwoPasses) {
-  const auto launches = launches_of([](Net& n) {
-    const Value far = n.add(n.relu(signal(n)), n.add(n.fresh({1, 16, 1}), 3000.0));
-    return n.conv(n.norm(far, 2, {1, 16, 1}), 2);
-  });
-  EXPECT_EQ(passes_in(launches, Phase::Forward), 2);
+TEST_P(FewerPasses, AnInstanceNormFarFromZeroInFp32TakesTwoPasses) {
+  const std::initializer_list<Network> offsets = {
+      [](Net& n) { return n.add(n.relu(signal(n)), n.add(n.fresh({1, 16, 1}), 3000.0)); },
+      [](Net& n) { return n.mul(n.exp(n.div(signal(n), 512.0)), 512.0); }};
+  for (const Network& far : offsets) {
+    const auto launches =
+        launches_of([&](Net& n) { return n.conv(n.norm(far(n), 2, {1, 16, 1}), 2); });
+    EXPECT_EQ(passes_in(launches, Phase::Forward), 2);
+  }
+}
+
+TEST_P(FewerPasses, ALayerNormAcrossTheWidthOfAnImageStillJoinsItsSums) {
+  const Network network = [](Net& n) {
+    return n.norm(n.conv(n.fresh({2, 8, 32, 32}), 32), 3, {1, 1, 1, 32});
+  };
+  EXPECT_EQ(passes_in(launches_of(network, true), Phase::Backward), 1);
 }
 
 TEST_P(FewerPasses, AGroupNormAfterAPReluTakesOnePassEachWayAndNoMask) {

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "runtime/base/text.h"
+
 namespace netlap::cuda {
 namespace {
 
@@ -208,6 +210,7 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors, Lean
   g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
   g.batch = scaled(g.batch, leaning.loads);
   if (problem.fused.has_row_sums()) {
+    if (!g.innermost_is_fixed()) fail("the rows that a kernel sums must be its innermost loop");
     shape_whole_rows(g, multiprocessors, leaning);
   } else if (problem.reduces()) {
     shape_reduction(g, problem, multiprocessors, leaning);
