@@ -120,8 +120,8 @@ class CastInsertion {
       if (!node.op.is_view() && !node.as<Pad>() && !node.as<Concat>()) {
         moves_into_products_[i] = false;
       }
-      const bool is_product =
-          node.op.numerics() == Numerics::Multiplies && !spectral_[i] && !is_kept(node);
+      const bool is_product = node.op.numerics() == Numerics::Multiplies && !spectral_[i] &&
+                              !scale_work_[i] && !is_kept(node);
       for (size_t k = 0; k < node.inputs.size(); ++k) {
         if (!moves_into_products_[i] && !(is_product && k < 2)) {
           moves_into_products_[node.input(k).node] = false;
@@ -175,7 +175,8 @@ class CastInsertion {
       if (needs_fp32) return Width::Fp32;
       return width_of(node.input(0)) == Width::Narrow ? Width::Narrow : Width::Fp32InKernel;
     }
-    if (moves_into_products_[index] && !node.op.is_view() && inherited_width(node) == Width::Fp32) {
+    if (moves_into_products_[index] && !kept && !node.op.is_view() &&
+        inherited_width(node) == Width::Fp32) {
       return Width::Narrow;
     }
     const auto* pointwise = node.as<Pointwise>();

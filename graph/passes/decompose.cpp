@@ -1,11 +1,10 @@
 #include "graph/passes/decompose.h"
 
-#include <algorithm>
-
 #include "graph/ir/quantized.h"
 #include "graph/ir/rewrite.h"
 #include "graph/passes/conv_norm.h"
 #include "graph/passes/group_norms.h"
+#include "graph/passes/match.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/quantize.h"
@@ -18,18 +17,16 @@ struct Moments {
   Value variance;
 };
 
-/// Whether x has 16 bits, or is a short formula of such tensors, as a PReLU with FP32 slopes is. An
-/// offset does not count, since it could raise the mean far above the 16-bit rounding.
+/// Whether x has 16 bits, or only scales and selects such values, as a PReLU with FP32 slopes does.
+/// Other work in FP32 could move the mean far from zero and still keep the small differences.
 bool comes_from_16_bits(const Builder& b, Value x, int depth = 4) {
   if (is_16_bit_float(b.dtype(x))) return true;
-  const auto* op = b.producer(x).as<Pointwise>();
-  if (!op || depth == 0) return false;
-  Values tensors = b.producer(x).inputs;
-  const size_t others = std::erase_if(tensors, [&](Value input) {
-    return !is_float(b.dtype(input)) || b.unbroadcast(input) != input;
-  });
-  if (tensors.empty() || (others > 0 && (op->fn == Fn::Add || op->fn == Fn::Sub))) return false;
-  return std::ranges::all_of(tensors, [&](Value v) { return comes_from_16_bits(b, v, depth - 1); });
+  if (depth == 0) return false;
+  const Node& node = b.producer(x);
+  const auto comes = [&](size_t i) { return comes_from_16_bits(b, node.input(i), depth - 1); };
+  if (applying(b, Fn::Cast, x)) return comes(0);
+  if (applying(b, Fn::Mul, x)) return comes(0) || comes(1);
+  return applying(b, Fn::Where, x) && comes(1) && comes(2);
 }
 
 /// A layer norm's rows stay in registers, so that a second pass over them is free.
