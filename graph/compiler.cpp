@@ -101,7 +101,9 @@ Program Compiler::compile(Graph graph, bool loads_quickly) {
 
 Program Compiler::outline(Graph graph) const {
   simplify_for_kernels(graph, state_->selection);
-  Program program = plan_for(graph, state_->selection).program;
+  Plan plan = plan_for(graph, state_->selection);
+  if (backend().target().is_gpu) absorb_reorderings(plan);
+  Program program = std::move(plan.program);
   plan_memory(program, state_->selection.concurrency());
   return program;
 }
