@@ -41,7 +41,9 @@ void expect_compiles(const Call& call, int capability) {
   const std::vector<OwnKernel> kernels = own_kernels(call, target);
   ASSERT_FALSE(kernels.empty());
   for (const OwnKernel& kernel : kernels) {
-    for (const Stage& stage : kernel.stages) {
+    std::vector<Stage> stages = kernel.stages;
+    if (kernel.spot_check) stages.push_back(*kernel.spot_check);
+    for (const Stage& stage : stages) {
       EXPECT_THAT(compile_to_cubin(source_of(stage, call), target), testing::StartsWith("\177ELF"));
     }
   }
@@ -55,6 +57,21 @@ TEST(Nvrtc, CompilesEveryKernel) {
   }
   for (const Result result : {Result::Y, Result::X, Result::W}) {
     expect_compiles(product_in(test::conv_cases()[3].graph(result, DType::BF16)), 75);
+  }
+}
+
+TEST(Nvrtc, CompilesTheGradientOfAStridedShortcutOfAnyWidth) {
+  Window window = Window::plain(2);
+  window.strides = {2, 2};
+  const auto image = [](const Shape& shape) {
+    return View::dense({DType::F16, shape}, channels_last(4));
+  };
+  const Shape x = {64, 128, 28, 28};
+  for (const int64_t filters : {40, 96, 208, 288, 300}) {
+    expect_compiles({ConvGradInput{window, 1, x},
+                     {image({64, filters, 14, 14}), image({filters, 128, 1, 1})},
+                     {image(x)}},
+                    90);
   }
 }
 

@@ -125,7 +125,11 @@ Stage stage_of(const Call& call, const Contraction& sum, bool spot_check) {
   for (const int64_t axis : result.order()) by_memory.push_back(fmt::format("c{}", axis));
   code.declare_coordinates("flat", by_memory, permuted(result.shape, result.order()));
   code.line("Total total[1] = {{}};");
-  code.open("for (Index term = threadIdx.x / {}; term < {}; term += {})", teams, terms, team);
+  // The loop must start from a constant. NVRTC 13.0 crashes on a short one that starts from the
+  // thread's number, if a condition is the same on every trip, as for a strided 1x1 filter.
+  code.open("for (Index trip = 0; trip < {}; ++trip)", ceil_div(terms, team));
+  code.line("const Index term = trip * {} + threadIdx.x / {};", team, teams);
+  if (terms % team != 0) code.line("if (term >= {}) continue;", terms);
   code.declare_coordinates("term", numbered("r", std::ssize(sum.terms)), sum.terms);
   for (const std::string& condition : sum.conditions) code.line("if (!({})) continue;", condition);
   code.line("const Total a = Wide<{}>(in0[{}]);", name_of(call.inputs[0].dtype),
