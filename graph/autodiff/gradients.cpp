@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/autodiff/rules.h"
+#include "graph/passes/match.h"
 #include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
 
@@ -36,22 +37,19 @@ std::vector<bool> find_dependents(const Graph& graph, const Values& sources, int
 
 /// The residual stream of a post-norm transformer: the values on the way from one layer norm,
 /// through a sum, to the next.
-std::set<Value> find_post_norm_stream(const Graph& graph) {
+std::set<Value> find_post_norm_stream(const Builder& b) {
   const auto is_layer_norm = [](const Node& node) {
     const auto* norm = node.as<Norm>();
     return norm && norm->axes == Axes{node.types[0].rank() - 1};
   };
-  const auto is_made_by = [&](Fn fn, Value value) {
-    const auto* op = graph.producer(value).as<Pointwise>();
-    return op && op->fn == fn;
-  };
   std::set<Value> stream;
-  for (const Node& node : graph.nodes) {
-    if (!is_layer_norm(node) || !is_made_by(Fn::Add, node.input(0))) continue;
-    for (const Value term : graph.producer(node.input(0)).inputs) {
+  for (const Node& node : b.graph().nodes) {
+    const Node* sum = is_layer_norm(node) ? applying(b, Fn::Add, node.input(0)) : nullptr;
+    if (!sum) continue;
+    for (const Value term : sum->inputs) {
       Values way = {node.input(0), term};
-      while (is_made_by(Fn::Cast, way.back())) way.push_back(graph.producer(way.back()).input(0));
-      if (is_layer_norm(graph.producer(way.back()))) stream.insert(way.begin(), way.end());
+      while (const Node* cast = applying(b, Fn::Cast, way.back())) way.push_back(cast->input(0));
+      if (is_layer_norm(b.producer(way.back()))) stream.insert(way.begin(), way.end());
     }
   }
   return stream;
@@ -71,7 +69,7 @@ Value fitted(Builder& b, Value gradient, const TensorType& type) {
 Values add_gradients(Builder& b, Value y, Value dy, const Values& sources) {
   expect_type("the gradient", b.type(dy), b.type(y));
   const std::vector<bool> depends = find_dependents(b.graph(), sources, y.node);
-  const std::set<Value> stream = find_post_norm_stream(b.graph());
+  const std::set<Value> stream = find_post_norm_stream(b);
   ValueMap<Value> gradients;
   gradients[y] = dy;
   for (int i = y.node; i >= 0; --i) {

@@ -5,6 +5,7 @@
 
 #include "graph/ir/constants.h"
 #include "graph/ir/leaves.h"
+#include "graph/lower/lower.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/fused.h"
@@ -274,9 +275,8 @@ class LayoutAssignment {
 
   /// Whether `value` exactly fills a temporary buffer that nothing has claimed.
   bool is_claimable(Value value) const {
-    const Buffer& buffer = out_.buffers[place(value).buffer];
-    return buffer.kind == Buffer::Kind::Temporary && view(value).is_dense() &&
-           view(value).type().bytes() == buffer.bytes && !claimed_.contains(place(value).buffer);
+    const Operand& operand = place(value);
+    return fills(operand, out_.buffers[operand.buffer]) && !claimed_.contains(operand.buffer);
   }
 
   bool claim(Value value) {

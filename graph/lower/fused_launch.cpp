@@ -23,9 +23,4 @@ void FusedLaunch::put_in(Plan& plan, size_t number) const {
   info.bytes = made.bytes();
 }
 
-bool fills(const Operand& operand, const Buffer& buffer) {
-  return buffer.kind == Buffer::Kind::Temporary && operand.view.is_dense() &&
-         operand.view.type().bytes() == buffer.bytes;
-}
-
 }  // namespace netlap

@@ -20,7 +20,4 @@ struct FusedLaunch {
   void put_in(Plan& plan, size_t number) const;
 };
 
-/// Whether the buffer is a temporary one, and the operand is all of it without gaps.
-bool fills(const Operand& operand, const Buffer& buffer);
-
 }  // namespace netlap

@@ -169,6 +169,11 @@ bool uses(const std::vector<Operand>& operands, int buffer) {
   return std::ranges::find(operands, buffer, &Operand::buffer) != operands.end();
 }
 
+bool fills(const Operand& operand, const Buffer& buffer) {
+  return buffer.kind == Buffer::Kind::Temporary && operand.view.is_dense() &&
+         operand.view.type().bytes() == buffer.bytes;
+}
+
 Plan lower(const Graph& graph, const CompileOptions& options) {
   return Lowering(graph, options).run();
 }

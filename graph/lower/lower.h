@@ -21,6 +21,9 @@ struct Plan {
 /// Whether any of the operands lies in the buffer.
 bool uses(const std::vector<Operand>& operands, int buffer);
 
+/// Whether the buffer is a temporary one, and the operand is all of it without gaps.
+bool fills(const Operand& operand, const Buffer& buffer);
+
 /// Assigns layouts and fuses. The graph must hold only ops that have kernels. Touches no device.
 Plan lower(const Graph& graph, const CompileOptions& options);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/lower/fused_launch.h"
 #include "ops/launch/loop_nest.h"
 
 namespace netlap {
