@@ -81,7 +81,7 @@ TEST_P(FlashAttention, FollowsPositiveScoresThatRiseToo) {
   for (const int64_t length : {40, 600, 600}) {
     in.push_back(b.input(std::to_string(in.size()), {DType::F16, {1, 1, length, 16}}));
   }
-  // Without a bias nothing shifts the rows' peaks to zero. The last keys outscore the first by 40.
+  // Without a bias nothing shifts the rows' peaks to zero. Later keys are up to 3 times as long.
   in[1] = b.mul(in[1], b.cast(b.add(b.div(b.iota({1, 1, 600, 1}, 2), 200.0), 1.0), DType::F16));
   b.set_origin(Origin({"attention", "Attention"}));
   b.output("y", b.emit(Attention{.scale = 4}, in));
