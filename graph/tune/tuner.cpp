@@ -64,7 +64,6 @@ class Tuner::Benchmark {
     if (best_ == HUGE_VAL && race_.last_resort) enter(*race_.last_resort);
   }
 
-  /// Times the leaders again, since among dozens the first place is partly luck.
   Choice decide() {
     if (best_ == HUGE_VAL) {
       const auto reason = [](const Measurement& m) { return m.name + ": " + m.rejected; };
@@ -72,13 +71,7 @@ class Tuner::Benchmark {
       fail_device("no candidate works for {} ({})", race_.label,
                   join(choice_.candidates, "; ", reason));
     }
-    std::erase_if(leaders_, [&](const auto& entry) { return entry.first > best_ * kClose; });
-    if (leaders_.size() > 1) {
-      for (auto& [seconds, entry] : leaders_) {
-        TrialRun run = trial_run(entry.program);
-        choice_.candidates[entry.index].seconds = time(run, 5);
-      }
-    }
+    if (leaders_.size() > 1) run_final();
     choice_.winner = choice_.candidates[leader()].name;
     return choice_;
   }
@@ -107,9 +100,12 @@ class Tuner::Benchmark {
   /// depthwise kernels cuDNN's precompiled engines all are, and many launch a kernel for each
   /// group.
   static constexpr double kFarBehind = 16;
-  static constexpr size_t kMostLeaders = 4;
-  /// Leaders within this factor of the best are timed again.
+  static constexpr int kMostFinalists = 4;
+  /// Two timings within this factor are too close to tell apart.
   static constexpr double kClose = 1.1;
+  /// An H200 at its power limit lowers its clock for some tenths of a second, which has made a
+  /// timing up to 1.27 times as long.
+  static constexpr double kMostDrift = 1.4;
 
   struct Entry {
     size_t index;
@@ -125,6 +121,37 @@ class Tuner::Benchmark {
       return choice_.candidates[entry.second.index].seconds;
     };
     return std::ranges::min_element(leaders_, {}, time_of)->second.index;
+  }
+
+  /// Gives how many times longer the earlier timing was.
+  double time_again(const Entry& entry, int rounds) {
+    TrialRun run = trial_run(entry.program);
+    double& seconds = choice_.candidates[entry.index].seconds;
+    const double again = time(run, rounds);
+    return std::exchange(seconds, std::min(seconds, again)) / again;
+  }
+
+  /// Times the closest leaders again, since among dozens the first place is partly luck, and also
+  /// the one that ran first. If any has become faster, the card was slow for a part of the race,
+  /// and the other leaders get a second timing too.
+  void run_final() {
+    const auto index_of = [](const auto& leader) { return leader.second.index; };
+    const size_t earliest = index_of(*std::ranges::min_element(leaders_, {}, index_of));
+    const bool is_close = std::next(leaders_.begin())->first <= best_ * kClose;
+    std::vector<const Entry*> others;
+    double drift = 1;
+    int place = 0;
+    for (const auto& [seconds, entry] : leaders_) {
+      if (is_close && ++place <= kMostFinalists && seconds <= best_ * kClose) {
+        drift = std::max(drift, time_again(entry, 5));
+      } else if (entry.index == earliest && seconds > best_) {
+        drift = std::max(drift, time_again(entry, 2));
+      } else {
+        others.push_back(&entry);
+      }
+    }
+    if (drift <= kClose) return;
+    for (const Entry* entry : others) time_again(*entry, 5);
   }
 
   bool is_over_budget() const { return spent() > tuner_.budget_start_ + tuner_.budget_; }
@@ -180,7 +207,7 @@ class Tuner::Benchmark {
     behind_in_a_row_ = measurement.seconds < best_ ? 0 : behind_in_a_row_ + weight;
     best_ = std::min(best_, measurement.seconds);
     leaders_.emplace(measurement.seconds, Entry{choice_.candidates.size(), std::move(program)});
-    if (leaders_.size() > kMostLeaders) leaders_.erase(std::prev(leaders_.end()));
+    leaders_.erase(leaders_.upper_bound(best_ * kMostDrift), leaders_.end());
   }
 
   /// A library reports some transient failures as ordinary ones, so a contender that was built and
@@ -222,6 +249,7 @@ class Tuner::Benchmark {
   bool is_cut_short_ = false;
   bool met_transient_error_ = false;
   bool was_disturbed_ = false;
+  /// By their first timing, those that a slow spell of the card may have cost the race.
   std::multimap<double, Entry> leaders_;
 };
 

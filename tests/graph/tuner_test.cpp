@@ -267,6 +267,32 @@ TEST_F(Tuning, ATimingThatAnotherProcessDisturbedIsRepeated) {
   EXPECT_TRUE(Tuner(device, 100).cached(race.key));
 }
 
+// The times are those of a race on an H200 whose clock rose after the third contender.
+TEST_F(Tuning, ContendersThatRanWhileTheCardWasSlowAreTimedAgain) {
+  race.contenders = {contender("first", 30.1e-6), contender("best", 29.9e-6),
+                     contender("poor", 39e-6), contender("late", 25e-6)};
+  kernels["late"]->on_launch = [&] {
+    kernels["first"]->seconds = 24.3e-6;
+    kernels["best"]->seconds = 23.7e-6;
+  };
+  const Choice choice = Tuner(device, 100).run(race);
+  EXPECT_EQ(choice.winner, "best");
+  EXPECT_DOUBLE_EQ(choice.candidates.at(1).seconds, 23.7e-6);
+}
+
+TEST_F(Tuning, OnASteadyCardOnlyTheFirstOfTheLosersIsTimedAgain) {
+  race.contenders = {contender("first", 30e-6), contender("second", 30e-6),
+                     contender("best", 25e-6)};
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "best");
+  EXPECT_GT(kernels["first"]->runs, kernels["second"]->runs);
+}
+
+TEST_F(Tuning, ALeaderKeepsItsPlaceIfTheCardSlowsDownDuringTheFinal) {
+  race.contenders = {contender("best", 24e-6), contender("close", 25e-6)};
+  kernels["close"]->on_launch = [&] { kernels["best"]->seconds = 30e-6; };
+  EXPECT_EQ(Tuner(device, 100).run(race).winner, "best");
+}
+
 TEST_F(Tuning, ARaceOnACardThatStaysSharedIsNotStoredAndTheUserIsTold) {
   race.contenders = {contender("good", 2e-4), contender("best", 1e-4)};
   device.busy_waits = 1000;
