@@ -6,6 +6,7 @@
 
 #include "graph/autodiff/rules.h"
 #include "graph/passes/match.h"
+#include "ops/primitives/movement.h"
 #include "ops/primitives/norm.h"
 #include "runtime/base/text.h"
 
@@ -64,6 +65,20 @@ Value fitted(Builder& b, Value gradient, const TensorType& type) {
   return b.cast(repeated.empty() ? gradient : b.sum(b.widen(gradient), repeated), type.dtype);
 }
 
+/// The gradient of a lookup adds a few rows to zeros. It adds them to the other term instead, which
+/// saves two passes over a table that something else reads too, as a tied embedding is.
+Value accumulated(Builder& b, Value total, Value part) {
+  if (!total) return part;
+  for (const auto& [rows, rest] : {std::pair(part, total), std::pair(total, part)}) {
+    const Node& maker = b.producer(rows);
+    const auto* op = maker.as<Scatter>();
+    if (op && op->combine == Fn::Add && b.scalar_value(maker.input(0)) == 0) {
+      return b.emit(*op, {rest, maker.input(1), maker.input(2)});
+    }
+  }
+  return b.add(total, part);
+}
+
 }  // namespace
 
 Values add_gradients(Builder& b, Value y, Value dy, const Values& sources) {
@@ -85,9 +100,8 @@ Values add_gradients(Builder& b, Value y, Value dy, const Values& sources) {
       if (!found[k] || !at.wanted[k]) continue;
       TensorType type = b.type(at.x(k));
       if (stream.contains(at.x(k))) type.dtype = widened(type.dtype);
-      const Value part = fitted(b, found[k], type);
       Value& total = gradients[at.x(k)];
-      total = total ? b.add(total, part) : part;
+      total = accumulated(b, total, fitted(b, found[k], type));
     }
   }
   Values results = gradients.at(sources);

@@ -92,6 +92,10 @@ std::optional<std::vector<Tensor>> evaluate(const Op& op, std::span<const Stride
     const Axes order = is_fusible(op) ? all_axes(types[i].rank()) : layouts.outputs[i];
     outputs.push_back({Tensor(types[i]), View::dense(types[i], order)});
   }
+  if (const std::optional<size_t> aliased = op.traits().aliased_input) {
+    copy(operands[*aliased], outputs[0]);
+    operands[*aliased] = outputs[0];
+  }
   if (!run(op, operands, outputs)) return std::nullopt;
   std::vector<Tensor> results;
   for (const Strided& output : outputs) results.push_back(materialize(output));

@@ -61,13 +61,11 @@ void gather(const Call& call, int64_t axis, const KernelArgs& args) {
 
 template <class T>
 void scatter_line(const Call& call, const Scatter& op, const KernelArgs& args, const Shape& index) {
-  const Line<T> data(args.inputs[0], call.inputs[0], index, op.axis);
   const Line<int64_t> indices(args.inputs[1], call.inputs[1], index, op.axis);
   const Line<T> updates(args.inputs[2], call.inputs[2], index, op.axis);
   const Line<T> result(args.outputs[0], call.outputs[0], index, op.axis);
-  for (int64_t i = 0; i < data.size; ++i) result[i] = data[i];
   for (int64_t i = 0; i < indices.size; ++i) {
-    T& target = result[checked(indices[i], data.size, args)];
+    T& target = result[checked(indices[i], result.size, args)];
     target = op.combine ? T(combined<Widened<T>>(*op.combine, target, updates[i])) : updates[i];
   }
 }

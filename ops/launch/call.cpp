@@ -37,6 +37,9 @@ int64_t Call::bytes() const {
   // A lookup reads no more of its table than it gives.
   if (op.as<Gather>())
     bytes -= std::max<int64_t>(inputs[0].distinct_bytes() - outputs[0].distinct_bytes(), 0);
+  // A Scatter works in place, and touches no more of its data than it has updates.
+  if (op.as<Scatter>())
+    bytes -= 2 * std::max<int64_t>(outputs[0].distinct_bytes() - inputs[2].type().bytes(), 0);
   return bytes;
 }
 

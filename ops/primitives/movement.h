@@ -58,6 +58,7 @@ struct Scatter {
   TensorType infer(Types inputs) const;
   std::string attributes() const;
   Numerics numerics() const { return combine ? Numerics::Accumulates : Numerics::Preserves; }
+  Traits traits() const { return {.aliased_input = 0}; }
 };
 
 /// The i64 positions that would sort an axis. Stable; NaN counts as the largest value.

@@ -72,6 +72,13 @@ std::vector<Case> movement_cases() {
       {"take",
        {{4, 3}},
        [](Builder& b, In x) -> Values { return {b.take(x[0], integers(b, {3}, {3, -1, 0}), 0)}; }},
+      {"lookups before and after another reader of their table",
+       {{4, 3}},
+       [](Builder& b, In x) -> Values {
+         const Value before = b.take(x[0], integers(b, {4}, {3, 1, 1, 0}), 0);
+         const Value product = b.mul(before, x[0]);
+         return {b.mul(product, b.take(x[0], integers(b, {4}, {2, 2, 0, 1}), 0))};
+       }},
       {"scatter", {{5}, {2}}, [](Builder& b, In x) -> Values {
          return {b.emit(Scatter{0}, {x[0], integers(b, {2}, {3, 0}), x[1]})};
        }}};

@@ -42,22 +42,29 @@ inline Index first_not_below(const Entry* sorted, Index low, Index high, u64 key
   return low;
 }
 
-/// Where entry `self` goes when sorted runs of length `run` are merged into ones of length
-/// `merged`. Among equal keys, those of earlier runs stay ahead.
-template <class Index>
-inline Index merged_place(const Entry* line, Index size, Index run, Index merged, Index self) {
+/// Where entry `self` of a line of `Size` goes when sorted runs of length `Run`, a power of two,
+/// are merged into ones of length `Merged`. Among equal keys, those of earlier runs stay ahead.
+template <class Index, Index Size, Index Run, Index Merged>
+inline Index merged_place(const Entry* line, Index self) {
+  // A search waits for each of its loads, so this many runs are searched in step.
+  constexpr int kTogether = 16;
   const u64 key = line[self].key;
-  const Index begin = self / merged * merged;
-  const Index end = scalar::min(begin + merged, size);
+  const auto is_ahead = [&](Index i) {
+    const u64 other = line[scalar::min<Index>(i, Size - 1)].key;
+    return (i < Size) & ((other < key) | ((other == key) & (i < self)));
+  };
+  const Index begin = self / Merged * Merged;
+  const Index end = scalar::min<Index>(begin + Merged, Size);
   Index place = begin;
-  for (Index low = begin; low < end; low += run) {
-    const Index high = scalar::min(low + run, end);
-    if (low > self) {
-      place += first_not_below(line, low, high, key) - low;
-    } else if (high > self) {
-      place += self - low;
-    } else {
-      place += (key == ~0ULL ? high : first_not_below(line, low, high, key + 1)) - low;
+  NO_UNROLL for (Index low = begin; low < end; low += kTogether * Run) {
+    Index ahead[kTogether] = {};
+    NO_UNROLL for (Index step = Run / 2; step > 0; step /= 2) {
+      UNROLL for (int r = 0; r < kTogether; ++r) {
+        ahead[r] += is_ahead(low + r * Run + ahead[r] + step - 1) ? step : 0;
+      }
+    }
+    UNROLL for (int r = 0; r < kTogether; ++r) {
+      place += ahead[r] + is_ahead(low + r * Run + ahead[r]);
     }
   }
   return place;

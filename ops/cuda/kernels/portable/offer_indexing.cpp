@@ -93,7 +93,7 @@ class Sorter {
     const int64_t blocks = spread_over_threads(code, entries_, 0, 1, kThreads);
     code.line("const Entry* from = {};", line());
     in_second_half_ = !in_second_half_;
-    code.line("({0})[merged_place<Index>(from, {1}, {2}, {3}, c{4})] = from[c{4}];", line(),
+    code.line("({0})[merged_place<Index, {1}, {2}, {3}>(from, c{4})] = from[c{4}];", line(),
               shape_[axis_], run, merged, axis_);
     return stage_of("netlap_sort_merge", code, blocks);
   }
@@ -115,22 +115,6 @@ OwnKernel arg_sort(const Call& call, const ArgSort& op) {
   code.line("out0[{}] = ({})[c{}].position;", offset_of(call.outputs[0]), sorter.line(), op.axis);
   kernel.stages.push_back(stage_of("netlap_sort_positions", code, blocks));
   return kernel;
-}
-
-Stage copy_of_data(const Call& call) {
-  const View& data = call.inputs[0];
-  const View& result = call.outputs[0];
-  const int64_t last = result.rank() - 1;
-  const int64_t width =
-      vector_alignment(result, last, std::gcd(16 / size_of(data.dtype), result.shape[last]));
-  Code code;
-  code.declare_index_types(call);
-  const int64_t blocks = spread_over_threads(code, result, last, width, kThreads);
-  code.line("Vector<{}, {}> values;", name_of(data.dtype), width);
-  code.line("{} values[j] = in0[{}];", unrolled("j", width),
-            offset_at(data, last, fmt::format("(c{} + j)", last)));
-  code.line("store(out0 + ({}), values);", offset_of(result));
-  return stage_of("netlap_scatter_copy", code, blocks);
 }
 
 /// One index may get most of the updates, as a padding token does in an embedding's gradient. So
@@ -173,7 +157,6 @@ OwnKernel scatter(const Call& call, const Scatter& op) {
   OwnKernel kernel = sorter.sort(fmt::format("u64(checked_index(in1[{}], {}, fault))",
                                              offset_of(indices), data.shape[op.axis]));
 
-  kernel.stages.push_back(copy_of_data(call));
   const std::string update =
       fmt::format("in2[{}]", offset_at(call.inputs[2], op.axis, "line[i].position"));
   const bool has_chunks =
