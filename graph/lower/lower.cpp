@@ -12,6 +12,17 @@
 namespace netlap {
 namespace {
 
+/// Whether a load gives the elements 0, 1, 2, ... of a constant, such as the numbers of classes.
+bool counts(const Load& load, const Buffer& buffer) {
+  const View& view = load.operand.view;
+  if (buffer.kind != Buffer::Kind::Constant || view.dtype != DType::I32 || view.offset != 0 ||
+      !load.padding.empty()) {
+    return false;
+  }
+  int32_t next = 0;
+  return std::ranges::all_of(buffer.data.values<int32_t>(), [&](int32_t x) { return x == next++; });
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const CompileOptions& options)
@@ -106,6 +117,12 @@ class Lowering {
     for (const Load& load : task.expression.loads) {
       launch.inputs.push_back(resolved(load.operand));
       fused.paddings.push_back(load.padding);
+    }
+    // A reduction would load them in each of its passes.
+    for (Step& step : fused.steps) {
+      if (step.kind != Step::Kind::Load || task.axes.empty()) continue;
+      const Load& load = task.expression.loads[step.operand];
+      step.counts = counts(load, laid_.buffers[load.operand.buffer]);
     }
     for (const Store& store : task.stores) {
       launch.outputs.push_back(resolved(store.operand));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "ops/primitives/movement.h"
 #include "ops/primitives/reduce.h"
@@ -12,7 +13,8 @@ namespace {
 
 std::string describe(const Step& step) {
   const std::string_view dtype = name_of(step.dtype);
-  if (step.kind == Step::Kind::Load) return fmt::format("{} load {}", dtype, step.operand);
+  if (step.kind == Step::Kind::Load)
+    return fmt::format("{} {} {}", dtype, step.counts ? "count" : "load", step.operand);
   if (step.kind == Step::Kind::Literal) return fmt::format("{} {:#x}", dtype, step.bits);
   if (step.kind == Step::Kind::RowSum) return fmt::format("{} row sum %{}", dtype, step.args[0]);
   std::string text = fmt::format("{} {}{}", dtype, step.kind == Step::Kind::Reduce ? "reduce " : "",
@@ -84,6 +86,11 @@ std::string Fused::attributes() const {
 
 bool Fused::is_packed(size_t operand) const {
   return std::ranges::find(packed, operand) != packed.end();
+}
+
+bool Fused::counts(size_t input) const {
+  return std::ranges::any_of(
+      steps, [&](const Step& step) { return step.counts && std::cmp_equal(step.operand, input); });
 }
 
 bool Fused::has_row_sums() const {

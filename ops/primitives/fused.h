@@ -36,6 +36,8 @@ struct Step {
   std::array<int, 3> args = {-1, -1, -1};  ///< earlier steps
   int operand = -1;
   uint64_t bits = 0;
+  /// Each element of a Load's input equals its offset, so a kernel may compute it instead.
+  bool counts = false;
 
   static Step literal(const Tensor& scalar);
   /// For another list of steps, in which each earlier step `i` has become `numbers[i]`.
@@ -76,6 +78,7 @@ struct Fused {
   double flops(Types inputs, Types outputs) const;
 
   bool is_packed(size_t operand) const;
+  bool counts(size_t input) const;
   bool has_row_sums() const;
 
   /// The functions applied, for people: "sub mul add relu".

@@ -4,6 +4,7 @@
 
 #include "graph/ir/builder.h"
 #include "runtime/base/error.h"
+#include "runtime/tensor/random.h"
 #include "tests/support/cases.h"
 #include "tests/support/devices.h"
 
@@ -35,7 +36,12 @@ TEST_P(Kernels, LargeOnesAreRightInEveryGeometry) {
   const std::vector<std::function<Value(Builder&, Value)>> works = {
       [](Builder& b, Value x) { return b.mul(x, b.input("scale", {DType::F32, {776}})); },
       [](Builder& b, Value x) { return b.sum(x, {0}); },
-      [](Builder& b, Value x) { return b.sub(x, b.mean(x, {1})); }};
+      [](Builder& b, Value x) { return b.sub(x, b.mean(x, {1})); },
+      // The scale and the bias wait in shared memory, and the last block lacks some rows.
+      [](Builder& b, Value x) {
+        const Value scaled = b.mul(x, b.input("scale", {DType::F32, {776}}));
+        return b.add(b.sub(scaled, b.mean(scaled, {1})), b.input("bias", {DType::F32, {776}}));
+      }};
   for (const auto& work : works) {
     Builder b;
     b.set_origin(Origin({"work", "Work"}));
@@ -48,6 +54,25 @@ TEST_P(Kernels, LargeOnesAreRightInEveryGeometry) {
       SCOPED_TRACE(engine.name);
       expect_matches_interpreter(graph, 1e-5, {.tune = false, .pins = {{"work", engine.name}}});
     }
+  }
+}
+
+TEST_P(Kernels, AReductionGetsTheRightNumbersForItsElements) {
+  Builder b;
+  const Value x = b.input("x", {DType::I32, {6, 40}});
+  const Value numbers = b.cast(b.iota({240}, 0), DType::I32);
+  const auto weighted_by = [&](Value weights) { b.output("", b.sum(b.mul(x, weights), {1})); };
+  weighted_by(b.reshape(numbers, {6, 40}));
+  weighted_by(b.swap_axes(b.reshape(numbers, {40, 6}), 0, 1));
+  weighted_by(b.slice(numbers, 0, 0, 40, 3));
+  weighted_by(b.slice(numbers, 0, 7, 40));
+  weighted_by(b.slice(numbers, 0, 39, 40, -1));
+  const Graph graph = std::move(b).finish();
+  const std::vector<Tensor> inputs = {random_uniform({DType::I32, {6, 40}}, 1, -9, 9)};
+  const std::vector<Tensor> expected = test::interpret(graph, inputs);
+  const std::vector<Tensor> actual = run(graph, inputs);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    EXPECT_EQ(actual[i].to_vector<int32_t>(), expected[i].to_vector<int32_t>()) << "output " << i;
   }
 }
 

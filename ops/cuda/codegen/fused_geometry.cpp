@@ -23,15 +23,22 @@ int64_t scaled(int64_t count, double factor) {
   return std::max<int64_t>(static_cast<int64_t>(static_cast<double>(count) * factor), 1);
 }
 
-/// 16 bytes of the narrowest operand that has neighbours along the innermost loop.
+/// 16 bytes of the narrowest operand that has neighbours along the innermost loop. But a thread
+/// that stores 32 bytes writes half a sector with each instruction, which made a conversion to FP32
+/// take 1.45 times as long on an H200.
 int64_t width_for(const FusedProblem& problem) {
   const Loop& inner = problem.loops.back();
   int64_t width = 1;
+  int64_t widest = kWidest;
   for (size_t i = 0; i < problem.operands.size(); ++i) {
-    if (inner.strides[i] == 1)
-      width = std::max(width, kVectorBytes / size_of(problem.operands[i].dtype));
+    if (inner.strides[i] != 1) continue;
+    const FusedProblem::Operand& operand = problem.operands[i];
+    width = std::max(width, kVectorBytes / size_of(operand.dtype));
+    if (i >= problem.inputs && !operand.is_reduced && size_of(operand.dtype) > 2)
+      widest = kWidest / 2;
   }
-  return std::gcd(std::min(width, kWidest), inner.size);
+  const bool holds_bytes = !problem.fused.packed.empty();
+  return std::gcd(std::min(width, holds_bytes ? kWidest : widest), inner.size);
 }
 
 /// Whether an operand is contiguous along the second loop from the inside, and not the innermost.
@@ -149,6 +156,59 @@ void shape_whole_rows(Geometry& g, int multiprocessors, Leaning leaning) {
   g.splits = ceil_div(rows, g.trips);
 }
 
+/// Completes a geometry whose loops have been divided into the fixed and the walked ones.
+Geometry shaped(Geometry g, const FusedProblem& problem, int multiprocessors, Leaning leaning) {
+  // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
+  const int64_t bytes = g.bytes_a_trip(problem);
+  g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
+  g.batch = scaled(g.batch, leaning.loads);
+  if (problem.fused.has_row_sums()) {
+    if (!g.innermost_is_fixed()) fail("the rows that a kernel sums must be its innermost loop");
+    shape_whole_rows(g, multiprocessors, leaning);
+  } else if (problem.reduces()) {
+    shape_reduction(g, problem, multiprocessors, leaning);
+  } else {
+    shape_pointwise(g, problem, multiprocessors);
+  }
+  if (const int64_t threads = g.fixed_threads * g.team; threads > kThreads) {
+    const bool needs_registers = problem.fused.has_row_sums() || leaning.loads > 1;
+    g.blocks_per_multiprocessor = needs_registers ? 1 : kMostThreads / threads;
+  }
+  return g;
+}
+
+/// The same with `shared_inputs`, if a block then takes several whole rows at once. A layer norm's
+/// FP32 scale and bias are four times its 16-bit row. With a copy in each team's registers they
+/// cost resident blocks, and are most of what the L1 cache delivers.
+std::optional<Geometry> sharing_inputs(Geometry g, const FusedProblem& problem, int multiprocessors,
+                                       Leaning leaning) {
+  constexpr int64_t kMostSharedBytes = 24 << 10;
+  /// Of a thread's own data. With four blocks resident it has 64 registers.
+  constexpr int64_t kMostBytesForFourBlocks = 96;
+  if (!leaning.shares_inputs || !problem.loops.back().reduced) return std::nullopt;
+  int64_t element_bytes = 0;
+  for (size_t i = 0; i < problem.inputs; ++i) {
+    const auto differs_by_row = [&](const Loop& loop) {
+      return !loop.reduced && (loop.strides[i] != 0 || loop.paddings[i]);
+    };
+    if (!g.loads_on_each_trip(problem, i) || problem.loops.back().strides[i] == 0 ||
+        std::ranges::any_of(problem.loops, differs_by_row)) {
+      continue;
+    }
+    g.shared_inputs.push_back(i);
+    element_bytes += size_of(problem.operands[i].dtype);
+  }
+  g = shaped(g, problem, multiprocessors, leaning);
+  if (g.shared_inputs.empty() || g.fixed_threads == 1 || g.splits > 1 || g.trips > g.batch ||
+      g.trips * g.team * g.width * element_bytes > kMostSharedBytes) {
+    return std::nullopt;
+  }
+  // Otherwise the compiler fetches them all into registers again.
+  if (g.batch * g.bytes_a_trip(problem) <= kMostBytesForFourBlocks)
+    g.blocks_per_multiprocessor = std::max<int64_t>(g.blocks_per_multiprocessor, 4);
+  return g;
+}
+
 }  // namespace
 
 FusedProblem FusedProblem::of(const Call& call) {
@@ -189,10 +249,14 @@ bool Geometry::walks(const FusedProblem& problem, size_t operand) const {
 int64_t Geometry::bytes_a_trip(const FusedProblem& problem) const {
   int64_t bytes = 0;
   for (size_t i = 0; i < problem.inputs; ++i) {
-    if (walks(problem, i) && !problem.fused.is_packed(i))
-      bytes += width * size_of(problem.operands[i].dtype);
+    if (loads_on_each_trip(problem, i)) bytes += width * size_of(problem.operands[i].dtype);
   }
   return bytes;
+}
+
+bool Geometry::loads_on_each_trip(const FusedProblem& problem, size_t input) const {
+  return walks(problem, input) && !problem.fused.is_packed(input) && !problem.fused.counts(input) &&
+         std::ranges::count(shared_inputs, input) == 0;
 }
 
 Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors, Leaning leaning) {
@@ -205,19 +269,8 @@ Geometry Geometry::choose(const FusedProblem& problem, int multiprocessors, Lean
     g.is_fixed.push_back(problem.reduces() ? !loop.reduced : is_innermost && count > 1);
     (g.is_fixed[i] ? g.fixed_count : g.walk_count) *= loop.size / (is_innermost ? g.width : 1);
   }
-  // About 128 bytes in flight for each thread keeps the memory busy at modest occupancy.
-  const int64_t bytes = g.bytes_a_trip(problem);
-  g.batch = bytes <= 16 && problem.reduces() ? 8 : bytes <= 32 ? 4 : (bytes <= 80 ? 2 : 1);
-  g.batch = scaled(g.batch, leaning.loads);
-  if (problem.fused.has_row_sums()) {
-    if (!g.innermost_is_fixed()) fail("the rows that a kernel sums must be its innermost loop");
-    shape_whole_rows(g, multiprocessors, leaning);
-  } else if (problem.reduces()) {
-    shape_reduction(g, problem, multiprocessors, leaning);
-  } else {
-    shape_pointwise(g, problem, multiprocessors);
-  }
-  return g;
+  const std::optional<Geometry> sharing = sharing_inputs(g, problem, multiprocessors, leaning);
+  return sharing ? *sharing : shaped(g, problem, multiprocessors, leaning);
 }
 
 }  // namespace netlap::cuda

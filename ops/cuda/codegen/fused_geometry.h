@@ -42,11 +42,12 @@ struct FusedProblem {
   void take_tiles_from_registers(DType dtype);
 };
 
-/// Factors on what the rules for a Geometry would choose. They are powers of two.
+/// Departures from what the rules for a Geometry would choose. The factors are powers of two.
 struct Leaning {
-  double loads = 1;   ///< in flight for each thread
-  double blocks = 1;  ///< on each multiprocessor
-  double width = 1;   ///< of a block that reduces down the columns
+  double loads = 1;           ///< in flight for each thread
+  double blocks = 1;          ///< on each multiprocessor
+  double width = 1;           ///< of a block that reduces down the columns
+  bool shares_inputs = true;  ///< whether there may be `Geometry::shared_inputs`
 };
 
 /// How the domain is dealt out to threads. Each thread has one position on the *fixed* loops and
@@ -64,8 +65,8 @@ struct Geometry {
   int64_t splits = 1;         ///< blocks that share a fixed position
   int64_t trips = 1;          ///< of each thread along the walk; a multiple of `batch`
   int64_t batch = 1;          ///< trips whose loads are in flight together
-  /// The compiler keeps to few enough registers for this many blocks to be resident. Blocks of more
-  /// than 256 threads get a multiprocessor's registers each.
+  /// The compiler keeps to few enough registers for this many blocks to be resident. With a
+  /// `tiled_operand`, blocks of more than 256 threads get a multiprocessor's registers each.
   int64_t blocks_per_multiprocessor = 2;
   /// With a `tiled_operand`: each batch's loads start during the batch before, and the first one's
   /// before the tile is computed.
@@ -75,6 +76,9 @@ struct Geometry {
   bool block_per_tile = false;
   /// The same threads and number take the place of a block for all of their tiles.
   bool block_per_warpgroup = false;
+  /// Inputs that are the same for all rows, as a layer norm's scale is, are loaded once by each
+  /// block and wait in shared memory. Their rows are whole in one batch.
+  std::vector<size_t> shared_inputs;
 
   static Geometry choose(const FusedProblem& problem, int multiprocessors, Leaning leaning = {});
 
@@ -85,6 +89,8 @@ struct Geometry {
   bool has_virtual_blocks() const { return block_per_tile || block_per_warpgroup; }
   int64_t fixed_blocks() const { return ceil_div(fixed_count, fixed_threads); }
   bool walks(const FusedProblem& problem, size_t operand) const;
+  /// Packed inputs are too small to count.
+  bool loads_on_each_trip(const FusedProblem& problem, size_t input) const;
   /// What a thread loads on each trip.
   int64_t bytes_a_trip(const FusedProblem& problem) const;
 };

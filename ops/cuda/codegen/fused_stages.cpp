@@ -72,8 +72,9 @@ Stage stage_of(std::string name, const Call& call, const FusedProblem& problem, 
           .body = code.text(),
           .blocks = g.fixed_blocks() * g.splits,
           .threads = threads,
-          .blocks_per_multiprocessor =
-              threads <= 256 ? static_cast<int>(g.blocks_per_multiprocessor) : 1};
+          .blocks_per_multiprocessor = threads > 256 && problem.tiled_operand
+                                           ? 1
+                                           : static_cast<int>(g.blocks_per_multiprocessor)};
 }
 
 }  // namespace

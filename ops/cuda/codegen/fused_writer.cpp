@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/primitives/reduce.h"
 
@@ -41,6 +42,7 @@ class Writer {
         std::ranges::copy(roots_of(pass, last), std::back_inserter(roots));
       code_.line("const int trip = 0;");
       load_batch(p_.fused.needed_for(roots));
+      share_inputs(p_.fused.needed_for(roots));
     }
     for (int pass = 0; pass <= last; ++pass) write_pass(pass, last);
     is_split ? store_partials() : store_reduced();
@@ -245,6 +247,11 @@ class Writer {
       code_.line("{}.bits = *({});", target, access(operand, false).address);
       return;
     }
+    if (steps_[s].counts) {
+      code_.line("{} {}[j] = ({}) - {};", unrolled("j", lanes_[s]), target,
+                 access(operand, true).address, p_.operands[operand].pointer);
+      return;
+    }
     const std::optional<Padding>& padding = inner().paddings[operand];
     const bool is_ragged = padding && (padding->step > 1 || padding->start % g_.width != 0 ||
                                        padding->size % g_.width != 0);
@@ -267,9 +274,40 @@ class Writer {
   std::vector<int> walking_loads(const std::vector<bool>& needed) const {
     std::vector<int> loads;
     for (int s = 0; s < std::ssize(steps_); ++s) {
-      if (needed[s] && walks_[s] && steps_[s].kind == Step::Kind::Load) loads.push_back(s);
+      if (needed[s] && walks_[s] && steps_[s].kind == Step::Kind::Load && !is_shared(s))
+        loads.push_back(s);
     }
     return loads;
+  }
+
+  bool is_shared(int s) const {
+    return steps_[s].kind == Step::Kind::Load &&
+           std::ranges::count(g_.shared_inputs, steps_[s].operand) > 0;
+  }
+
+  /// The teams take turns at loading the trips of the `shared_inputs`.
+  void share_inputs(const std::vector<bool>& needed) {
+    int64_t turn = 0;
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (!needed[s] || !is_shared(s)) continue;
+      code_.line("__shared__ SharedRow<{}, {}, {}> row{};", name_of(steps_[s].dtype), lanes_[s],
+                 g_.batch * g_.team, s);
+      open_batch();
+      code_.open("if (team == ({} + u) % {})", turn, g_.fixed_threads);
+      code_.line("{} raw;", raw_type(s));
+      read(s, "raw");
+      code_.line("row{}.put(u * {} + member, raw);", s, g_.team);
+      code_.close(2);
+      turn += g_.batch;
+    }
+  }
+
+  /// Before the first pass that reads one of them.
+  void await_shared_inputs(const std::vector<bool>& needed) {
+    for (int s = 0; s < std::ssize(steps_); ++s) {
+      if (needed[s] && is_shared(s) && !std::exchange(has_shared_inputs_, true))
+        code_.line("__syncthreads();");
+    }
   }
 
   bool is_prefetched(int s) const { return g_.prefetches && p_.tiled_operand != steps_[s].operand; }
@@ -325,17 +363,21 @@ class Writer {
     code_.close();
   }
 
+  std::string raw_name(int s) const {
+    return fmt::format("raw{}{}", s, walks_[s] && !is_shared(s) ? "[u]" : "");
+  }
+
   std::string formula(int s) {
     const Step& step = steps_[s];
     if (step.kind == Step::Kind::Literal) {
       return fmt::format("from_bits<{}>({:#x}ULL)", wide(step), step.bits);
     }
-    if (step.kind == Step::Kind::Load) return fmt::format("raw{}{}[j]", s, walks_[s] ? "[u]" : "");
+    if (step.kind == Step::Kind::Load) return raw_name(s) + "[j]";
     const int x = step.args[0];
     if (step.fn == Fn::Cast && step.dtype == DType::F32 && steps_[x].kind == Step::Kind::Load &&
         walks_[x] && lanes_[x] % 4 == 0 &&
         (steps_[x].dtype == DType::U8 || steps_[x].dtype == DType::I8)) {
-      return fmt::format("unpack(raw{}[u], j)", x);
+      return fmt::format("unpack({}, j)", raw_name(x));
     }
     if (step.fn == Fn::Cast)
       return fmt::format("convert<{}>({})", name_of(step.dtype), lane(step.args[0]));
@@ -361,6 +403,7 @@ class Writer {
         code_.line("{} raw{};", raw_type(s), s);
         read(s, fmt::format("raw{}", s));
       }
+      if (is_shared(s)) code_.line("const auto raw{0} = row{0}.get(u * {1} + member);", s, g_.team);
       if (step.kind == Step::Kind::Apply && divides_integers(step.fn, step.dtype)) {
         code_.line("{} if ({} == 0) *fault = kDivisionByZero;", unrolled("j", lanes_[s]),
                    lane(step.args[1]));
@@ -424,6 +467,7 @@ class Writer {
     const std::vector<bool> needed = p_.fused.needed_for(roots_of(pass, last));
     const std::vector<int> reductions = reductions_of(pass);
     define(needed, false);
+    await_shared_inputs(needed);
     for (const int s : reductions) {
       declare_value(s, literal_text(identity_of(steps_[s].fn, steps_[s].dtype)));
       defined_[s] = true;
@@ -490,6 +534,7 @@ class Writer {
   std::vector<bool> defined_;
   std::vector<bool> walks_;
   std::vector<int64_t> lanes_;
+  bool has_shared_inputs_ = false;
 };
 
 }  // namespace

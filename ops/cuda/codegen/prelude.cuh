@@ -160,6 +160,32 @@ inline void store(T* to, const Vector<T, Count>& vector) {
   }
 }
 
+/// `Length` vectors in shared memory. They lie in pieces of up to 16 bytes, so that adjacent
+/// threads reach adjacent vectors without bank conflicts.
+template <class T, int Count, int Length>
+class SharedRow {
+ public:
+  void put(int position, const Vector<T, Count>& vector) {
+    Piece pieces[kPieces];
+    memcpy(pieces, &vector, sizeof pieces);
+    UNROLL for (int j = 0; j < kPieces; ++j) pieces_[j][position] = pieces[j];
+  }
+
+  Vector<T, Count> get(int position) const {
+    Piece pieces[kPieces];
+    UNROLL for (int j = 0; j < kPieces; ++j) pieces[j] = pieces_[j][position];
+    Vector<T, Count> vector;
+    memcpy(&vector, pieces, sizeof pieces);
+    return vector;
+  }
+
+ private:
+  using Piece = typename Word<sizeof(T) * Count>::Type;
+  static constexpr int kPieces = sizeof(T) * Count / sizeof(Piece);
+
+  Piece pieces_[kPieces][Length];
+};
+
 // Converting a single 8-bit number takes eight times as long as an addition. These two take one
 // instruction for two numbers, and two ordinary ones for one.
 

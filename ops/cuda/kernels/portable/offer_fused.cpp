@@ -45,10 +45,11 @@ struct Variant {
 };
 
 /// Over eleven networks on an H200, three further variants added only 7% to what these gain.
-constexpr std::array<Variant, 4> kVariants = {{{"generated", {}},
-                                               {"generated-light", {.loads = 0.5, .blocks = 2}},
-                                               {"generated-heavy", {.loads = 2}},
-                                               {"generated-wide", {.width = 2}}}};
+constexpr std::array<Variant, 4> kVariants = {
+    {{"generated", {}},
+     {"generated-light", {.loads = 0.5, .blocks = 2, .shares_inputs = false}},
+     {"generated-heavy", {.loads = 2}},
+     {"generated-wide", {.width = 2}}}};
 
 }  // namespace
 
