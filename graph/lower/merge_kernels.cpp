@@ -63,6 +63,18 @@ bool transposes(const Task& task) {
   return innermost.size() > 1;
 }
 
+/// Work of the backward pass stays there, so that its results are not held for longer. The
+/// exception is a sum over nothing of its own size, such as that over a cross-entropy's one-hot
+/// labels. With it in the softmax's kernel, the gradient can join that too, and the logits are read
+/// once.
+bool may_move_up(const Task& task) {
+  const auto repeats = [](const Load& load) {
+    return load.operand.view.distinct_bytes() < load.operand.view.type().bytes();
+  };
+  return task.origin.phase() == Phase::Backward && !task.axes.empty() &&
+         std::ranges::all_of(task.expression.loads, repeats);
+}
+
 /// Whether a part of a Concat has rows that end within a sector of memory. Writing half a sector
 /// makes the cache fetch the other half, unless the same kernel writes that too.
 bool shares_sectors(const View& part) {
@@ -201,7 +213,7 @@ class KernelMerger {
     for (const Load& load : task.expression.loads) {
       const auto reader = last_readers_.find(load.root);
       if (reader != last_readers_.end() && reader->second > ready &&
-          tasks_[reader->second].origin.phase() == task.origin.phase()) {
+          (tasks_[reader->second].origin.phase() == task.origin.phase() || may_move_up(task))) {
         joinable.insert(reader->second);
       }
     }

@@ -176,19 +176,17 @@ class LossWriter {
     result_.class_axis = axis;
     result_.wanted = labels;
     const Value y = layout_.may_pad && axis == b_.rank(y_) - 1 ? with_padded_classes(b_, y_) : y_;
-    // A kernel loads the number of the class with each score, so it should be no wider than that.
-    // The ignored class then wraps around, to a number that no class has.
-    const DType index = b_.shape(y)[axis] < UINT16_MAX + kIgnoredClass ? DType::U16 : DType::I32;
-    const Value classes = b_.cast(b_.iota(b_.shape(y), axis), index);
-    const Value wanted = b_.cast(labels, index);
+    const Value classes = b_.cast(b_.iota(b_.shape(y), axis), DType::I32);
+    const Value wanted = b_.cast(labels, DType::I32);
+    // With the labels counted first, one kernel can take the softmax and write its gradient.
+    const Value counts = weighted(b_.cast(b_.less_equal(0.0, labels), real));
+    result_.labels = total(counts);
     const Value logs = b_.emit(Softmax{axis, true}, {scores_behind(b_, y, axis)});
     const Value picked = b_.sum(b_.where(b_.equal(classes, wanted), logs, 0.0), {axis});
-    const Value counts = weighted(b_.cast(b_.less_equal(0.0, labels), real));
 
     const Value below_best = b_.less(y, b_.reduce(Fn::Max, y, {axis}));
     const Value best = b_.reduce(
         Fn::Min, b_.where(below_best, static_cast<double>(result_.classes), classes), {axis});
-    result_.labels = total(counts);
     result_.correct = total(b_.where(b_.equal(best, wanted), counts, 0.0));
     result_.total = b_.neg(total(b_.mul(smoothed(picked, logs, axis), counts)));
     result_.weight = result_.labels;

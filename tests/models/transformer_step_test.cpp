@@ -79,6 +79,49 @@ TEST_P(TransformerSteps, MatchTheCpuWithMergedProjectionsDropoutAndPaddedClasses
   }
 }
 
+constexpr int64_t kWords = 20'003, kRows = 128;
+
+/// The logits come from the embedding's own table.
+Network tied_embedding() {
+  onnx::Writer w("tied");
+  const std::string table = w.initializer("table", random_uniform({DType::F32, {kWords, 8}}, 1));
+  const std::string x = w.input({"x", DType::I64, {{{kRows, ""}}}});
+  const std::string rows = w.node("Tanh", "tanh", {w.node("Gather", "lookup", {table, x})});
+  w.output(w.node("MatMul", "head", {rows, w.node("Transpose", "turn", {table})}),
+           {"y", DType::F32});
+  return std::move(w).finish();
+}
+
+TEST_P(TransformerSteps, ReadTheLogitsOnceAndAddALookupsGradientInPlace) {
+  const Tensor labels = random_uniform({DType::I64, {kRows}}, 2, 0, kWords);
+  labels.values<int64_t>()[0] = kIgnoredClass;
+  labels.values<int64_t>()[1] = kWords - 1;
+  const NamedTensors batch = {{"x", random_uniform({DType::I64, {kRows}}, 3, 0, 50)},
+                              {kTarget, labels}};
+  const TrainOptions training{.loss_scale = 4096};
+  Trainer reference(tied_embedding(), training, "cpu", {.tune = false});
+  Trainer trainer(tied_embedding(), training, backend(),
+                  {.precision = Precision::Fp16, .tune = false});
+  EXPECT_NEAR(trainer.step(batch).loss, reference.step(batch).loss, 2e-3);
+  EXPECT_LT(relative_error(trainer.gradients().at("table"), reference.gradients().at("table")),
+            2e-3);
+
+  const auto plan = trainer.plan(batch_types(batch));
+  const auto launches_that = [&](const auto& test) {
+    return std::ranges::count_if(plan->program().launches, test);
+  };
+  EXPECT_EQ(launches_that([](const Launch& launch) {
+              return launch.info.op != "MatMul" && launch.info.bytes >= 2 * kRows * kWords;
+            }),
+            1);
+  EXPECT_EQ(launches_that([](const Launch& launch) {
+              return launch.info.origin.phase() == Phase::Backward &&
+                     launch.info.bytes >= 4 * 8 * kWords && launch.info.op != "MatMul";
+            }),
+            1)
+      << "only the conversion of the head's gradient passes over the table";
+}
+
 INSTANTIATE_TEST_SUITE_P(, TransformerSteps, testing::Values("emulated", "gpu"),
                          [](const auto& device) { return device.param; });
 
