@@ -185,7 +185,7 @@ class LayoutAssignment {
       result = place(input);
       return input;
     }
-    const std::string reason = fmt::format("{} overwrites its operand", node.op.name());
+    const std::string reason = fmt::format("{} {}", node.op.name(), Copy::kForOverwriting);
     return copy_to(input, result, reason, node.origin);
   }
 

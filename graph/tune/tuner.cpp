@@ -151,7 +151,10 @@ class Tuner::Benchmark {
       }
     }
     if (drift <= kClose) return;
-    for (const Entry* entry : others) time_again(*entry, 5);
+    for (const Entry* entry : others) {
+      is_cut_short_ |= is_over_budget();
+      if (!is_cut_short_) time_again(*entry, 5);
+    }
   }
 
   bool is_over_budget() const { return spent() > tuner_.budget_start_ + tuner_.budget_; }

@@ -14,6 +14,10 @@ class HostKernel final : public Kernel {
         workspace_(allocate_host_memory(kernel_->workspace_bytes())) {
     for (const View& view : call.inputs) args_.inputs.push_back(stage(view, inputs_));
     for (const View& view : call.outputs) args_.outputs.push_back(stage(view, outputs_));
+    if (const std::optional<size_t> aliased = call.op.traits().aliased_input) {
+      outputs_[0] = inputs_[*aliased];
+      args_.outputs[0] = args_.inputs[*aliased];
+    }
     args_.workspace = workspace_.get();
   }
 

@@ -9,6 +9,8 @@ namespace netlap {
 /// a row-major result.
 struct Copy {
   static constexpr std::string_view kName = "Copy";
+  /// How the reason ends if the copy is for an op that works in place.
+  static constexpr std::string_view kForOverwriting = "overwrites its operand";
   std::string reason;
 
   TensorType infer(Types inputs) const;

@@ -91,6 +91,12 @@ TEST(Findings, EachFaultGetsItsOwnAndNearMissesNone) {
       {"forced-copy", "Slice \"even\"",
        [](auto& record, auto&) { record.ops.push_back(copy_op(1e-3)); }},
       {"", "a cheap copy", [](auto& record, auto&) { record.ops.push_back(copy_op(5e-5)); }},
+      {"", "the copy of a Scatter's data",
+       [](auto& record, auto&) {
+         record.ops.push_back(copy_op(1e-3));
+         record.ops.back().info.note = "Scatter overwrites its operand";
+         record.ops.back().info.bytes = 3'000'000'000;
+       }},
       {"strided-operand", "--contiguity auto",
        [](auto&, auto& op) { op.inputs[0] = copy_op(0).inputs[0], op.seconds = 1; }},
       {"sequential", "time steps",

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/passes/fold_quantization.h"
+#include "ops/primitives/movement.h"
 #include "ops/primitives/recurrent.h"
 #include "runtime/base/text.h"
 #include "tools/explain/kernel_symptoms.h"
@@ -102,6 +103,8 @@ std::optional<Finding> quantized_in_floats(const OpRecord& op, const ProfileReco
 
 std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& record) {
   if (!is_copy(op) || op.inputs.empty() || op.outputs.empty()) return {};
+  // That is a part of the op's own work, in any layout.
+  if (op.info.note.ends_with(Copy::kForOverwriting)) return {};
   if (op.useful_share() < 1) {
     return finding("unaligned-channels",
                    "Its channels are padded to suit the tensor cores, and that takes a copy.",
