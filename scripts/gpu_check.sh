@@ -3,6 +3,7 @@
 # and leaves every log and profile in one folder.
 # Usage: gpu_check.sh PROGRAMS_DIR OUT_DIR [STEP...]
 # PROGRAMS_DIR holds netlap and netlap_tests, which may have been built elsewhere.
+# Unless it is a build folder, the tests of the wheel are skipped if NETLAP_WHEEL names none.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 programs=$(realpath "$1")
