@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,15 @@ def netlap():
 def result(netlap):
     """Runs the program, and returns what its --json writes."""
     return lambda *args, **options: json.loads(netlap(*args, "--json", "-", **options).stdout)
+
+
+@pytest.fixture
+def on_a_busy_core():
+    """Options that make the program share its one core with a process that spins."""
+    options = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"], **options) as busy:
+        yield options
+        busy.kill()
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,7 @@
 """From a symptom to a remedy: compare --find-fp32, profile --try, and warnings about timings."""
 
 import json
-import os
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -145,18 +142,9 @@ def test_random_inputs_that_decide_the_work_are_pointed_out(result, tmp_path):
         assert any("inputs are random" in warning for warning in warnings) == expected
 
 
-def test_a_busy_cpu_is_pointed_out(result):
-    def on_one_core():
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
+def test_a_busy_cpu_is_pointed_out(result, on_a_busy_core):
     layer = ["gemm:m=64,n=64,k=64", "--device", "cpu", "--warmup", 0, "--duration", 0.3]
-    with subprocess.Popen(
-        [sys.executable, "-c", "while True: pass"], preexec_fn=on_one_core
-    ) as busy:
-        try:
-            profile = result("profile", *layer, preexec_fn=on_one_core)
-            sweep = result("sweep", *layer, "--over", "m=64,65", preexec_fn=on_one_core)
-        finally:
-            busy.kill()
+    profile = result("profile", *layer, **on_a_busy_core)
+    sweep = result("sweep", *layer, "--over", "m=64,65", **on_a_busy_core)
     assert "another process was using the CPU" in profile["warnings"][0]
     assert "cannot be trusted" in sweep["warnings"][0]

@@ -207,6 +207,12 @@ def test_a_disturbed_capture_gets_a_warning(folder, replay):
     assert "The timings of PyTorch" in replay(folder)[1]
 
 
+def test_a_replay_on_a_busy_cpu_gets_a_warning(netlap, captured, on_a_busy_core):
+    options = ["--device", "cpu", "--warmup", 0, "--duration", 0.3]
+    text = netlap("replay", captured, *options, **on_a_busy_core).stdout
+    assert "another process was using the CPU" in " ".join(text.split())
+
+
 def test_the_default_exporter_comes_first_and_torchscript_takes_the_rest(
     captured, replay, tmp_path
 ):

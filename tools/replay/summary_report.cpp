@@ -79,19 +79,22 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
                {"p95", Align::Right},
                {"in kernels", Align::Right},
                {"on", Align::Left, 12}}};
-  std::vector<std::string> disturbed;
   const auto add = [&](const std::string& name, const StepTime& step, std::optional<double> kernels,
                        const std::string& device) {
-    if (is_disturbed(step)) disturbed.push_back(name);
     steps.rows.push_back({name, Cell::seconds(step.median), Cell::seconds(step.min),
                           Cell::seconds(step.p95), kernels ? Cell::seconds(*kernels) : Cell(),
                           device});
   };
+  std::vector<std::string> disturbed;
+  const auto add_captured = [&](const std::string& name, const StepTime& step,
+                                std::optional<double> kernels) {
+    if (is_disturbed(step)) disturbed.push_back(name);
+    add(name, step, kernels, framework->device);
+  };
   if (framework) {
-    add(framework->name, framework->step, framework->kernel_seconds(), framework->device);
+    add_captured(framework->name, framework->step, framework->kernel_seconds());
     if (const auto& compiled = framework->compiled) {
-      add(framework->name + ", compiled", compiled->step, compiled->kernel_seconds,
-          framework->device);
+      add_captured(framework->name + ", compiled", compiled->step, compiled->kernel_seconds);
     }
   }
   add("netlap", profile.step, profile.op_seconds(), profile.device.name);
@@ -102,6 +105,9 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
         "Warning: The timings of {} cannot be trusted: the median step takes far longer than the "
         "fastest. Time it again when the machine is quiet.",
         join(disturbed, " and ")));
+  }
+  for (const std::string& warning : warnings_of(profile)) {
+    report.callout("Warning: netlap: " + warning);
   }
   if (framework && (framework->gpu ? framework->device != profile.device.name
                                    : profile.device.kind != DeviceKind::Cpu)) {
