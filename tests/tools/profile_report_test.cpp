@@ -137,6 +137,30 @@ TEST(ProfileReport, DocumentsHoldWhatTheTerminalShowsAndEveryOp) {
   EXPECT_EQ(profile_report(gpu_record(), false, kTerminal).text(), report.text());
 }
 
+TEST(ProfileReport, DocumentsShowCommandsAsCode) {
+  ProfileRecord record = gpu_record();
+  record.findings[0].remedy = "A `b`, then `netlap run '<i>` my_net' --top 5`, or `netlap <c>";
+  const Report report = profile_report(record, false);
+  EXPECT_THAT(report.html(),
+              HasSubstr("A `b`, then <code>netlap run '&lt;i&gt;` my_net' --top 5</code>, or "
+                        "`netlap &lt;c&gt;"));
+  EXPECT_THAT(
+      report.markdown(),
+      HasSubstr(R"(A \`b\`, then ``netlap run '<i>` my_net' --top 5``, or \`netlap \<c\>)"));
+}
+
+TEST(ProfileReport, AWrapperOfTheWholeModelIsNotItsSlowestModule) {
+  ProfileRecord record = gpu_record();
+  record.training = true;
+  for (size_t i = 0; i < record.ops.size(); ++i) {
+    const char* module = i < 6 ? "model.encoder" : "model.head";
+    record.ops[i].info.origin = i < 9 ? Origin(Source{"/conv", "Conv", module})
+                                      : Origin(Source{"sgd", "", "optimizer"}, Phase::Update);
+  }
+  EXPECT_THAT(profile_report(record, false).markdown(),
+              HasSubstr("the slowest module is model.encoder, with 50.0%"));
+}
+
 TEST(ProfileReport, CsvKeepsItsReleasedColumns) {
   const std::vector<std::string> lines = split(op_csv_sheet(gpu_record()).csv(), '\n');
   EXPECT_EQ(lines[0],

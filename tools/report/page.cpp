@@ -20,6 +20,7 @@ h2 { font-size: 16px; margin: 32px 0 10px; }
 dl { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: 2px 18px; margin: 10px 0; }
 dt { color: var(--dim); }
 dd { margin: 0; }
+code { font-size: 13px; white-space: pre-wrap; user-select: all; }
 aside { margin: 12px 0; padding: 10px 14px; background: var(--tint);
         border-left: 3px solid var(--accent); }
 aside dl { margin: 6px 0 0; }

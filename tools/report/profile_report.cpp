@@ -38,7 +38,15 @@ struct Totals {
     flops += op.info.flops;
     bytes += static_cast<double>(op.info.bytes);
   }
+
+  double seconds_in(Phase phase) const { return seconds_by_phase[static_cast<size_t>(phase)]; }
 };
+
+Totals totals_of(const ProfileRecord& record) {
+  Totals all;
+  for (const OpRecord& op : record.ops) all.add(op);
+  return all;
+}
 
 /// The totals of the ops with each key, the slowest first.
 template <class KeyOf>
@@ -90,8 +98,7 @@ Report::Metric new_shape_metric(const NewShape& shape, bool is_first) {
 }
 
 std::vector<Report::Metric> metrics_of(const ProfileRecord& record) {
-  Totals all;
-  for (const OpRecord& op : record.ops) all.add(op);
+  const Totals all = totals_of(record);
   const StepTime& step = record.step;
   const std::string flop_rate = flop_rate_cell(record, all.flops, step.median).text;
   std::vector<Report::Metric> metrics = {
@@ -240,13 +247,14 @@ std::string answer_of(const ProfileRecord& record, const Module& modules) {
       totals_by(record, [](const OpRecord& op) { return op.info.op; }).front();
   answer +=
       fmt::format(" {} takes {} of the ops' time", kind, share_cell(sums.seconds, total).text);
-  // A module that wraps the whole model says nothing.
+  // A module that wraps the whole model says nothing. The optimizer's update lies outside it.
   constexpr double kWholeShare = 0.9;
+  const double in_model = total - totals_of(record).seconds_in(Phase::Update);
   std::string path;
   for (const Module* module = &modules; !module->children.empty();) {
     module = &*std::ranges::max_element(module->children, {}, &Module::seconds);
     path += (path.empty() ? "" : ".") + module->name;
-    if (module->seconds > kWholeShare * total && !module->children.empty()) continue;
+    if (module->seconds > kWholeShare * in_model && !module->children.empty()) continue;
     answer += fmt::format(", and the slowest module is {}, with {}", path,
                           share_cell(module->seconds, total).text);
     break;

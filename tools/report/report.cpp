@@ -20,10 +20,31 @@ std::string facts_text(const Report::Facts& facts, const std::string& indent) {
   return text;
 }
 
+/// Its fence is longer than any run of backticks in it.
+std::string code_span(std::string_view code) {
+  std::string fence = "`";
+  while (code.find(fence) != std::string_view::npos) fence += '`';
+  return fence + printable(code) + fence;
+}
+
+std::string prose_markdown(const std::string& text) {
+  return join(split_at_commands(text), "", [](const TextPart& part) {
+    return part.is_command ? code_span(part.text) : markdown_text(part.text);
+  });
+}
+
+Markup prose_html(const std::string& text) {
+  Markup html;
+  for (const auto& [part, is_command] : split_at_commands(text)) {
+    html += is_command ? Markup::element("code", {}, part) : part;
+  }
+  return html;
+}
+
 std::string facts_markdown(const Report::Facts& facts, const std::string& indent = "") {
   std::string text;
   for (const auto& [name, value] : facts) {
-    text += fmt::format("{}- {}: {}\n", indent, markdown_text(name), markdown_text(value));
+    text += fmt::format("{}- {}: {}\n", indent, markdown_text(name), prose_markdown(value));
   }
   return text;
 }
@@ -42,7 +63,7 @@ std::string as_code(const std::string& drawing) {
 Markup facts_html(const Report::Facts& facts) {
   Markup list;
   for (const auto& [name, value] : facts) {
-    list += Markup::element("dt", {}, name) + Markup::element("dd", {}, value);
+    list += Markup::element("dt", {}, name) + Markup::element("dd", {}, prose_html(value));
   }
   return facts.empty() ? list : Markup::element("dl", {}, list);
 }
@@ -68,7 +89,7 @@ void Report::heading(const std::string& text) {
 }
 
 void Report::paragraph(const std::string& text) {
-  add(wrapped(text), markdown_text(text) + '\n', Markup::element("p", {}, text));
+  add(wrapped(text), prose_markdown(text) + '\n', Markup::element("p", {}, prose_html(text)));
 }
 
 void Report::facts(const Facts& facts) {
@@ -95,8 +116,9 @@ void Report::list_item(int number, const std::string& subject, const std::string
   std::string lines = wrapped(lead + text, marker);
   for (const auto& [name, value] : details) lines += wrapped(value, indent + name + ": ");
   const std::string bold = subject.empty() ? "" : "**" + markdown_text(subject) + ":** ";
-  const Markup html = Markup::element("strong", {}, marker + lead) + text + facts_html(details);
-  add(lines, marker + bold + markdown_text(text) + '\n' + facts_markdown(details, indent),
+  const Markup html =
+      Markup::element("strong", {}, marker + lead) + prose_html(text) + facts_html(details);
+  add(lines, marker + bold + prose_markdown(text) + '\n' + facts_markdown(details, indent),
       Markup::element("aside", {}, html));
   if (renders(kTerminal)) joins_next_ = true;
 }
@@ -104,8 +126,9 @@ void Report::list_item(int number, const std::string& subject, const std::string
 void Report::callout(const std::string& headline, const Facts& details) {
   const std::string list = details.empty() ? "" : '\n' + facts_markdown(details);
   add(wrapped(headline, "* ") + facts_text(details, "  "),
-      "**" + markdown_text(headline) + "**\n" + list,
-      Markup::element("aside", {}, Markup::element("strong", {}, headline) + facts_html(details)));
+      "**" + prose_markdown(headline) + "**\n" + list,
+      Markup::element("aside", {},
+                      Markup::element("strong", {}, prose_html(headline)) + facts_html(details)));
 }
 
 void Report::sheet(const Sheet& sheet, size_t most_rows) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -100,6 +101,11 @@ size_t word_length(std::string_view text, bool may_be_quoted) {
   return inside ? unquoted : text.size();
 }
 
+constexpr std::string_view kCommandStart = "`netlap";
+
+/// Where in one of its words a command ends. A backtick within quotes belongs to the word.
+size_t closing_backtick(std::string_view word) { return word.find('`', word.rfind('\'') + 1); }
+
 }  // namespace
 
 std::string printable(std::string_view text) {
@@ -178,8 +184,8 @@ std::string wrapped(std::string_view text, std::string_view lead, int width) {
   for (size_t at = 0; at <= whole.size(); at += word.size() + 1) {
     const std::string_view rest = std::string_view(whole).substr(at);
     word = rest.substr(0, word_length(rest, in_command || word.starts_with("--")));
-    const bool goes_on = word == "`netlap" || (in_command && word.find('`', word.rfind('\'') + 1) ==
-                                                                 std::string_view::npos);
+    const bool goes_on =
+        word == kCommandStart || (in_command && closing_backtick(word) == std::string_view::npos);
     const int length = display_width(word);
     if (used > 0 && indent + used + 1 + length + (goes_on ? 2 : 0) > width) {
       result += (in_command ? " \\\n" : "\n") + std::string(indent, ' ');
@@ -190,6 +196,26 @@ std::string wrapped(std::string_view text, std::string_view lead, int width) {
     in_command = goes_on;
   }
   return result + '\n';
+}
+
+std::vector<TextPart> split_at_commands(std::string_view text) {
+  std::vector<TextPart> parts;
+  size_t done = 0;
+  std::optional<size_t> start;
+  std::string_view word;
+  for (size_t at = 0; at < text.size(); at += word.size() + 1) {
+    word = text.substr(at, word_length(text.substr(at), start.has_value()));
+    if (!start) {
+      if (word == kCommandStart) start = at;
+    } else if (const size_t end = closing_backtick(word); end != std::string_view::npos) {
+      parts.push_back({text.substr(done, *start - done)});
+      parts.push_back({text.substr(*start + 1, at + end - *start - 1), true});
+      done = at + end + 1;
+      start.reset();
+    }
+  }
+  parts.push_back({text.substr(done)});
+  return parts;
 }
 
 std::string shell_word(const std::string& word) {

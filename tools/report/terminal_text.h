@@ -29,6 +29,14 @@ std::string clipped(std::string_view text, int width);
 /// backslash.
 std::string wrapped(std::string_view text, std::string_view lead, int width);
 
+struct TextPart {
+  std::string_view text;
+  bool is_command = false;
+};
+
+/// The `netlap ...` commands of a text, without their backticks, and the prose around them.
+std::vector<TextPart> split_at_commands(std::string_view text);
+
 /// The word, quoted where that is needed to paste it into a shell.
 std::string shell_word(const std::string& word);
 
