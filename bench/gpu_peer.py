@@ -143,6 +143,8 @@ def time_peers(arguments: argparse.Namespace) -> bool:
 
 
 def print_table(rows: list[dict[str, str]]) -> None:
+    if not rows:
+        return
     head = list(dict.fromkeys(title for row in rows for title in row))
     print("| " + " | ".join(head) + " |\n" + "|---" * len(head) + "|")
     for row in rows:
@@ -189,8 +191,7 @@ def print_tables(folder: Path) -> None:
         for row in found
         if "netlap_error" in row
     ]
-    if errors:
-        print_table(errors)
+    print_table(errors)
     for card in {f"{record['device']}; {record['libraries']}" for record in records}:
         print(card)
 

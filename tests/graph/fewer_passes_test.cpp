@@ -177,7 +177,8 @@ TEST_P(FewerPasses, APixelShuffleStaysChannelsLastInTraining) {
   };
   for (const Launch& launch : launches_of(shuffled, true)) {
     for (const Operand& x : launch.outputs) {
-      if (is_large(x)) EXPECT_LE(x.view.strides[1], 4) << to_string(x.view);
+      if (!is_large(x)) continue;
+      EXPECT_LE(x.view.strides[1], 4) << to_string(x.view);
     }
   }
 }
@@ -191,7 +192,8 @@ TEST_P(FewerPasses, TokensStayRowMajorAfterMixingThem) {
   };
   for (const Launch& launch : launches_of(mixer)) {
     for (const Operand& x : launch.outputs) {
-      if (is_large(x)) EXPECT_EQ(x.view.strides.back(), 1) << to_string(x.view);
+      if (!is_large(x)) continue;
+      EXPECT_EQ(x.view.strides.back(), 1) << to_string(x.view);
     }
   }
 }
