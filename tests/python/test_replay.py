@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from netlap import capture
+from netlap._capture import timing
 from torch import nn
 
 QUICK = ["--warmup", "0", "--duration", "0", "--tune", "off"]
@@ -205,6 +207,35 @@ def test_an_encoder_whose_fast_path_drops_the_padding(replay, tmp_path):
 def test_a_disturbed_capture_gets_a_warning(folder, replay):
     edit_manifest(folder, lambda manifest: manifest["step_ms"].update(median=20, min=1))
     assert "The timings of PyTorch" in replay(folder)[1]
+
+
+def test_kernels_that_outlast_their_step_get_a_warning(folder, replay):
+    for milliseconds in (1e-3, 1e3):
+        step = dict.fromkeys(["median", "min", "p95"], milliseconds)
+        edit_manifest(folder, lambda manifest, step=step: manifest.update(step_ms=step))
+        assert ("The modules' times in PyTorch" in replay(folder)[1]) == (milliseconds < 1)
+
+
+def test_neither_the_first_nor_one_slow_step_reaches_a_modules_time():
+    def event(name, start, microseconds):
+        return SimpleNamespace(
+            name=name,
+            time_range=SimpleNamespace(start=start, end=start + microseconds),
+            self_cpu_time_total=microseconds,
+            device_type=torch.autograd.DeviceType.CPU,
+            cpu_parent=None,
+            sequence_nr=-1,
+        )
+
+    events = []
+    for step, microseconds in enumerate([9000, 1000, 8000, 2000]):
+        events += [
+            event(timing.STEP, step * 1e4, 9999),
+            event("aten::mm", step * 1e4 + 1, microseconds),
+        ]
+    assert list(timing.median_kernels(events, {}, False).values()) == [
+        [{"name": "aten::mm", "ms": 2}]
+    ]
 
 
 def test_a_replay_on_a_busy_cpu_gets_a_warning(netlap, captured, on_a_busy_core):

@@ -106,6 +106,15 @@ void add_times(Report& report, const Summary& summary, size_t most_rows) {
         "fastest. Time it again when the machine is quiet.",
         join(disturbed, " and ")));
   }
+  // The framework's step also holds the time between its kernels, so only more than it is suspect.
+  constexpr double kMostInKernels = 1.25;
+  if (framework && framework->kernel_seconds() > kMostInKernels * framework->step.median) {
+    report.callout(
+        fmt::format("Warning: The modules' times in {} cannot be trusted: its kernels took far "
+                    "longer under its "
+                    "profiler than its whole step does without.",
+                    framework->name));
+  }
   for (const std::string& warning : warnings_of(profile)) {
     report.callout("Warning: netlap: " + warning);
   }

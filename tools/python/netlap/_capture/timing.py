@@ -1,5 +1,6 @@
 """Times the step in PyTorch, and gives each kernel to the module call that it worked for."""
 
+import bisect
 import copy
 import statistics
 import time
@@ -15,8 +16,10 @@ from .calls import Call, watch_calls
 from .subject import Subject
 
 MARK = "netlap.call:"
+STEP = "netlap.step"
 UPDATE = "netlap.update"
 BACKWARD = "autograd::engine::evaluate_function"
+PROFILED_STEPS = 4
 
 Place = tuple[Call, str]  # and the phase
 
@@ -72,7 +75,6 @@ def time_step(step: Callable[[], None], device: torch.device, seconds: float) ->
 def time_kernels(step: Callable[[], None], subject: Subject) -> dict[Place, list[dict[str, Any]]]:
     """On the CPU, PyTorch's operators stand in for kernels."""
     on_gpu = subject.device.type == "cuda"
-    steps = 3 if on_gpu else 1
     calls: dict[str, Call] = {}
     ranges: list[Any] = []
 
@@ -88,18 +90,31 @@ def time_kernels(step: Callable[[], None], subject: Subject) -> dict[Place, list
     with warnings.catch_warnings(), watch_calls(subject.model, enter, leave):
         warnings.simplefilter("ignore")
         with profile(activities=activities) as profiler:
-            for _ in range(steps):
-                step()
+            for _ in range(PROFILED_STEPS):
+                with record_function(STEP):
+                    step()
             wait_for(subject.device)
 
-    totals: dict[Place, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for event, place in place_events(profiler.events(), calls):
-        for name, microseconds in work_of(event, on_gpu):
-            totals[place][name] += microseconds / 1e3 / steps
-    return {
-        place: [{"name": name, "ms": ms} for name, ms in sorted(own.items(), key=lambda k: -k[1])]
-        for place, own in totals.items()
-    }
+    return median_kernels(profiler.events(), calls, on_gpu)
+
+
+def median_kernels(
+    events: list[Any], calls: dict[str, Call], on_gpu: bool
+) -> dict[Place, list[dict[str, Any]]]:
+    """The first step is left out, since the profiler's own start slows it."""
+    placed = list(place_events(events, calls))
+    starts = [event.time_range.start for event, _ in placed if event.name == STEP][1:]
+    times: dict[Place, dict[str, list[float]]] = defaultdict(dict)
+    for event, place in placed:
+        step = bisect.bisect_right(starts, event.time_range.start) - 1
+        for name, microseconds in work_of(event, on_gpu) if step >= 0 else []:
+            times[place].setdefault(name, [0] * len(starts))[step] += microseconds / 1e3
+
+    def slowest_first(own: dict[str, list[float]]) -> list[dict[str, Any]]:
+        medians = sorted(((statistics.median(ms), name) for name, ms in own.items()), reverse=True)
+        return [{"name": name, "ms": ms} for ms, name in medians]
+
+    return {place: slowest_first(own) for place, own in times.items()}
 
 
 def time_compiled(
@@ -127,7 +142,7 @@ def time_compiled(
 def work_of(event: Any, on_gpu: bool) -> list[tuple[str, float]]:
     if not on_gpu:
         return [(event.name, event.self_cpu_time_total)] if event.name.startswith("aten::") else []
-    ranges = (MARK, UPDATE, "Optimizer.")  # these are mirrored on the GPU's timeline
+    ranges = (MARK, STEP, UPDATE, "Optimizer.")  # these are mirrored on the GPU's timeline
     return [(k.name, k.duration) for k in event.kernels if not k.name.startswith(ranges)]
 
 
