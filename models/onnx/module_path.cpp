@@ -1,6 +1,8 @@
 #include "models/onnx/module_path.h"
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 #include <vector>
 
 namespace netlap::onnx {
@@ -14,6 +16,16 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
     start = end + 1;
   }
   return parts;
+}
+
+/// The strings of a list as Python's `repr` writes it, which is in either kind of quotes.
+std::vector<std::string> python_strings(std::string_view list) {
+  std::vector<std::string> strings;
+  std::istringstream stream{std::string(list)};
+  for (char c = 0; stream.get(c);) {
+    if (c == '\'' || c == '"') stream.unget() >> std::quoted(strings.emplace_back(), c);
+  }
+  return strings;
 }
 
 }  // namespace
@@ -37,9 +49,9 @@ std::string module_from_node_name(std::string_view name) {
 }
 
 std::string module_from_name_scopes(std::string_view scopes) {
-  // Every other part lies between quotes. The last of those is the op's own name.
-  const std::vector<std::string_view> parts = split(scopes, '\'');
-  return parts.size() < 5 ? "" : std::string(parts[parts.size() - 4]);
+  // The last is the op's own name.
+  const std::vector<std::string> names = python_strings(scopes);
+  return names.size() < 2 ? "" : names[names.size() - 2];
 }
 
 }  // namespace netlap::onnx

@@ -58,6 +58,8 @@ TEST(Network, FindsModulesInBothExportersNames) {
   EXPECT_EQ(onnx::module_from_name_scopes("['', 'layer1', 'layer1.0.bn1', 'batch_norm']"),
             "layer1.0.bn1");
   EXPECT_EQ(onnx::module_from_name_scopes("['flatten']"), "");
+  EXPECT_EQ(onnx::module_from_name_scopes(R"(['', "it's", 'relu'])"), "it's");
+  EXPECT_EQ(onnx::module_from_name_scopes(R"(['', 'a\\b \'"', 'relu'])"), R"(a\b '")");
 }
 
 TEST(Network, KeepsAParameterTiedThroughAnIdentity) {
