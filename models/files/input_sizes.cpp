@@ -233,13 +233,13 @@ void InputSizes::ask_for_sizes(const Signature& input) const {
   for (const Signature& other : network_.inputs()) {
     if (other.name != input.name && !observed_.contains(other.name)) others += add_those_of(other);
   }
-  throw UnknownSize(fmt::format(
-      "input \"{}\" is {}{} with {}", input.name, to_string(narrowed(input)),
-      others == 0
-          ? "; give it a value, or its size"
-          : fmt::format(", and the size of {} more is open; give them values, or their sizes",
-                        others),
-      join(options, " ")));
+  throw UnknownSize(
+      fmt::format("input \"{}\" is {}{} with {}", input.name, to_string(narrowed(input)),
+                  others == 0 ? "; give it a value, or its size"
+                              : fmt::format(", and the size of {} other input{} is unknown too; "
+                                            "give them values, or their sizes",
+                                            others, others == 1 ? "" : "s"),
+                  join(options, " ")));
 }
 
 Shape InputSizes::shape_of(const Signature& input) const {

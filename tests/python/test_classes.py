@@ -249,9 +249,10 @@ def test_run_takes_several_images(netlap, tuned, tmp_path, device):
     assert [name in line for name, line in zip(NAMES, done.stdout.splitlines()[1:])] == [True] * 3
 
 
-def test_a_waveform_is_not_listed_as_classes(netlap, tmp_path):
+@pytest.mark.parametrize("samples", [800, 16000])
+def test_a_waveform_is_not_listed_as_classes(netlap, tmp_path, samples):
     model = nn.Sequential(nn.Conv1d(1, 1, 3, padding=1), nn.Flatten())
     path = export(model, torch.zeros(1, 1, 100), tmp_path / "denoiser.onnx", dynamic=(0, 2))
-    np.save(tmp_path / "clip.npy", np.ones((1, 1, 16000), np.float32))
+    np.save(tmp_path / "clip.npy", np.ones((1, 1, samples), np.float32))
     assert "Probability" not in netlap("run", path, "-i", tmp_path / "clip.npy").stdout
     assert "Probability" in netlap("run", path, "-i", tmp_path / "clip.npy", "--top", 1).stdout

@@ -76,6 +76,7 @@ def test_bash_completion(netlap, tmp_path, line, offered):
         (f"run {CONV} --batch 2 --tune_all", "did you mean --tune-all?"),
         (f"run {CONV} -precision fp16", "did you mean --precision?"),
         (f"eval {CONV} --batch-size=8", "did you mean --batch?"),
+        (f"profile {CONV} --find-fp32", "no option --find-fp32; it is for compare"),
         (f"run {CONV} --unheard-of", "lists the options"),
         (f"run {CONV} --batch", "batch"),
         (f"run {CONV} --json --batch 2", "--json needs a value"),

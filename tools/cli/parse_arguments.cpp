@@ -1,5 +1,7 @@
 #include "tools/cli/parse_arguments.h"
 
+#include <algorithm>
+
 // <regex> doubles the time to compile this file, and overflows the stack on a long argument.
 #define CXXOPTS_NO_REGEX
 #include <cxxopts.hpp>
@@ -11,6 +13,16 @@
 namespace netlap {
 namespace {
 
+/// The names of the commands that have this option.
+std::vector<std::string> commands_with(const std::string& option) {
+  std::vector<std::string> names;
+  for (const Command& command : all_commands()) {
+    if (std::ranges::count(options_of(command), option, &Option::name) > 0)
+      names.push_back(command.name);
+  }
+  return names;
+}
+
 /// Throws if a word looks like an option of the command, but is none.
 void suggest_option(const Command& command, const std::vector<std::string>& words) {
   std::vector<std::string> names;
@@ -20,8 +32,11 @@ void suggest_option(const Command& command, const std::vector<std::string>& word
     const size_t dashes = given.find_first_not_of('-');
     if (dashes == 0 || dashes == std::string::npos || given.size() <= 2) continue;
     const std::optional<std::string> nearest = nearest_name(given.substr(dashes), names);
-    if (!nearest || given == "--" + *nearest) continue;
-    fail("{} has no option {}; did you mean --{}?", command.name, given, *nearest);
+    if (nearest && given == "--" + *nearest) continue;
+    if (nearest) fail("{} has no option {}; did you mean --{}?", command.name, given, *nearest);
+    if (const std::vector<std::string> others = commands_with(given.substr(dashes));
+        !others.empty())
+      fail("{} has no option {}; it is for {}", command.name, given, join(others, ", "));
   }
 }
 

@@ -18,6 +18,13 @@ namespace fs = std::filesystem;
 /// model's last layer has that many.
 constexpr int64_t kMostClassesWithoutHead = 4000;
 
+/// Samples, frames or tokens of any number, as opposed to an image.
+bool is_sequence(const Signature& input) {
+  return input.shape && input.shape->size() >= 2 && input.shape->size() <= 3 &&
+         std::any_of(input.shape->begin() + 1, input.shape->end(),
+                     [](const Dimension& axis) { return !axis.size; });
+}
+
 /// For a run on an image, if neither the user nor the model names the classes.
 Labels presumed_labels(const Arguments& arguments, int64_t classes) {
   if (is_built_in(arguments.operands[0]) && !arguments.has("weights")) {
@@ -80,7 +87,9 @@ bool ClassList::applies_to(const Tensor& output) const {
   if (classes_of_head_ == count) return true;
   const auto& declared = network_.outputs()[0].shape;
   const bool has_any_length = declared && declared->size() > 1 && !(*declared)[1].size;
-  return count <= kMostClassesWithoutHead && !(has_any_length && has_file(sources_, is_audio_file));
+  const bool takes_sequence =
+      has_file(sources_, is_audio_file) || std::ranges::any_of(network_.inputs(), is_sequence);
+  return count <= kMostClassesWithoutHead && !(has_any_length && takes_sequence);
 }
 
 Labels ClassList::find_labels(int64_t classes) const {
