@@ -32,13 +32,7 @@ Tensor converted(const Tensor& value, const Signature& input, const std::string&
 /// Repeats an image or a clip to fill the batch.
 Tensor filling_batch(const Tensor& sample, const Signature& input) {
   if (!input.shape || sample.rank() < 2 || sample.shape()[0] != 1) return sample;
-  TensorType type = sample.type();
-  type.shape[0] = input.shape->front().size.value_or(1);
-  Tensor batch(type);
-  for (int64_t i = 0; i < type.shape[0]; ++i) {
-    std::memcpy(batch.data() + i * sample.bytes(), sample.data(), sample.bytes());
-  }
-  return batch;
+  return repeated_rows(sample, input.shape->front().size.value_or(1));
 }
 
 /// Integers are 0 or 1, which serves as a mask, a token and an index.
@@ -156,6 +150,16 @@ class GivenInputs {
 };
 
 }  // namespace
+
+Tensor repeated_rows(const Tensor& samples, int64_t count) {
+  TensorType type = samples.type();
+  type.shape[0] = count;
+  Tensor batch(type);
+  for (int64_t at = 0; at < batch.bytes(); at += samples.bytes()) {
+    std::memcpy(batch.data() + at, samples.data(), std::min(samples.bytes(), batch.bytes() - at));
+  }
+  return batch;
+}
 
 NamedTensors bind_inputs(const Network& network, const InputSources& sources) {
   constexpr uint64_t kSeedsApart = 0x9e3779b97f4a7c15;  // from each other's and from the weights'

@@ -45,6 +45,9 @@ class UnknownSize : public InputError {
 /// A name or shape that does not fit throws an InputError that lists the right ones.
 NamedTensors bind_inputs(const Network& network, const InputSources& sources);
 
+/// The samples along axis 0, of which there must be some, over and over until they are `count`.
+Tensor repeated_rows(const Tensor& samples, int64_t count);
+
 /// The types that `bind_inputs` would give, in the order of the inputs, without making up data.
 std::vector<TensorType> input_types(const Network& network, const InputSources& sources);
 

@@ -70,6 +70,30 @@ def test_find_fp32_says_when_nothing_is_needed(netlap, result, tmp_path):
     )
 
 
+@pytest.mark.parametrize("precisions", ["fp16,bf16", "bf16,fp16"])
+def test_fp16_and_bf16_are_both_judged_against_fp32(result, two_faults, precisions):
+    common = ["compare", two_faults, "--device", "cpu", "--dim", "length=8", *BRIEFLY]
+    found = result(*common, "--precision", precisions, "--find-fp32")
+    runs = {run["name"]: run for run in found["runs"]}
+    assert list(runs) == [*precisions.split(","), "fp16 + fp32"]
+    assert not runs["fp16"]["outputs_finite"] and runs["fp16"]["first_loss"]["node"] == "layer3"
+    beside_fp32 = result(*common, "--precision", "fp32,bf16")["runs"][1]
+    assert runs["bf16"]["output_error"] == pytest.approx(beside_fp32["output_error"])
+
+
+def test_a_reference_that_is_not_finite_is_pointed_out(result, two_faults):
+    common = ["compare", two_faults, "--device", "cpu", "--dim", "length=8", "--tune", "on,off"]
+    for precision in ("fp16", "fp32"):
+        warnings = result(*common, "--precision", precision, *BRIEFLY)["warnings"]
+        assert any("reference's own results" in one for one in warnings) == (precision == "fp16")
+
+
+def test_an_overflow_in_the_forward_pass_is_not_blamed_on_the_loss_scale(result, two_faults):
+    options = ["--train", "--loss", "mse", "--dim", "length=8", "--device", "cpu", *BRIEFLY]
+    half = result("compare", two_faults, *options)["runs"][1]
+    assert half["first_loss"]["kind"] == "overflow" and half["first_gradient_loss"] is None
+
+
 def test_underflow_that_a_later_layer_magnifies_is_named(result, device, tmp_path):
     sizes = np.where(np.arange(16) < 4, 1e-9, 1)
     nodes = [("mix", "MatMul", "x", "w"), ("sine", "Sin", "mix"), ("gain", "Div", "sine", "sizes")]
@@ -112,6 +136,34 @@ def test_try_times_a_larger_batch_and_a_rounder_length(netlap, result, device, t
         assert 0 < tried["--precision fp16"]["output_error"] < 0.01
     (tmp_path / "saved.json").write_text(json.dumps(profile))
     assert "--dim length=336" in netlap("profile", tmp_path / "saved.json").stdout
+
+
+def test_try_repeats_given_inputs_for_a_larger_batch(result, tmp_path):
+    model = save_chain(tmp_path / "m.onnx", {"a": weight(), "b": weight()})
+    np.savez(tmp_path / "x.npz", x=np.ones((3, 8, 16), np.float32))
+    options = ["--device", "cpu", "--inputs", tmp_path / "x.npz", "--try", *BRIEFLY]
+    tried = {one["change"]: one for one in result("profile", model, *options)["tried"]}
+    assert tried["--batch 12"]["per_sample"]
+
+
+def test_try_does_not_time_a_change_that_leaves_the_plan_as_it_is(result, tmp_path):
+    """A copy that no layout avoids takes most of the step."""
+    nodes = [("conv", "Conv", "small", "w"), ("turned", "Transpose", "x")]
+    graph = helper.make_graph(
+        [helper.make_node(op, inputs, [name], name) for name, op, *inputs in nodes],
+        "graph",
+        [
+            helper.make_tensor_value_info("x", TensorProto.FLOAT, [1024, 1024]),
+            helper.make_tensor_value_info("small", TensorProto.FLOAT, [1, 1, 4, 4]),
+        ],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name, *_ in nodes],
+        [numpy_helper.from_array(np.ones((1, 1, 3, 3), np.float32), "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, tmp_path / "m.onnx")
+    profile = result("profile", tmp_path / "m.onnx", "--device", "cpu", "--try", *BRIEFLY)
+    failures = {one["change"]: one["failure"] for one in profile["tried"]}
+    assert "plan as it is" in failures["--layout nhwc"]
 
 
 def test_try_says_why_a_change_cannot_be_made(netlap, tmp_path):

@@ -161,6 +161,25 @@ TEST(ProfileReport, AWrapperOfTheWholeModelIsNotItsSlowestModule) {
               HasSubstr("the slowest module is model.encoder, with 50.0%"));
 }
 
+TEST(ProfileReport, TheAnswerGivesWhatWasTriedInPlaceOfAnEstimate) {
+  ProfileRecord record = gpu_record();
+  EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("finding 1 would save"));
+  record.tried = {{.change = "--layout nchw", .speedup = 1.02, .spread = 1.01},
+                  {.change = "--tune on", .speedup = 1.5, .spread = 1.6}};
+  EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("No remedy that was tried"));
+  record.tried->push_back({.change = "--batch 32", .per_sample = true, .speedup = 1.25});
+  const std::string text = profile_report(record, false).markdown();
+  EXPECT_THAT(text, HasSubstr("is --batch 32, which is 1.25x faster for each sample."));
+  EXPECT_THAT(text, Not(HasSubstr("would save")));
+}
+
+TEST(ProfileReport, AWarningComesBeforeTheTimesThatItDoubts) {
+  ProfileRecord record = gpu_record();
+  record.device_was_shared = true;
+  const std::string page = profile_report(record, false).html();
+  EXPECT_LT(page.find("cannot be trusted"), page.find("Samples/s"));
+}
+
 TEST(ProfileReport, CsvKeepsItsReleasedColumns) {
   const std::vector<std::string> lines = split(op_csv_sheet(gpu_record()).csv(), '\n');
   EXPECT_EQ(lines[0],

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "graph/prepare.h"
 #include "models/builtin/single_layer.h"
 #include "ops/launch/open_backend.h"
 #include "runtime/base/notice.h"
@@ -105,9 +106,30 @@ void check_quantization_options(const Arguments& arguments, bool quantizes) {
   }
 }
 
-/// The index of the first variant with the widest precision.
-size_t most_precise(const std::vector<Variant>& variants) {
-  return std::ranges::min_element(variants, {}, precision_of) - variants.begin();
+/// The index of the first variant with the widest precision. Nothing if that is left between FP16
+/// and BF16, of which one has more digits and the other more range.
+std::optional<size_t> most_precise(const std::vector<Variant>& variants) {
+  const auto has = [&](Precision precision) {
+    return std::ranges::count(variants, std::pair(false, precision), precision_of) > 0;
+  };
+  const auto widest = std::ranges::min_element(variants, {}, precision_of);
+  const bool has_16_bits = storage_of(precision_of(*widest).second) != DType::F32;
+  if (has_16_bits && has(Precision::Fp16) && has(Precision::Bf16)) return std::nullopt;
+  return widest - variants.begin();
+}
+
+/// A reference that is not timed.
+Variant in_fp32(const Variant& variant) {
+  return {"fp32", unpinned(variant.arguments).with("precision", "fp32").with("tune", "off")};
+}
+
+ReadyStep step_of(const Variant& variant, const Subject& subject,
+                  const std::shared_ptr<Backend>& backend) {
+  ReadyStep step = variant.arguments.has("train")
+                       ? build_step(variant.arguments, backend)
+                       : build_step(variant.arguments, subject.network, subject.inputs, backend);
+  if (!variant.quantized.empty()) step.record.precision = variant.quantized;
+  return step;
 }
 
 /// A single layer takes its input in the layout that it runs in. Its NCHW and NHWC variants read
@@ -117,9 +139,10 @@ bool is_single_layer_in_nchw(const ReadyStep& step) {
 }
 
 /// Call this before any timing, since further training steps change the weights.
-void measure_output_errors(const std::vector<ReadyStep>& steps, Comparison& comparison) {
-  const ReadyStep& reference = steps[comparison.reference];
+void measure_output_errors(const std::vector<ReadyStep>& steps, const ReadyStep& reference,
+                           Comparison& comparison) {
   const std::vector<Tensor> expected = results_of(reference);
+  comparison.is_reference_finite = std::ranges::all_of(expected, is_finite);
   for (size_t i = 0; i < steps.size(); ++i) {
     if (i == comparison.reference ||
         is_single_layer_in_nchw(steps[i]) != is_single_layer_in_nchw(reference))
@@ -178,11 +201,10 @@ std::vector<Variant> read_variants(const Arguments& arguments) {
 
 /// Adds a variant for each narrow one that needs some of its layers in FP32.
 void find_fp32(std::vector<Variant>& variants, std::vector<Subject>& subjects,
-               VariantErrors& errors, Comparison& comparison) {
+               const Variant& reference, VariantErrors& errors, Comparison& comparison) {
   bool has_searched = false;
   for (size_t i = 0, given = variants.size(); i < given; ++i) {
-    if (!is_narrower(variants[i], variants[comparison.reference]) || !variants[i].quantized.empty())
-      continue;
+    if (!is_narrower(variants[i], reference) || !variants[i].quantized.empty()) continue;
     has_searched = true;
     const Fp32Layers found = errors.find_fp32(variants[i], subjects[i], comparison.runs[i]);
     comparison.runs[i].fp32_layers = found;
@@ -219,24 +241,23 @@ Comparison run_variants(const Arguments& arguments) {
       variant.arguments.options.erase("precision");
     subjects.push_back(subject_of(variant, backend));
   }
-  VariantErrors errors(variants[comparison.reference], subjects[comparison.reference], backend);
-  if (arguments.has("find-fp32")) find_fp32(variants, subjects, errors, comparison);
+  const std::optional<size_t> index = comparison.reference;
+  const Variant reference = index ? variants[*index] : in_fp32(variants[0]);
+  const Subject original = index ? subjects[*index] : subject_of(reference, backend);
+  VariantErrors errors(reference, original, backend);
+  if (arguments.has("find-fp32")) find_fp32(variants, subjects, reference, errors, comparison);
 
   std::vector<ReadyStep> steps;
-  for (size_t i = 0; i < variants.size(); ++i) {
-    const Variant& variant = variants[i];
-    steps.push_back(arguments.has("train") ? build_step(variant.arguments, backend)
-                                           : build_step(variant.arguments, subjects[i].network,
-                                                        subjects[i].inputs, backend));
-    if (!variant.quantized.empty()) steps.back().record.precision = variant.quantized;
-  }
-  measure_output_errors(steps, comparison);
+  for (size_t i = 0; i < variants.size(); ++i)
+    steps.push_back(step_of(variants[i], subjects[i], backend));
+  measure_output_errors(steps, index ? steps[*index] : step_of(reference, original, backend),
+                        comparison);
   measure_times(steps, timing);
   for (size_t i = 0; i < steps.size(); ++i) comparison.runs[i].record = std::move(steps[i].record);
   steps.clear();
   for (size_t i = 0; i < variants.size(); ++i) {
     Run& run = comparison.runs[i];
-    if (!run.output_error || !is_narrower(variants[i], variants[comparison.reference])) continue;
+    if (!run.output_error || !is_narrower(variants[i], reference)) continue;
     // With one launch the output error is the layer's, so probe only to explain a large one.
     if (run.record.ops.size() > 1 || *run.output_error > run.tolerance)
       errors.examine(variants[i], subjects[i], run);

@@ -191,7 +191,8 @@ Command reduce_command() {
   const OptionGroup own = {
       "Reduction",
       {{"output", "DIR", "A new folder for the small model and its data", Option::Kind::Plain, 'o'},
-       {"check", "COMMAND", "The fault is that this fails; {} stands for a candidate's folder"},
+       {"check", "COMMAND",
+        "The fault is that this fails; {} becomes a candidate's folder, quoted"},
        {"rtol", "X", "Otherwise it is a larger relative error than this (0.01; bf16: 0.08)"},
        json_option()}};
   return {

@@ -31,6 +31,13 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
         "FP32. "
         "The errors hold for a GPU, but the speed-ups do not.");
   }
+  // A model may give infinities by design, as for masked scores, and all runs then agree on them.
+  const auto is_blamed = [](const Run& run) { return std::isinf(run.output_error.value_or(0)); };
+  if (!comparison.is_reference_finite && std::ranges::any_of(comparison.runs, is_blamed)) {
+    warnings.insert(
+        "The reference's own results are not finite, so the output errors mean nothing. Check the "
+        "inputs, and include fp32 in --precision.");
+  }
   std::map<std::string, std::vector<std::string>> runs_with;
   for (const Run& run : comparison.runs) {
     for (const std::string& warning : warnings_of(run.record))
@@ -101,7 +108,7 @@ Sheet summary_of(const Comparison& comparison) {
         Cell(&run == runs.data() ? "baseline" : to_string(speedup), speedup.ratio),
         Cell::bytes(run.record.peak_bytes())};
     if (on_gpu) row.push_back(tensor_core_cell(run.record));
-    const bool is_reference = &run == &runs[comparison.reference];
+    const bool is_reference = comparison.reference && &run == &runs[*comparison.reference];
     if (errors) row.push_back(is_reference ? Cell("reference", 0) : error_cell(run.output_error));
     if (gradients) row.push_back(run.gradients ? Cell::error(run.gradients->worst_error) : Cell());
     sheet.rows.push_back(std::move(row));
@@ -112,6 +119,15 @@ Sheet summary_of(const Comparison& comparison) {
 const char* verb_for(LossKind kind) {
   if (kind == LossKind::Rounding) return "lose accuracy";
   return kind == LossKind::Overflow ? "overflow" : "underflow";
+}
+
+/// For an error that built up over many layers.
+std::string remedy_for_rounding(const Run& run) {
+  if (!run.fp32_layers) {
+    return "Let --find-fp32 search for the layers that need FP32, or raise --rtol if the task "
+           "allows it";
+  }
+  return "See below what --find-fp32 found, or raise --rtol if the task allows it";
 }
 
 void add_gradient_loss(Report& report, const Run& run) {
@@ -126,15 +142,14 @@ void add_gradient_loss(Report& report, const Run& run) {
   }
   if (!run.gradients->first_loss) return;
   const AccuracyLoss& loss = *run.gradients->first_loss;
-  const bool is_range = loss.kind != LossKind::Rounding && run.record.precision == "fp16";
-  report.callout(
-      fmt::format("In {}, the first layer whose gradients {} is {}", run.name, verb_for(loss.kind),
-                  loss.at.layer),
-      {{"cause", loss.cause},
-       {"remedy", !is_range
-                      ? "--find-fp32 searches for the layers that need FP32."
-                      : fmt::format("Use a {} --loss-scale, or bf16, which has the range of FP32.",
-                                    loss.kind == LossKind::Overflow ? "smaller" : "larger")}});
+  std::string remedy = remedy_for_rounding(run);
+  if (loss.kind != LossKind::Rounding && run.record.precision == "fp16") {
+    remedy = fmt::format("Use a {} --loss-scale, or bf16, which has the range of FP32",
+                         loss.kind == LossKind::Overflow ? "smaller" : "larger");
+  }
+  report.callout(fmt::format("In {}, the first layer whose gradients {} is {}", run.name,
+                             verb_for(loss.kind), loss.at.layer),
+                 {{"cause", loss.cause}, {"remedy", remedy + '.'}});
 }
 
 /// The time that a run's layers in FP32 add to its step.
@@ -176,11 +191,7 @@ void add_loss(Report& report, const Run& run) {
                                            verb_for(loss.kind), loss.at.layer);
   std::string remedy =
       fmt::format("Keep it in FP32 with {}", shell_option("keep-fp32", loss.keep_fp32));
-  if (loss.keep_fp32.empty()) {
-    remedy =
-        "Let --find-fp32 search for the layers that need FP32, or raise --rtol if the task allows "
-        "it";
-  }
+  if (loss.keep_fp32.empty()) remedy = remedy_for_rounding(run);
   if (loss.kind != LossKind::Rounding) remedy += ", or use bf16, which has the range of FP32";
   if (run.is_quantized)
     remedy = "netlap quantize --max-error finds the layers that are better left in floats";
@@ -326,6 +337,7 @@ Report report_of(const Comparison& comparison, bool all_layers) {
   report.facts(setup_facts(comparison.runs[0].record));
   for (const std::string& warning : warnings_of(comparison)) report.callout("Warning: " + warning);
   report.sheet(summary_of(comparison));
+  if (!comparison.reference) report.paragraph("The errors are against an untimed run in FP32.");
   for (const Run& run : comparison.runs) {
     add_loss(report, run);
     add_gradient_loss(report, run);

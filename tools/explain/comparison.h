@@ -30,7 +30,9 @@ struct Run {
 /// Several runs of one model. Speed is measured against the first.
 struct Comparison {
   std::vector<Run> runs;
-  size_t reference = 0;  ///< the run that errors are measured against
+  /// The run that errors are measured against. Without one, it is an untimed run in FP32.
+  std::optional<size_t> reference = 0;
+  bool is_reference_finite = true;
   bool interleaved = false;
   bool lacks_data = false;  ///< some runs were quantised without calibration data
 

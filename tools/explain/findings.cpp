@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/passes/fold_quantization.h"
+#include "ops/primitives/conv.h"
 #include "ops/primitives/movement.h"
 #include "ops/primitives/recurrent.h"
 #include "runtime/base/text.h"
@@ -117,20 +118,23 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
       op.info.note.empty()
           ? fmt::format("{} becomes {}", layout_name(op.inputs[0]), layout_name(op.outputs[0]))
           : op.info.note;
-  Finding found = finding(
-      "forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
-      strided_operand(op)
-          ? fmt::format(
-                "Fold the slice into the layer that reads it (as a stride, a dilation or less "
-                "padding); {} times the alternatives.",
-                suggested_comparison(record, "contiguity", "auto,copy,strided"))
-          : fmt::format(
-                "Keep one axis order through this part of the model; {} times the other layouts.",
-                suggested_comparison(record, "layout", "auto,nchw,nhwc")),
-      op.seconds);
+  Finding found =
+      finding("forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
+              "Keep one axis order through this part of the model", op.seconds);
   found.measured = true;
-  found.options_to_try = {{"layout", "nchw"}, {"layout", "nhwc"}};
-  if (strided_operand(op)) found.options_to_try = {{"contiguity", "strided"}};
+  const auto is_conv = [](const OpRecord& other) { return other.info.op == Conv::kName; };
+  if (strided_operand(op)) {
+    found.remedy = fmt::format(
+        "Fold the slice into the layer that reads it (as a stride, a dilation or less padding); {} "
+        "times the alternatives",
+        suggested_comparison(record, "contiguity", "auto,copy,strided"));
+    found.options_to_try = {{"contiguity", "strided"}};
+  } else if (std::ranges::any_of(record.ops, is_conv)) {
+    found.remedy += fmt::format("; {} times the other layouts",
+                                suggested_comparison(record, "layout", "auto,nchw,nhwc"));
+    found.options_to_try = {{"layout", "nchw"}, {"layout", "nhwc"}};
+  }
+  found.remedy += '.';
   return found;
 }
 

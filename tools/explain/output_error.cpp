@@ -19,6 +19,10 @@ std::vector<Tensor> results_of(const ReadyStep& step) {
   return outputs;
 }
 
+bool is_finite(const Tensor& result) {
+  return std::ranges::all_of(result.to_vector<double>(), [](double x) { return std::isfinite(x); });
+}
+
 std::optional<double> worst_error(const std::vector<Tensor>& results,
                                   const std::vector<Tensor>& expected) {
   if (!std::ranges::equal(results, expected, {}, &Tensor::shape, &Tensor::shape)) return {};

@@ -1,8 +1,10 @@
 #include "tools/explain/remedies.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "models/builtin/single_layer.h"
+#include "models/files/inputs.h"
 #include "ops/primitives/conv.h"
 #include "ops/primitives/matmul.h"
 #include "runtime/base/notice.h"
@@ -49,6 +51,17 @@ std::string as_single_layer(const OpRecord& op) {
   return layer;
 }
 
+bool takes_any_batch(const Signature& input) {
+  return input.shape && !input.shape->empty() && !input.shape->front().size;
+}
+
+bool is_same_work(const Launch& a, const Launch& b) {
+  const auto summary = [](const LaunchInfo& info) {
+    return std::tie(info.op, info.detail, info.engine, info.math, info.flops);
+  };
+  return summary(a.info) == summary(b.info) && a.inputs == b.inputs && a.outputs == b.outputs;
+}
+
 class Trier {
  public:
   Trier(const Arguments& arguments, const ReadyStep& step, std::shared_ptr<Backend> backend)
@@ -69,8 +82,7 @@ class Trier {
     }
     constexpr int64_t kSmallBatch = 32;
     const bool has_tried_batch = std::ranges::any_of(tried_, &TriedRemedy::per_sample);
-    const bool has_values = arguments_.has("inputs") || arguments_.has("shape");
-    if (record().batch < kSmallBatch && !has_tried_batch && !has_values)
+    if (record().batch < kSmallBatch && !has_tried_batch)
       try_option({"batch", std::to_string(4 * record().batch)}, {});
     for (const std::string& dimension : arguments_.texts("dim")) try_rounder_dimension(dimension);
   }
@@ -80,16 +92,9 @@ class Trier {
  private:
   const ProfileRecord& record() const { return step_.record; }
 
-  /// Pins and saved choices hold for one plan only.
-  Arguments unpinned() const {
-    Arguments arguments = arguments_;
-    for (const char* name : {"pin", "choices"}) arguments.options.erase(name);
-    return arguments;
-  }
-
   void try_option(const GivenOption& option, std::optional<int> finding) {
     const auto& [name, value] = option;
-    Arguments changed = name == "pin" ? arguments_ : unpinned();
+    Arguments changed = name == "pin" ? arguments_ : unpinned(arguments_);
     if (name == "batch") {
       const int64_t batch = std::stoll(value);
       changed = with_size(changed, is_single_layer(record().model) ? rows_of_layer() : name, batch);
@@ -111,7 +116,7 @@ class Trier {
     if (size < 2 * kRoundSize || size % kRoundSize == 0) return;
     const int64_t rounded = round_up(size, kRoundSize);
     attempt({shell_option("dim", fmt::format("{}={}", name, rounded))}, nullptr,
-            with_size(unpinned(), name, rounded));
+            with_size(unpinned(arguments_), name, rounded));
   }
 
   /// A model's weights fix its sizes, so one of its layers is timed alone in both forms.
@@ -119,7 +124,7 @@ class Trier {
     const bool is_whole = is_single_layer(record().model);
     const std::string layer = is_whole ? record().model : as_single_layer(op);
     if (layer.empty()) return;
-    Arguments before = unpinned();
+    Arguments before = unpinned(arguments_);
     if (!is_whole) {
       for (const OptionGroup& group : {model_options(), input_options()}) {
         for (const Option& option : group.options) before.options.erase(option.name);
@@ -142,14 +147,34 @@ class Trier {
     progress("trying " + tried.change);
     try {
       const ReadyStep layer = before ? build_step(*before, backend_) : ReadyStep();
-      measure(before ? layer : step_, build_step(after, backend_), tried);
+      measure(before ? layer : step_, changed_step(after), tried);
     } catch (const Error& error) {
       tried.failure = error.what();
     }
     tried_.push_back(std::move(tried));
   }
 
+  /// The samples of an inference are repeated for a larger batch, since a file holds no more.
+  ReadyStep changed_step(const Arguments& changed) const {
+    const bool is_new_batch =
+        changed.has("batch") && changed.text("batch") != arguments_.text("batch");
+    if (record().training || !is_new_batch) return build_step(changed, backend_);
+    const Network network = read_network(changed);
+    if (std::ranges::none_of(network.inputs(), takes_any_batch)) fail("the model's batch is fixed");
+    NamedTensors inputs = step_.inputs;
+    for (const Signature& input : network.inputs()) {
+      Tensor& value = inputs.at(input.name);
+      if (takes_any_batch(input) && value.shape()[0] == record().batch)
+        value = repeated_rows(value, changed.integer("batch", 1));
+    }
+    return build_step(changed, network, inputs, backend_);
+  }
+
   void measure(const ReadyStep& before, const ReadyStep& after, TriedRemedy& tried) const {
+    if (std::ranges::equal(before.executable->program().launches,
+                           after.executable->program().launches, is_same_work)) {
+      fail("it leaves this model's plan as it is");
+    }
     const auto shape_of = [](const PortRecord& port) { return port.type.shape; };
     // A single layer's layout decides which tensor its random input is.
     if (!expected_.empty() && !is_single_layer(after.record.model) &&

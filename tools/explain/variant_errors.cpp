@@ -43,7 +43,12 @@ std::vector<Tensor> VariantErrors::outputs(const Arguments& arguments,
 
 void VariantErrors::examine(const Variant& variant, const Subject& subject, Run& run) {
   run.accuracy = assess(expected(), probe(variant, subject), run.tolerance);
-  if (gradients_) run.gradients = gradients_->of(variant.arguments, run.gradient_tolerance);
+  if (gradients_) {
+    run.gradients = gradients_->of(variant.arguments, run.gradient_tolerance);
+    // A loss that is not finite spoils all gradients, through no fault of the backward pass.
+    if (run.accuracy.first_loss && !std::isfinite(run.output_error.value_or(0)))
+      run.gradients->first_loss.reset();
+  }
   progress("");
 }
 

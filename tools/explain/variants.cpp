@@ -47,6 +47,11 @@ Arguments with_size(Arguments arguments, const std::string& name, int64_t value)
   return arguments;
 }
 
+Arguments unpinned(Arguments arguments) {
+  for (const char* name : {"pin", "choices"}) arguments.options.erase(name);
+  return arguments;
+}
+
 std::string joined_names(const std::string& first, const std::string& second) {
   return first.empty() || second.empty() ? first + second : first + ", " + second;
 }

@@ -26,6 +26,9 @@ std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize =
 /// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.
 Arguments with_size(Arguments arguments, const std::string& name, int64_t value);
 
+/// Without pins and saved choices, which hold for one plan only.
+Arguments unpinned(Arguments arguments);
+
 /// Both names with a comma between them, or whichever is not empty.
 std::string joined_names(const std::string& first, const std::string& second);
 

@@ -219,13 +219,17 @@ std::string subject_of(const Finding& finding, const ProfileRecord& record) {
          (count > 1 ? fmt::format(" and {} more", count - 1) : "");
 }
 
+void add_warnings(Report& report, const ProfileRecord& record) {
+  for (const std::string& warning : warnings_of(record)) report.callout("Warning: " + warning);
+}
+
 void add_findings(Report& report, const ProfileRecord& record) {
   report.only(record.findings.empty() ? kDocuments : kAllFormats,
               [&] { report.heading("Findings"); });
-  const std::vector<std::string> warnings = warnings_of(record);
-  for (const std::string& warning : warnings) report.callout("Warning: " + warning);
+  report.only(kTerminal, [&] { add_warnings(report, record); });
   if (record.findings.empty()) {
-    report.paragraph(warnings.empty() ? "No findings." : "No findings, but see the warning above.");
+    report.paragraph(warnings_of(record).empty() ? "No findings."
+                                                 : "No findings, but see the warning above.");
   }
   int number = 0;
   for (const Finding& finding : record.findings) {
@@ -260,6 +264,7 @@ std::string answer_of(const ProfileRecord& record, const Module& modules) {
     break;
   }
   answer += '.';
+  if (record.tried) return answer + ' ' + best_remedy(*record.tried);
   if (record.findings.empty()) return answer;
   const auto best = std::ranges::max_element(record.findings, {}, &Finding::saving_seconds);
   return fmt::format("{} The remedy of finding {} would save {} ({}).", answer,
@@ -312,7 +317,10 @@ Report::Facts setup_facts(const ProfileRecord& record) {
 Report profile_report(const ProfileRecord& record, bool all_ops, Formats formats) {
   Report report(title_of(record), formats);
   const Module modules = module_tree(record);
-  report.only(kDocuments, [&] { report.callout(answer_of(record, modules)); });
+  report.only(kDocuments, [&] {
+    report.callout(answer_of(record, modules));
+    add_warnings(report, record);
+  });
   report.metrics(metrics_of(record));
   // A document is read from the top, so its findings come first. In a terminal they come last,
   // next to the prompt.

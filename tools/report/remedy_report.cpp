@@ -2,18 +2,33 @@
 
 #include <algorithm>
 
+#include "runtime/base/text.h"
 #include "tools/explain/statistics.h"
 
 namespace netlap {
 namespace {
 
+bool made_a_difference(const TriedRemedy& tried) {
+  // Where a plan's memory lies changes its time by about this, which no interval shows.
+  constexpr double kLeastSpread = 1.03;
+  return !Speedup{tried.speedup, std::max(tried.spread, kLeastSpread)}.within_noise();
+}
+
 std::string verdict_on(const TriedRemedy& tried) {
-  if (Speedup{tried.speedup, tried.spread}.within_noise()) return "no change, within noise";
+  if (!made_a_difference(tried)) return "no change, within noise";
   return std::string(tried.speedup > 1 ? "faster" : "slower") +
          (tried.per_sample ? " for each sample" : "");
 }
 
 }  // namespace
+
+std::string best_remedy(const std::vector<TriedRemedy>& tried) {
+  const auto gain = [](const TriedRemedy& one) { return made_a_difference(one) ? one.speedup : 1; };
+  const auto best = std::ranges::max_element(tried, {}, gain);
+  if (best == tried.end() || gain(*best) <= 1) return "No remedy that was tried made it faster.";
+  return fmt::format("The best remedy that was tried is {}, which is {} {}.", best->change,
+                     Cell::ratio(best->speedup).text, verdict_on(*best));
+}
 
 void report_remedies(Report& report, const ProfileRecord& record) {
   if (!record.tried) return;
