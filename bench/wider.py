@@ -7,6 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def without_zero_head(model: nn.Module) -> nn.Module:
+    """Some classifiers start with a head of zeros, which would hide all errors."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear) and not module.weight.any():
+            nn.init.normal_(module.weight, std=0.02)
+    return model
+
+
 def vision(name: str, **options: object) -> Callable[[], nn.Module]:
     """Builds a classifier of torchvision."""
 
@@ -17,9 +25,7 @@ def vision(name: str, **options: object) -> Callable[[], nn.Module]:
         for path, parameter in model.named_parameters():
             if path.endswith(("bn3.weight", "layer_scale")):
                 nn.init.constant_(parameter, 0.2)  # residual branches as strong as after training
-            if path == "heads.head.weight":
-                nn.init.normal_(parameter, std=0.02)  # starts as zeros, which would hide all errors
-        return model
+        return without_zero_head(model)
 
     return build
 
