@@ -7,6 +7,7 @@
 #include "graph/tune/trial.h"
 #include "ops/cuda/driver/context.h"
 #include "ops/cuda/host_engine.h"
+#include "ops/primitives/movement.h"
 #include "runtime/execute/executable.h"
 #include "runtime/tensor/random.h"
 #include "tests/support/devices.h"
@@ -35,6 +36,15 @@ TEST_F(GpuRarePaths, AnOpRunsOnTheCpuWithinAStep) {
   const Program program = trial_of(call, host_engine(call, Context::of(0)).value(), {});
   EXPECT_TRUE(program.launches.at(0).info.on_host);
   EXPECT_LT(relative_error(run(program, {x})[0], test::interpret(graph, {x})[0]), 1e-6);
+}
+
+TEST_F(GpuRarePaths, AnOpThatOverwritesItsInputKeepsTheRestOfItOnTheCpu) {
+  const std::vector<Tensor> inputs = {Tensor::of<float>({4}, {1, 2, 3, 4}),
+                                      Tensor::of<int64_t>({1}, {2}), Tensor::of<float>({1}, {9})};
+  Call call{Scatter{}, {}, {View::row_major(inputs[0].type())}};
+  for (const Tensor& input : inputs) call.inputs.push_back(View::row_major(input.type()));
+  const Program program = trial_of(call, host_engine(call, Context::of(0)).value(), {});
+  EXPECT_EQ(run(program, inputs)[0].to_vector<float>(), (std::vector<float>{1, 2, 9, 4}));
 }
 
 TEST_F(GpuRarePaths, ATensorPast2To31ElementsIsRightToItsEnd) {
