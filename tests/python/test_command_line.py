@@ -77,6 +77,7 @@ def test_bash_completion(netlap, tmp_path, line, offered):
         (f"run {CONV} -precision fp16", "did you mean --precision?"),
         (f"eval {CONV} --batch-size=8", "did you mean --batch?"),
         (f"profile {CONV} --find-fp32", "no option --find-fp32; it is for compare"),
+        (f"run {CONV} --rtol 1", "no option --rtol; it is for compare"),
         (f"run {CONV} --unheard-of", "lists the options"),
         (f"run {CONV} --batch", "batch"),
         (f"run {CONV} --json --batch 2", "--json needs a value"),

@@ -85,7 +85,7 @@ def test_a_reference_that_is_not_finite_is_pointed_out(result, two_faults):
     common = ["compare", two_faults, "--device", "cpu", "--dim", "length=8", "--tune", "on,off"]
     for precision in ("fp16", "fp32"):
         warnings = result(*common, "--precision", precision, *BRIEFLY)["warnings"]
-        assert any("reference's own results" in one for one in warnings) == (precision == "fp16")
+        assert any("its own results" in one for one in warnings) == (precision == "fp16")
 
 
 def test_an_overflow_in_the_forward_pass_is_not_blamed_on_the_loss_scale(result, two_faults):
@@ -144,6 +144,32 @@ def test_try_repeats_given_inputs_for_a_larger_batch(result, tmp_path):
     options = ["--device", "cpu", "--inputs", tmp_path / "x.npz", "--try", *BRIEFLY]
     tried = {one["change"]: one for one in result("profile", model, *options)["tried"]}
     assert tried["--batch 12"]["per_sample"]
+
+
+@pytest.mark.parametrize("gives_values", [False, True])
+def test_try_leaves_an_axis_that_dim_fixes_alone(result, tmp_path, gives_values):
+    """The sum would fail if the table grew with the batch."""
+    graph = helper.make_graph(
+        [
+            helper.make_node("Add", ["table", "bias"], ["shifted"]),
+            helper.make_node("MatMul", ["x", "shifted"], ["y"]),
+        ],
+        "graph",
+        [
+            helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 2]),
+            helper.make_tensor_value_info("table", TensorProto.FLOAT, ["rows", 2]),
+        ],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(np.ones((2, 2), np.float32), "bias")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, tmp_path / "m.onnx")
+    batch = ["-i", "x=[[1,2],[3,4]]"] if gives_values else ["--batch", 2]
+    options = ["--device", "cpu", "--dim", "rows=2", *batch, "--try", *BRIEFLY]
+    tried = {
+        one["change"]: one for one in result("profile", tmp_path / "m.onnx", *options)["tried"]
+    }
+    assert not tried["--batch 8"]["failure"]
 
 
 def test_try_does_not_time_a_change_that_leaves_the_plan_as_it_is(result, tmp_path):

@@ -164,6 +164,9 @@ TEST(ProfileReport, AWrapperOfTheWholeModelIsNotItsSlowestModule) {
 TEST(ProfileReport, TheAnswerGivesWhatWasTriedInPlaceOfAnEstimate) {
   ProfileRecord record = gpu_record();
   EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("finding 1 would save"));
+  record.tried = {{.change = "--batch 32", .failure = "it is fixed"},
+                  {.change = "fc alone", .speedup = 3, .layer_alone = true}};
+  EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("finding 1 would save"));
   record.tried = {{.change = "--layout nchw", .speedup = 1.02, .spread = 1.01},
                   {.change = "--tune on", .speedup = 1.5, .spread = 1.6}};
   EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("No remedy that was tried"));
@@ -171,6 +174,8 @@ TEST(ProfileReport, TheAnswerGivesWhatWasTriedInPlaceOfAnEstimate) {
   const std::string text = profile_report(record, false).markdown();
   EXPECT_THAT(text, HasSubstr("is --batch 32, which is 1.25x faster for each sample."));
   EXPECT_THAT(text, Not(HasSubstr("would save")));
+  record.tried->push_back({.change = "--precision fp16", .speedup = 2, .output_error = 0.9});
+  EXPECT_THAT(profile_report(record, false).markdown(), HasSubstr("(output error: 9.0e-01)."));
 }
 
 TEST(ProfileReport, AWarningComesBeforeTheTimesThatItDoubts) {

@@ -31,12 +31,13 @@ void suggest_option(const Command& command, const std::vector<std::string>& word
     const std::string given = word.substr(0, word.find('='));
     const size_t dashes = given.find_first_not_of('-');
     if (dashes == 0 || dashes == std::string::npos || given.size() <= 2) continue;
-    const std::optional<std::string> nearest = nearest_name(given.substr(dashes), names);
-    if (nearest && given == "--" + *nearest) continue;
-    if (nearest) fail("{} has no option {}; did you mean --{}?", command.name, given, *nearest);
-    if (const std::vector<std::string> others = commands_with(given.substr(dashes));
-        !others.empty())
-      fail("{} has no option {}; it is for {}", command.name, given, join(others, ", "));
+    const std::string name = given.substr(dashes);
+    const std::vector<std::string> owners = commands_with(name);
+    if (!owners.empty() && std::ranges::count(names, name) == 0)
+      fail("{} has no option {}; it is for {}", command.name, given, join(owners, ", "));
+    const std::optional<std::string> nearest = nearest_name(name, names);
+    if (!nearest || given == "--" + *nearest) continue;
+    fail("{} has no option {}; did you mean --{}?", command.name, given, *nearest);
   }
 }
 

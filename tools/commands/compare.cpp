@@ -106,6 +106,10 @@ void check_quantization_options(const Arguments& arguments, bool quantizes) {
   }
 }
 
+bool has_16_bits(const Variant& variant) {
+  return storage_of(precision_of(variant).second) != DType::F32;
+}
+
 /// The index of the first variant with the widest precision. Nothing if that is left between FP16
 /// and BF16, of which one has more digits and the other more range.
 std::optional<size_t> most_precise(const std::vector<Variant>& variants) {
@@ -113,8 +117,7 @@ std::optional<size_t> most_precise(const std::vector<Variant>& variants) {
     return std::ranges::count(variants, std::pair(false, precision), precision_of) > 0;
   };
   const auto widest = std::ranges::min_element(variants, {}, precision_of);
-  const bool has_16_bits = storage_of(precision_of(*widest).second) != DType::F32;
-  if (has_16_bits && has(Precision::Fp16) && has(Precision::Bf16)) return std::nullopt;
+  if (has_16_bits(*widest) && has(Precision::Fp16) && has(Precision::Bf16)) return std::nullopt;
   return widest - variants.begin();
 }
 
@@ -132,22 +135,27 @@ ReadyStep step_of(const Variant& variant, const Subject& subject,
   return step;
 }
 
-/// A single layer takes its input in the layout that it runs in. Its NCHW and NHWC variants read
-/// the same random numbers as different tensors, so their outputs cannot be compared.
-bool is_single_layer_in_nchw(const ReadyStep& step) {
-  return is_single_layer(step.record.model) && setting(step.record, "layout") == "nchw";
-}
+/// What a step gives.
+struct Results {
+  std::vector<Tensor> values;
+  /// A single layer takes its input in the layout that it runs in. Its NCHW and NHWC variants read
+  /// the same random numbers as different tensors, so their outputs cannot be compared.
+  bool is_single_layer_in_nchw;
+
+  explicit Results(const ReadyStep& step)
+      : values(results_of(step)),
+        is_single_layer_in_nchw(is_single_layer(step.record.model) &&
+                                setting(step.record, "layout") == "nchw") {}
+};
 
 /// Call this before any timing, since further training steps change the weights.
-void measure_output_errors(const std::vector<ReadyStep>& steps, const ReadyStep& reference,
+void measure_output_errors(const std::vector<ReadyStep>& steps, const Results& expected,
                            Comparison& comparison) {
-  const std::vector<Tensor> expected = results_of(reference);
-  comparison.is_reference_finite = std::ranges::all_of(expected, is_finite);
   for (size_t i = 0; i < steps.size(); ++i) {
-    if (i == comparison.reference ||
-        is_single_layer_in_nchw(steps[i]) != is_single_layer_in_nchw(reference))
-      continue;
-    comparison.runs[i].output_error = worst_error(results_of(steps[i]), expected);
+    if (i == comparison.reference) continue;
+    const Results found(steps[i]);
+    if (found.is_single_layer_in_nchw == expected.is_single_layer_in_nchw)
+      comparison.runs[i].output_error = worst_error(found.values, expected.values);
   }
 }
 
@@ -247,11 +255,16 @@ Comparison run_variants(const Arguments& arguments) {
   VariantErrors errors(reference, original, backend);
   if (arguments.has("find-fp32")) find_fp32(variants, subjects, reference, errors, comparison);
 
+  // An untimed reference goes first, so that its memory is free again for the variants.
+  std::optional<Results> expected;
+  if (!index) expected.emplace(step_of(reference, original, backend));
   std::vector<ReadyStep> steps;
   for (size_t i = 0; i < variants.size(); ++i)
     steps.push_back(step_of(variants[i], subjects[i], backend));
-  measure_output_errors(steps, index ? steps[*index] : step_of(reference, original, backend),
-                        comparison);
+  if (!expected) expected.emplace(steps[index.value()]);
+  measure_output_errors(steps, *expected, comparison);
+  comparison.may_reference_have_overflowed =
+      has_16_bits(reference) && !std::ranges::all_of(expected->values, is_finite);
   measure_times(steps, timing);
   for (size_t i = 0; i < steps.size(); ++i) comparison.runs[i].record = std::move(steps[i].record);
   steps.clear();

@@ -33,10 +33,10 @@ std::vector<std::string> warnings_of(const Comparison& comparison) {
   }
   // A model may give infinities by design, as for masked scores, and all runs then agree on them.
   const auto is_blamed = [](const Run& run) { return std::isinf(run.output_error.value_or(0)); };
-  if (!comparison.is_reference_finite && std::ranges::any_of(comparison.runs, is_blamed)) {
+  if (comparison.may_reference_have_overflowed && std::ranges::any_of(comparison.runs, is_blamed)) {
     warnings.insert(
-        "The reference's own results are not finite, so the output errors mean nothing. Check the "
-        "inputs, and include fp32 in --precision.");
+        "The reference has 16 bits, and its own results are not finite, so it may be the one at "
+        "fault. Include fp32 in --precision.");
   }
   std::map<std::string, std::vector<std::string>> runs_with;
   for (const Run& run : comparison.runs) {

@@ -32,7 +32,7 @@ struct Comparison {
   std::vector<Run> runs;
   /// The run that errors are measured against. Without one, it is an untimed run in FP32.
   std::optional<size_t> reference = 0;
-  bool is_reference_finite = true;
+  bool may_reference_have_overflowed = false;
   bool interleaved = false;
   bool lacks_data = false;  ///< some runs were quantised without calibration data
 

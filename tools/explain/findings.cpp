@@ -122,7 +122,7 @@ std::optional<Finding> forced_copy(const OpRecord& op, const ProfileRecord& reco
       finding("forced-copy", fmt::format("{} is copied: {}.", to_string(op.outputs[0].type()), why),
               "Keep one axis order through this part of the model", op.seconds);
   found.measured = true;
-  const auto is_conv = [](const OpRecord& other) { return other.info.op == Conv::kName; };
+  const auto is_conv = [](const OpRecord& other) { return other.info.op.starts_with(Conv::kName); };
   if (strided_operand(op)) {
     found.remedy = fmt::format(
         "Fold the slice into the layer that reads it (as a stride, a dilation or less padding); {} "

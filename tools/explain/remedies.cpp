@@ -51,8 +51,11 @@ std::string as_single_layer(const OpRecord& op) {
   return layer;
 }
 
-bool takes_any_batch(const Signature& input) {
-  return input.shape && !input.shape->empty() && !input.shape->front().size;
+/// Whether --batch gives the size of its first axis.
+bool follows_batch(const Signature& input, const InputSources& sources) {
+  if (!input.shape || input.shape->empty()) return false;
+  const Dimension& first = input.shape->front();
+  return !first.size && !sources.dimensions.contains(first.name);
 }
 
 bool is_same_work(const Launch& a, const Launch& b) {
@@ -82,7 +85,9 @@ class Trier {
     }
     constexpr int64_t kSmallBatch = 32;
     const bool has_tried_batch = std::ranges::any_of(tried_, &TriedRemedy::per_sample);
-    if (record().batch < kSmallBatch && !has_tried_batch)
+    const bool is_fixed =
+        arguments_.has("shape") || (record().training && arguments_.has("inputs"));
+    if (record().batch < kSmallBatch && !has_tried_batch && !is_fixed)
       try_option({"batch", std::to_string(4 * record().batch)}, {});
     for (const std::string& dimension : arguments_.texts("dim")) try_rounder_dimension(dimension);
   }
@@ -145,6 +150,7 @@ class Trier {
   void attempt(TriedRemedy tried, const Arguments* before, const Arguments& after) {
     if (std::ranges::count(tried_, tried.change, &TriedRemedy::change) > 0) return;
     progress("trying " + tried.change);
+    tried.layer_alone = before != nullptr;
     try {
       const ReadyStep layer = before ? build_step(*before, backend_) : ReadyStep();
       measure(before ? layer : step_, changed_step(after), tried);
@@ -154,18 +160,19 @@ class Trier {
     tried_.push_back(std::move(tried));
   }
 
-  /// The samples of an inference are repeated for a larger batch, since a file holds no more.
+  /// A file holds no more samples than it does, so an inference repeats them for a larger batch.
   ReadyStep changed_step(const Arguments& changed) const {
     const bool is_new_batch =
         changed.has("batch") && changed.text("batch") != arguments_.text("batch");
-    if (record().training || !is_new_batch) return build_step(changed, backend_);
+    if (record().training || !is_new_batch || !(changed.has("input") || changed.has("inputs")))
+      return build_step(changed, backend_);
     const Network network = read_network(changed);
-    if (std::ranges::none_of(network.inputs(), takes_any_batch)) fail("the model's batch is fixed");
+    const InputSources sources = read_input_sources(changed);
     NamedTensors inputs = step_.inputs;
     for (const Signature& input : network.inputs()) {
       Tensor& value = inputs.at(input.name);
-      if (takes_any_batch(input) && value.shape()[0] == record().batch)
-        value = repeated_rows(value, changed.integer("batch", 1));
+      if (follows_batch(input, sources) && value.shape()[0] == record().batch)
+        value = repeated_rows(value, sources.batch.value());
     }
     return build_step(changed, network, inputs, backend_);
   }

@@ -70,7 +70,8 @@ struct TriedRemedy {
   double speedup = 1;
   double spread = 1;  ///< the 95% confidence interval is within this factor of the speed-up
   std::optional<double> output_error;
-  std::string failure;  ///< why it could not be tried; empty if it was
+  std::string failure;       ///< why it could not be tried; empty if it was
+  bool layer_alone = false;  ///< the times are those of one layer, and not of the step
 };
 
 /// Copies between the host and the device, which are not part of the step.

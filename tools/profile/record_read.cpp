@@ -199,6 +199,7 @@ TriedRemedy tried_of(const Json& json, size_t findings) {
   tried.before_seconds = seconds_in(json, "before_ms");
   tried.after_seconds = seconds_in(json, "after_ms");
   tried.per_sample = flag_in(json, "per_sample");
+  tried.layer_alone = flag_in(json, "layer_alone");
   tried.speedup = amount_in(json["speedup"], "ratio");
   if (tried.speedup > 0) tried.spread = amount_in(json["speedup"], "high") / tried.speedup;
   if (const Json error = json.get("output_error", {}); !error.is_null())

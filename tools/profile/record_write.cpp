@@ -90,6 +90,7 @@ Json tried_json(const TriedRemedy& tried) {
   json.add("before_ms", milliseconds(tried.before_seconds));
   json.add("after_ms", milliseconds(tried.after_seconds));
   json.add("per_sample", tried.per_sample);
+  json.add("layer_alone", tried.layer_alone);
   json.add("speedup", Json::object({{"ratio", tried.speedup},
                                     {"low", tried.speedup / tried.spread},
                                     {"high", tried.speedup * tried.spread}}));

@@ -264,7 +264,7 @@ std::string answer_of(const ProfileRecord& record, const Module& modules) {
     break;
   }
   answer += '.';
-  if (record.tried) return answer + ' ' + best_remedy(*record.tried);
+  if (const std::optional<std::string> remedy = best_remedy(record)) return answer + ' ' + *remedy;
   if (record.findings.empty()) return answer;
   const auto best = std::ranges::max_element(record.findings, {}, &Finding::saving_seconds);
   return fmt::format("{} The remedy of finding {} would save {} ({}).", answer,

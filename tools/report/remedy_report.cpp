@@ -22,12 +22,17 @@ std::string verdict_on(const TriedRemedy& tried) {
 
 }  // namespace
 
-std::string best_remedy(const std::vector<TriedRemedy>& tried) {
+std::optional<std::string> best_remedy(const ProfileRecord& record) {
+  std::vector<TriedRemedy> timed = record.tried.value_or(std::vector<TriedRemedy>());
+  std::erase_if(timed, [](const auto& one) { return one.layer_alone || !one.failure.empty(); });
+  if (timed.empty()) return std::nullopt;
   const auto gain = [](const TriedRemedy& one) { return made_a_difference(one) ? one.speedup : 1; };
-  const auto best = std::ranges::max_element(tried, {}, gain);
-  if (best == tried.end() || gain(*best) <= 1) return "No remedy that was tried made it faster.";
-  return fmt::format("The best remedy that was tried is {}, which is {} {}.", best->change,
-                     Cell::ratio(best->speedup).text, verdict_on(*best));
+  const TriedRemedy best = std::ranges::max(timed, {}, gain);
+  if (gain(best) <= 1) return "No remedy that was tried on the whole step made it faster.";
+  const double error = best.output_error.value_or(0);
+  return fmt::format("The best remedy that was tried is {}, which is {} {}{}.", best.change,
+                     Cell::ratio(best.speedup).text, verdict_on(best),
+                     error > 0 ? " (output error: " + Cell::error(error).text + ')' : "");
 }
 
 void report_remedies(Report& report, const ProfileRecord& record) {
