@@ -177,3 +177,23 @@ def test_a_fine_tuned_file_gets_the_accuracy_that_training_reported(netlap, devi
     trained = run.path.rename(tmp_path / "inference.onnx")
     kept = train(netlap, path, data, flags + " --keep-mode").path
     assert retrained(netlap, kept, data, flags) == retrained(netlap, trained, data, flags)
+
+
+def test_quantising_measures_its_error_in_inference_mode(result, tmp_path):
+    """With each batch's statistics, the outputs would differ by about their own size."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32), nn.Dropout(), nn.Linear(32, 32))
+    x = torch.randn(64, 32) + 2
+    np.savez(tmp_path / "data.npz", x=x)
+    given = [
+        export(model, x, tmp_path / "model.onnx"),
+        "--data",
+        tmp_path / "data.npz",
+        "--device",
+        "cpu",
+    ]
+    assert 0 < result("quantize", *given, "-o", tmp_path / "int8.onnx")["output_error"] < 0.05
+    runs = result("compare", *given, "--precision", "fp32,int8", "--warmup", 0, "--duration", 0)[
+        "runs"
+    ]
+    assert 0 < runs[1]["output_error"] < 0.05

@@ -77,9 +77,10 @@ double usual_tolerance(const Variant& variant) {
 }
 
 /// With --data, the inputs are its first batch.
-Subject subject_of(const Variant& variant, const std::shared_ptr<Backend>& backend) {
+Subject subject_of(const Variant& variant, bool any_is_quantized,
+                   const std::shared_ptr<Backend>& backend) {
   const Arguments& arguments = variant.arguments;
-  Network network = read_network(arguments);
+  Network network = any_is_quantized ? read_for_inference(arguments) : read_network(arguments);
   network.expect_supported();
   const CalibrationData data =
       arguments.has("data")
@@ -247,11 +248,11 @@ Comparison run_variants(const Arguments& arguments) {
     // A CPU only emulates 16 bits, which would hide what 8 bits gain.
     if (!variant.quantized.empty() && !backend->target().is_gpu)
       variant.arguments.options.erase("precision");
-    subjects.push_back(subject_of(variant, backend));
+    subjects.push_back(subject_of(variant, quantizes, backend));
   }
   const std::optional<size_t> index = comparison.reference;
   const Variant reference = index ? variants[*index] : in_fp32(variants[0]);
-  const Subject original = index ? subjects[*index] : subject_of(reference, backend);
+  const Subject original = index ? subjects[*index] : subject_of(reference, quantizes, backend);
   VariantErrors errors(reference, original, backend);
   if (arguments.has("find-fp32")) find_fp32(variants, subjects, reference, errors, comparison);
 

@@ -63,7 +63,7 @@ Status quantize_model(const Arguments& arguments) {
   const std::string path = arguments.text("output");
   if (path.empty() || path == "-") fail("quantize needs -o FILE for the quantised model");
   const double max_error = arguments.number("max-error", INFINITY);
-  const Network network = read_network(arguments);
+  const Network network = read_for_inference(arguments);
   const std::shared_ptr<Backend> backend = open_backend(read_device(arguments));
   const CalibrationData data = CalibrationData::read(arguments, network, *backend);
   const Quantizer quantizer = calibrate(arguments, network, *to, data, backend);

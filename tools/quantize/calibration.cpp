@@ -1,9 +1,11 @@
 #include "tools/quantize/calibration.h"
 
 #include "models/data/each_batch.h"
+#include "models/onnx/training_mode.h"
 #include "ops/launch/backend.h"
 #include "runtime/base/text.h"
 #include "tools/cli/data_options.h"
+#include "tools/cli/shared_options.h"
 
 namespace netlap {
 namespace {
@@ -51,6 +53,10 @@ OptionGroup calibration_options() {
            {"symmetric", "", "Give no activation a zero point, as TensorRT and cuDNN require"},
            {"no-smooth", "", "Do not even out the channels of INT8 inputs (SmoothQuant)"},
            {"keep-float", "REGEX", "Do not quantise the layers whose name or module matches"}}};
+}
+
+Network read_for_inference(const Arguments& arguments) {
+  return Network(onnx::for_inference(read_network(arguments).document()));
 }
 
 CalibrationData CalibrationData::read(const Arguments& arguments, const Network& network,

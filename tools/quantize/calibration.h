@@ -11,6 +11,9 @@ std::optional<DType> quantized_type_named(std::string_view name);
 /// --calibrator, --percentile, --samples, --symmetric, --keep-float.
 OptionGroup calibration_options();
 
+/// A quantised model is in inference mode, so the one that it is compared with must be too.
+Network read_for_inference(const Arguments& arguments);
+
 /// The batches that a model is calibrated on.
 struct CalibrationData {
   std::vector<NamedTensors> batches;
