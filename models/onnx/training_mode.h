@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "models/onnx/document.h"
@@ -27,6 +28,11 @@ struct TrainingNode {
   double survival = 1;
   int64_t element_type = 0;  ///< in ONNX's numbering
 };
+
+constexpr std::string_view kHowToExport =
+    "to train the model as PyTorch would, export it with "
+    "training=torch.onnx.TrainingMode.TRAINING, "
+    "do_constant_folding=False and dynamo=False";
 
 /// Looks into subgraphs and functions too.
 std::vector<TrainingNode> find_training_nodes(const Document& document);

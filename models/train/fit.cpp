@@ -245,6 +245,12 @@ class Fitting {
     if (trainer_.training().loss.kind == Loss::Kind::Bce && report.loss < 0) {
       notice("the loss is negative, so some targets lie outside [0, 1]");
     }
+    constexpr double kRounding = 1e-3;
+    if (trainer_.training().loss.kind == Loss::Kind::CrossEntropy && report.loss < -kRounding) {
+      notice(
+          "the loss is negative, so the targets are no probabilities; a regression needs --loss "
+          "mse");
+    }
     if (!std::isfinite(report.validation_loss.value_or(0))) {
       notice("the validation loss is not finite: its data holds NaN, or the model overflows on it");
     }

@@ -6,19 +6,19 @@
 #include <map>
 #include <set>
 
+#include "models/onnx/training_mode.h"
 #include "models/train/trainable.h"
 #include "ops/primitives/movement.h"
+#include "ops/primitives/norm.h"
 #include "runtime/base/notice.h"
+#include "runtime/base/pattern.h"
 #include "runtime/base/text.h"
 #include "runtime/tensor/scalar_math.h"
 
 namespace netlap {
 namespace {
 
-constexpr std::string_view kHowToExport =
-    "to train the model as PyTorch would, export it with "
-    "training=torch.onnx.TrainingMode.TRAINING, "
-    "do_constant_folding=False and dynamo=False";
+using onnx::kHowToExport;
 
 /// The names that PyTorch's two exporters give to what folding a batch norm leaves.
 bool is_folded(std::string_view name) {
@@ -70,6 +70,22 @@ std::vector<std::string> find_merged(const Graph& graph) {
 /// Whether an exporter made the name up, as it does for a weight that it has transposed or folded.
 bool is_generated(std::string_view name) {
   return name.starts_with("onnx::") || name.starts_with("val_");
+}
+
+/// The ones and zeros that the dynamo exporter makes up where ONNX's norm needs a scale and a bias.
+std::vector<std::string> find_norm_constants(const Graph& graph) {
+  const Pattern made_up("^val_[0-9]+$");
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes) {
+    for (size_t i = 1; node.as<Norm>() && i < node.inputs.size(); ++i) {
+      const Variable* parameter = parameter_at(graph.nodes[source_of(graph, node.input(i))]);
+      if (parameter == nullptr || !made_up.found_in(parameter->name)) continue;
+      const double neutral = i == 1 ? 1 : 0;
+      const std::vector<double> values = parameter->initial.to_vector<double>();
+      if (std::ranges::count(values, neutral) == std::ssize(values)) names.insert(parameter->name);
+    }
+  }
+  return {names.begin(), names.end()};
 }
 
 /// A hash of the elements that does not depend on their order, so a transposed copy has the same.
@@ -169,6 +185,12 @@ void warn_of_lossy_export(const Graph& graph) {
         fmt::format("several layers share {}, which will stay tied; the exporter has probably "
                     "merged equal parameters; {}",
                     first_few(merged), kHowToExport));
+  }
+  if (const std::vector<std::string> fixed = find_norm_constants(graph); !fixed.empty()) {
+    notice(fmt::format(
+        "the export has stored a norm's fixed ones and zeros as initializers, which will be "
+        "trained like parameters unless you give --freeze '^({})$'; {}",
+        join(fixed, "|"), kHowToExport));
   }
   if (const auto untied = find_untied(graph); !untied.empty()) {
     const std::string more =

@@ -15,15 +15,6 @@
 namespace netlap {
 namespace {
 
-/// The node that makes `value`, seen through views and casts.
-int source_of(const Graph& graph, Value value) {
-  for (;; value = graph.producer(value).input(0)) {
-    const Node& node = graph.producer(value);
-    const auto* op = node.as<Pointwise>();
-    if (!node.op.is_view() && !(op && op->fn == Fn::Cast)) return value.node;
-  }
-}
-
 /// Whether `value` is a deviation or a layer's output, which have both signs.
 bool has_both_signs(const Graph& graph, Value value, int depth = 4) {
   const Node& node = graph.nodes[source_of(graph, value)];
@@ -55,6 +46,14 @@ std::set<std::string> find_formula_exponents(const Graph& graph) {
 }
 
 }  // namespace
+
+int source_of(const Graph& graph, Value value) {
+  for (;; value = graph.producer(value).input(0)) {
+    const Node& node = graph.producer(value);
+    const auto* op = node.as<Pointwise>();
+    if (!node.op.is_view() && !(op && op->fn == Fn::Cast)) return value.node;
+  }
+}
 
 const Variable* parameter_at(const Node& node) {
   const auto* variable = node.as<Variable>();

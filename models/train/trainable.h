@@ -11,6 +11,9 @@ namespace netlap {
 
 // Which of a model's initializers are trained, and what the user is told about that.
 
+/// The node that makes `value`, seen through views and casts.
+int source_of(const Graph& graph, Value value);
+
 /// Null unless the node is a trainable Variable.
 const Variable* parameter_at(const Node& node);
 

@@ -1,6 +1,7 @@
 """Which initializers of a file are one parameter, which are trained, and what the user is told."""
 
 import copy
+import re
 
 import numpy as np
 import onnx
@@ -128,6 +129,36 @@ def test_a_table_that_the_exporter_computed_is_pointed_out(netlap, tmp_path):
     data = save_data(tmp_path / "data.npz", x, x)
     assert f'as initializers ("{table}")' in train(netlap, path, data, ONE_STEP).stderr
     assert "export" not in train(netlap, path, data, ONE_STEP, "--freeze", table).stderr
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        nn.GroupNorm(2, 4),
+        nn.InstanceNorm1d(4),
+        nn.LayerNorm(6, elementwise_affine=False),
+    ],
+)
+def test_the_ones_and_zeros_of_a_norm_are_pointed_out(netlap, tmp_path, norm):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv1d(3, 4, 3), nn.Tanh(), norm).eval()
+    x, target, path = torch.randn(2, 3, 8), torch.randn(2, 4, 6) + 1, tmp_path / "model.onnx"
+    torch.onnx.export(model, (x,), path, input_names=["x"], dynamo=True)
+    data = save_data(tmp_path / "data.npz", x, target)
+    pattern = re.search(r"--freeze\s+'(.*?)'", train(netlap, path, data, ONE_STEP).stderr)[1]
+    run = train(netlap, path, data, ONE_STEP, "--freeze", pattern)
+    assert "export" not in run.stderr
+    before, after = weights_of(path), weights_of(run.path)
+    changed = [before[k].size for k in before if not np.array_equal(before[k], after[k])]
+    assert sorted(changed) == sorted(parameter.numel() for parameter in model.parameters())
+
+
+def test_a_regression_under_cross_entropy_is_pointed_out(netlap, tmp_path):
+    x = torch.randn(4, 3)
+    path = export(nn.Linear(3, 2), x, tmp_path / "model.onnx")
+    for value in (-1, 0.5):
+        data = save_data(tmp_path / "data.npz", x, torch.full((4, 2), float(value)))
+        assert ("--loss mse" in train(netlap, path, data, "--steps 1").stderr) == (value < 0)
 
 
 def test_the_numbers_of_a_formula_are_held_although_they_have_an_axis(netlap, tmp_path):

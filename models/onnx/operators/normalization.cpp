@@ -3,6 +3,7 @@
 
 #include "graph/ir/leaves.h"
 #include "models/onnx/operators.h"
+#include "models/onnx/training_mode.h"
 #include "models/onnx/windows.h"
 #include "ops/primitives/norm.h"
 #include "ops/primitives/pool.h"
@@ -60,7 +61,8 @@ Values normalize_with_batch(Builder& b, const Site& op, Value x) {
       std::ranges::count(roles, op[3]) + std::ranges::count(roles, op[4]) > 2) {
     fail(
         "one tensor is a running statistic and another of its inputs too, so it cannot be "
-        "trained; export the model without merging equal initializers");
+        "trained; the exporter has probably merged equal initializers; {}",
+        kHowToExport);
   }
   // PyTorch tracks the unbiased variance, and ONNX the biased one.
   const auto count = static_cast<double>(element_count(permuted(b.shape(x), axes)));
