@@ -9,6 +9,7 @@
 #include "models/data/image_folder.h"
 #include "models/data/image_splits.h"
 #include "models/files/file_kind.h"
+#include "models/files/saved_image_options.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
 
@@ -64,8 +65,9 @@ std::shared_ptr<const Dataset> open_classes(const Network& network, const DataSo
                                             const fs::path& folder,
                                             const std::vector<std::string>& classes) {
   if (folder.empty()) return nullptr;
+  const ImageOptions options = image_options_of(network, sources);
   return open_image_folder(folder, classes, sole_input(network, "a folder of images"),
-                           sources.image_size, sources.image);
+                           options.size.value(), options);
 }
 
 Datasets open_images(const Network& network, const DataSources& sources) {
@@ -78,8 +80,9 @@ Datasets open_images(const Network& network, const DataSources& sources) {
 
 OpenSplit open_image_split(const Network& network, const DataSources& sources, Split preferred) {
   if (list_classes(sources.training).empty()) {
+    const ImageOptions options = image_options_of(network, sources);
     return {open_unlabelled_images(sources.training, sole_input(network, "a folder of images"),
-                                   sources.image_size, sources.image)};
+                                   options.size.value(), options)};
   }
   const ImageSplits splits = splits_of(network, sources);
   const bool validates = preferred == Split::Validation && !splits.validation.empty();
@@ -98,11 +101,17 @@ std::shared_ptr<const Dataset> open_file(const Network& network, const DataSourc
   }
   fail(
       "cannot tell what {} is: expected an .npz file, IDX images, a folder of images a class, or "
-      "a manifest of audio files with --loss ctc and --vocab",
+      "a manifest of audio files with --vocab and, to train on it, --loss ctc",
       path.string());
 }
 
 }  // namespace
+
+ImageOptions image_options_of(const Network& network, const DataSources& sources) {
+  ImageOptions options = or_saved(sources.image, network);
+  if (!options.size) options.size = sources.image_size;
+  return options;
+}
 
 Datasets open_datasets(const Network& network, const DataSources& sources) {
   for (const fs::path& path : {sources.training, sources.validation}) {

@@ -16,7 +16,7 @@ struct DataSources {
   std::filesystem::path training;
   /// Of the same kind. If empty, what the training folder holds for it, if anything.
   std::filesystem::path validation;
-  int64_t image_size = 224;  ///< where the model leaves it open
+  int64_t image_size = 224;  ///< where the model leaves it open, and `image` has none
   ImageOptions image;
   bool folders_are_classes = false;        ///< even if they look like splits
   std::optional<int64_t> most_unreadable;  ///< see unreadable.h
@@ -42,5 +42,8 @@ struct OpenSplit {
 /// Opens `sources.training`. If that is a folder with both splits, it opens only the `preferred`
 /// one. Labels are optional: arrays may lack them, and a folder may hold images and no classes.
 OpenSplit open_split(const Network& network, const DataSources& sources, Split preferred);
+
+/// How images are prepared: as `sources` says, or else as the network was trained. It has a size.
+ImageOptions image_options_of(const Network& network, const DataSources& sources);
 
 }  // namespace netlap

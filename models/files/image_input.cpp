@@ -43,8 +43,11 @@ ImageLayout image_layout(const Signature& input, const ImageOptions& options, Im
   const std::span<const Dimension> axes = std::span(declared).last(3);
   const bool last = !could_be_channels(axes[0]) && could_be_channels(axes[2]);
   if (!last && axes[0].size && !could_be_channels(axes[0])) refuse();
-  const std::optional<int64_t> height = axes[last ? 0 : 1].size;
-  const std::optional<int64_t> width = axes[last ? 1 : 2].size;
+  const auto size_of_axis = [&](size_t axis) {
+    return axes[axis].size ? axes[axis].size : options.size;
+  };
+  const std::optional<int64_t> height = size_of_axis(last ? 0 : 1);
+  const std::optional<int64_t> width = size_of_axis(last ? 1 : 2);
   if (height == 0 || width == 0) refuse();
 
   ImageFormat format = format_for(axes[last ? 2 : 0].size.value_or(3), input.dtype, options);

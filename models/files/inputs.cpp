@@ -8,6 +8,7 @@
 #include "models/files/input_sizes.h"
 #include "models/files/literal.h"
 #include "models/files/npy.h"
+#include "models/files/saved_image_options.h"
 #include "models/onnx/tensor_proto.h"
 #include "runtime/base/notice.h"
 #include "runtime/base/text.h"
@@ -133,7 +134,7 @@ class GivenInputs {
     if (extension_of(path) == ".npy") return read_npy(path);
     if (extension_of(path) == ".pb") return onnx::read_tensor_proto(path).value;
     if (is_image_file(path)) {
-      const Tensor image = image_input(read_image(path), input, sources_.image);
+      const Tensor image = image_input(read_image(path), input, or_saved(sources_.image, network_));
       return image.rank() == 4 ? filling_batch(image, input) : image;
     }
     if (is_audio_file(path)) return filling_batch(audio_input(path, input, sources_.audio), input);

@@ -21,7 +21,6 @@ OptionGroup data_options() {
       {{"data", "PATH", "An .npz file, IDX files, a folder of images a class, or a manifest"},
        {"batch", "N", "Samples a batch (default: 32, or what the model fixes)"},
        {"target", "NAME", "The array of labels in an .npz or .safetensors file (default: target)"},
-       {"image-size", "N", "Height and width, where the model leaves them open (default: 224)"},
        {"vocab", "FILE", "The tokens of a manifest's texts, for --loss ctc"},
        {"folders-are-classes", "",
         "Take the subfolders for classes, even if they look like splits"},
@@ -32,7 +31,6 @@ OptionGroup data_options() {
 DataSources read_data_sources(const Arguments& arguments, std::string_view command) {
   if (!arguments.has("data")) fail("{} needs --data PATH", command);
   DataSources sources{arguments.text("data"), arguments.text("validation")};
-  sources.image_size = arguments.integer("image-size", sources.image_size, 1, 16384);
   sources.image = read_input_sources(arguments).image;
   sources.folders_are_classes = arguments.has("folders-are-classes");
   sources.most_unreadable = read_most_unreadable(arguments);

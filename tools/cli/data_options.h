@@ -11,7 +11,7 @@ namespace netlap {
 
 // The options of every command that reads a data set. Such a command takes `media_options` too.
 
-/// --data, --batch, --target, --image-size, --vocab, --workers and so on.
+/// --data, --batch, --target, --vocab, --workers and so on.
 OptionGroup data_options();
 
 /// Throws an InputError that names `command` if --data is missing.

@@ -68,8 +68,11 @@ std::optional<std::array<float, 3>> read_colours(const Arguments& arguments,
 
 void read_media_options(const Arguments& arguments, InputSources& sources) {
   sources.image = {read_colours(arguments, "image-mean", 0),
-                   read_colours(arguments, "image-std", 1e-6)};
-  if (arguments.has("image-crop")) sources.image.crop = arguments.number("image-crop", 1, 0.01);
+                   read_colours(arguments, "image-std", kLeastImageDeviation)};
+  if (arguments.has("image-crop"))
+    sources.image.crop = arguments.number("image-crop", 1, kLeastImageCrop);
+  if (arguments.has("image-size"))
+    sources.image.size = arguments.integer("image-size", 1, 1, kLargestImageSize);
   if (sources.image.crop > 1) fail("--image-crop: a fraction cannot be more than 1");
   AudioOptions& audio = sources.audio;
   if (std::ranges::any_of(sources.files, is_audio_file, &InputFile::path)) {
@@ -129,12 +132,14 @@ OptionGroup input_options() {
 }
 
 OptionGroup media_options() {
-  return {"Images and audio",
-          {{"image-mean", "R,G,B", "Subtracted from values in [0, 1] (default: ImageNet's)"},
-           {"image-std", "R,G,B", "Divides them after that (default: ImageNet's)"},
-           {"image-crop", "X", "The central fraction of an image to keep (default: 0.875)"},
-           {"sample-rate", "N", "The rate at which the model hears or speaks (default: 16000)"},
-           {"no-normalize", "", "Do not bring a waveform to zero mean and unit variance"}}};
+  return {
+      "Images and audio",
+      {{"image-size", "N", "Height and width, where the model leaves them open (data sets: 224)"},
+       {"image-mean", "R,G,B", "Subtracted from values in [0, 1] (default: ImageNet's)"},
+       {"image-std", "R,G,B", "Divides them after that (default: ImageNet's)"},
+       {"image-crop", "X", "The central fraction of an image to keep (default: 0.875)"},
+       {"sample-rate", "N", "The rate at which the model hears or speaks (default: 16000)"},
+       {"no-normalize", "", "Do not bring a waveform to zero mean and unit variance"}}};
 }
 
 InputSources read_input_sources(const Arguments& arguments) {

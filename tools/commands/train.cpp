@@ -2,6 +2,7 @@
 
 #include "models/data/open_datasets.h"
 #include "models/files/file_kind.h"
+#include "models/files/saved_image_options.h"
 #include "models/train/fit.h"
 #include "runtime/base/file_writer.h"
 #include "runtime/base/notice.h"
@@ -75,7 +76,9 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
   check_model_path(arguments);
   if (arguments.has("vocab") && arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   const DataSources sources = read_data_sources(arguments, "train");
-  const auto [network, data] = open_classified(arguments, read_network(arguments), sources);
+  auto [network, data] = open_classified(arguments, read_network(arguments), sources);
+  if (!data.classes.empty())
+    network = with_image_options(network, image_options_of(network, sources));
   Batching batching = read_batching(arguments, network);
   batching.shuffle = !arguments.has("no-shuffle");
   batching.augment = !arguments.has("no-augment");
