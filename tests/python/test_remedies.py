@@ -172,6 +172,13 @@ def test_try_leaves_an_axis_that_dim_fixes_alone(result, tmp_path, gives_values)
     assert not tried["--batch 8"]["failure"]
 
 
+def test_try_enlarges_a_batch_that_dim_gives(result, tmp_path):
+    model = save_chain(tmp_path / "m.onnx", {"a": weight(), "b": weight()})
+    options = ["--device", "cpu", "--dim", "batch=2", "--dim", "length=8", "--try", *BRIEFLY]
+    tried = {one["change"]: one for one in result("profile", model, *options)["tried"]}
+    assert tried["--dim batch=8"]["per_sample"]
+
+
 def test_try_does_not_time_a_change_that_leaves_the_plan_as_it_is(result, tmp_path):
     """A copy that no layout avoids takes most of the step."""
     nodes = [("conv", "Conv", "small", "w"), ("turned", "Transpose", "x")]

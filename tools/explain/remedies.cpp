@@ -99,6 +99,10 @@ class Trier {
 
   void try_option(const GivenOption& option, std::optional<int> finding) {
     const auto& [name, value] = option;
+    if (const std::string axis = named_batch_axis(); name == "batch" && !axis.empty()) {
+      return attempt({shell_option("dim", axis + '=' + value), finding}, nullptr,
+                     with_dimension(unpinned(arguments_), axis, std::stoll(value)));
+    }
     Arguments changed = name == "pin" ? arguments_ : unpinned(arguments_);
     if (name == "batch") {
       const int64_t batch = std::stoll(value);
@@ -112,6 +116,17 @@ class Trier {
             changed);
   }
 
+  /// The first input's first axis if --dim gives its size, which --batch then cannot change.
+  std::string named_batch_axis() const {
+    const InputSources sources = read_input_sources(arguments_);
+    if (sources.dimensions.empty()) return "";
+    const Network network = read_network(arguments_);
+    if (network.inputs().empty()) return "";
+    const std::vector<Dimension> axes =
+        network.inputs()[0].shape.value_or(std::vector<Dimension>());
+    return !axes.empty() && sources.dimensions.contains(axes[0].name) ? axes[0].name : "";
+  }
+
   std::string rows_of_layer() const { return record().model.starts_with("conv:") ? "n" : "m"; }
 
   void try_rounder_dimension(const std::string& given) {
@@ -121,7 +136,7 @@ class Trier {
     if (size < 2 * kRoundSize || size % kRoundSize == 0) return;
     const int64_t rounded = round_up(size, kRoundSize);
     attempt({shell_option("dim", fmt::format("{}={}", name, rounded))}, nullptr,
-            with_size(unpinned(arguments_), name, rounded));
+            with_dimension(unpinned(arguments_), name, rounded));
   }
 
   /// A model's weights fix its sizes, so one of its layers is timed alone in both forms.
@@ -168,6 +183,9 @@ class Trier {
       return build_step(changed, backend_);
     const Network network = read_network(changed);
     const InputSources sources = read_input_sources(changed);
+    if (std::ranges::none_of(network.inputs(),
+                             [&](auto& one) { return follows_batch(one, sources); }))
+      fail("the model's batch is fixed");
     NamedTensors inputs = step_.inputs;
     for (const Signature& input : network.inputs()) {
       Tensor& value = inputs.at(input.name);

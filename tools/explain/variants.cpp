@@ -36,13 +36,18 @@ std::vector<OptionGroup> variant_options() {
   return groups;
 }
 
+Arguments with_dimension(Arguments arguments, const std::string& name, int64_t value) {
+  arguments.options["dim"].push_back(fmt::format("{}={}", name, value));
+  return arguments;
+}
+
 Arguments with_size(Arguments arguments, const std::string& name, int64_t value) {
   if (const auto model = with_layer_size(arguments.operands[0], name, value)) {
     arguments.operands[0] = *model;
   } else if (name == "batch") {
     arguments = arguments.with("batch", std::to_string(value));
   } else {
-    arguments.options["dim"].push_back(fmt::format("{}={}", name, value));
+    arguments = with_dimension(arguments, name, value);
   }
   return arguments;
 }

@@ -23,6 +23,9 @@ std::vector<OptionGroup> variant_options();
 /// precisions.
 std::vector<Variant> variants_of(const Arguments& arguments, bool may_quantize = false);
 
+/// As if `--dim name=value` came last.
+Arguments with_dimension(Arguments arguments, const std::string& name, int64_t value);
+
 /// `name` is looked up among a single layer's sizes, then as "batch", then as a named dimension.
 Arguments with_size(Arguments arguments, const std::string& name, int64_t value);
 
