@@ -1,6 +1,7 @@
 #include "models/files/saved_image_options.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "models/files/file_kind.h"
 #include "models/files/json.h"
@@ -30,6 +31,11 @@ Json colours_json(const std::optional<Colours>& colours) {
   return colours ? Json::array(*colours, [](float value) { return Json(double{value}); }) : Json();
 }
 
+bool leaves_size_open(const Signature& input) {
+  return !input.shape || std::ranges::any_of(*input.shape | std::views::drop(1),
+                                             [](const Dimension& axis) { return !axis.size; });
+}
+
 ImageOptions parse(const std::string& text) {
   const Json json = Json::parse(text, kKey);
   if (const int64_t version = json["version"].integer(); version != kVersion) {
@@ -49,10 +55,10 @@ ImageOptions parse(const std::string& text) {
 }  // namespace
 
 ImageOptions or_saved(ImageOptions given, const Network& network) {
-  const std::optional<std::string> text = onnx::find_metadata(network.document(), kKey);
-  if (!text) return given;
+  const std::string text = saved_image_options(network);
+  if (text.empty()) return given;
   const ImageOptions saved =
-      reading(fmt::format("the image options in {}", network.name()), [&] { return parse(*text); });
+      reading(fmt::format("the image options in {}", network.name()), [&] { return parse(text); });
   if (!given.mean) given.mean = saved.mean;
   if (!given.deviation) given.deviation = saved.deviation;
   if (!given.crop) given.crop = saved.crop;
@@ -60,13 +66,19 @@ ImageOptions or_saved(ImageOptions given, const Network& network) {
   return given;
 }
 
-Network with_image_options(const Network& network, const ImageOptions& options) {
+Network with_image_options(const Network& network, const std::optional<ImageOptions>& options) {
+  if (!options) return Network(onnx::with_metadata(network.document(), kKey, std::nullopt));
+  const bool has_size = std::ranges::any_of(network.inputs(), leaves_size_open);
   const Json json = Json::object({{"version", kVersion},
-                                  {"size", options.size},
-                                  {"crop", options.crop},
-                                  {"mean", colours_json(options.mean)},
-                                  {"std", colours_json(options.deviation)}});
+                                  {"size", has_size ? options->size : std::nullopt},
+                                  {"crop", options->crop},
+                                  {"mean", colours_json(options->mean)},
+                                  {"std", colours_json(options->deviation)}});
   return Network(onnx::with_metadata(network.document(), kKey, json.dump(false)));
+}
+
+std::string saved_image_options(const Network& network) {
+  return onnx::find_metadata(network.document(), kKey).value_or("");
 }
 
 }  // namespace netlap

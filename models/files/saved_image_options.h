@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "models/files/image_input.h"
 #include "models/network.h"
 
@@ -11,6 +14,10 @@ namespace netlap {
 /// InputError if those are damaged or of a later version.
 ImageOptions or_saved(ImageOptions given, const Network& network);
 
-Network with_image_options(const Network& network, const ImageOptions& options);
+/// Without `options`, the network forgets those that it has.
+Network with_image_options(const Network& network, const std::optional<ImageOptions>& options);
+
+/// The JSON in the file; empty if it has none.
+std::string saved_image_options(const Network& network);
 
 }  // namespace netlap

@@ -98,6 +98,7 @@ void save_checkpoint(const fs::path& folder, const Checkpoint& checkpoint,
                    {"epoch_batches", std::to_string(order.batches_an_epoch())},
                    {"met_bad_samples", checkpoint.met_bad_samples ? "1" : "0"}});
   if (!checkpoint.classes.empty()) metadata["classes"] = checkpoint.classes;
+  if (!checkpoint.image_options.empty()) metadata["image_options"] = checkpoint.image_options;
   prepare_checkpoint_folder(folder);
   write_safetensors(checkpoint_file(folder), {checkpoint.state, std::move(metadata)});
 }
@@ -106,6 +107,7 @@ Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
   const std::string name = checkpoint_file(folder).string();
   LazySafetensors content = open_safetensors(name);
   const std::string classes = content.metadata["classes"];
+  const std::string image_options = content.metadata["image_options"];
   const Fields fields(std::move(content.metadata), name);
   if (fields.text("format") != kFormat) fail("{} is not a checkpoint of netlap's", name);
   if (const auto version = fields.number<int64_t>("version"); version != kVersion) {
@@ -140,7 +142,8 @@ Checkpoint load_checkpoint(const fs::path& folder, const BatchOrder& order) {
            fields.number<double>("epoch_loss_sum"), fields.number<int64_t>("epoch_skipped_steps"),
            fields.count_or("epoch_unreadable_samples", 0)},
           met_bad_samples,
-          classes};
+          classes,
+          image_options};
 }
 
 }  // namespace netlap

@@ -22,7 +22,8 @@ struct Checkpoint {
   Progress progress;
   /// The run has met bad samples, so it may be resumed after they are removed from the data.
   bool met_bad_samples = false;
-  std::string classes;  ///< a digest of their names; empty if they have none
+  std::string classes;        ///< a digest of their names; empty if they have none
+  std::string image_options;  ///< as a trained file has them; empty for other data
 };
 
 /// The one file in a checkpoint folder.

@@ -22,11 +22,13 @@ fs::path make_temporary_folder() {
 }  // namespace
 
 CheckpointKeeper::CheckpointKeeper(Trainer& trainer, const BatchOrder& order, fs::path folder,
-                                   const std::vector<std::string>& class_names)
+                                   const std::vector<std::string>& class_names,
+                                   std::string image_options)
     : trainer_(trainer),
       order_(order),
       folder_(std::move(folder)),
-      classes_(class_names.empty() ? "" : digest(join(class_names, "\n"))) {}
+      classes_(class_names.empty() ? "" : digest(join(class_names, "\n"))),
+      image_options_(std::move(image_options)) {}
 
 bool CheckpointKeeper::has_file() const {
   std::error_code ignored;
@@ -37,6 +39,12 @@ Progress CheckpointKeeper::resume() {
   const Checkpoint checkpoint = load_checkpoint(folder_, order_);
   if (!checkpoint.classes.empty() && !classes_.empty() && checkpoint.classes != classes_) {
     fail("cannot resume from {}: it was trained on classes with other names", folder_.string());
+  }
+  if (!checkpoint.image_options.empty() && checkpoint.image_options != image_options_) {
+    notice(
+        fmt::format("the checkpoint's images were prepared with {}, and this run's are not; unless "
+                    "you mean to change that, repeat its --image options",
+                    checkpoint.image_options));
   }
   trainer_.restore_lazily(checkpoint.state);
   is_own_ = true;
@@ -50,7 +58,9 @@ void CheckpointKeeper::note_bad_samples() {
 }
 
 void CheckpointKeeper::write(const fs::path& folder, const Progress& progress) const {
-  save_checkpoint(folder, {trainer_.lazy_state(), progress, met_bad_samples_, classes_}, order_);
+  save_checkpoint(folder,
+                  {trainer_.lazy_state(), progress, met_bad_samples_, classes_, image_options_},
+                  order_);
 }
 
 void CheckpointKeeper::write_own(const Progress& progress) {

@@ -13,7 +13,7 @@ class CheckpointKeeper {
  public:
   /// The trainer and the order must outlive it.
   CheckpointKeeper(Trainer& trainer, const BatchOrder& order, std::filesystem::path folder,
-                   const std::vector<std::string>& class_names);
+                   const std::vector<std::string>& class_names, std::string image_options);
 
   bool has_file() const;
   /// Gives the trainer the state in the folder.
@@ -38,6 +38,7 @@ class CheckpointKeeper {
   const BatchOrder& order_;
   std::filesystem::path folder_;
   std::string classes_;  ///< see Checkpoint
+  std::string image_options_;
   bool is_own_ = false;  ///< whether the folder's checkpoint is of this run
   /// The position that it holds, unless something else has changed since.
   std::optional<int64_t> saved_position_;

@@ -33,7 +33,8 @@ class Fitting {
         training_(training),
         validation_(validation),
         options_(options),
-        checkpoints_(trainer, training, options.checkpoint_folder, options.class_names) {}
+        checkpoints_(trainer, training, options.checkpoint_folder, options.class_names,
+                     options.image_options) {}
 
   FitResult run() {
     start();

@@ -61,6 +61,8 @@ struct FitOptions {
   std::function<void(const UnreadableSample&)> on_unreadable = [](const UnreadableSample&) {};
   /// Writes the results, so that a failure to do so leaves a checkpoint too.
   std::function<void()> on_finish = [] {};
+
+  std::string image_options;  ///< resuming a checkpoint that has others gets a notice
 };
 
 struct FitResult {

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from training import export, train
+from training import export, save_data, train
 
 OPTIONS = [
     "--image-size",
@@ -58,6 +58,20 @@ def test_the_other_commands_need_no_options(netlap, result, original, trained, i
         assert measure(trained, "--image-std", 1) == measure(original, *OPTIONS[:-1], 1)
     again = train(netlap, trained, images, "--lr 0 --device cpu").path
     assert scores(again) == scores(original, *OPTIONS)
+
+
+def test_resuming_with_other_options_gets_a_notice(netlap, original, images, tmp_path):
+    run = [original, images, "--device cpu", "--checkpoint", tmp_path / "run"]
+    train(netlap, *run, *OPTIONS)
+    assert "--image" not in train(netlap, *run, *OPTIONS, "--resume", "--epochs", 2).stderr
+    assert '"size":12' in train(netlap, *run, "--resume", "--epochs", 3).stderr
+
+
+def test_training_on_other_data_drops_them(netlap, trained, tmp_path):
+    data = save_data(tmp_path / "data.npz", torch.ones(2, 3, 8, 8), [0, 1])
+    run = train(netlap, trained, data, "--device cpu")
+    assert "drops the image options" in run.stderr
+    assert "netlap.image" not in {entry.key for entry in onnx.load(run.path).metadata_props}
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ OptionGroup input_options() {
 
 OptionGroup media_options() {
   return {
-      "Images and audio",
+      "Images and audio (a file that train wrote has its own defaults for images)",
       {{"image-size", "N", "Height and width, where the model leaves them open (data sets: 224)"},
        {"image-mean", "R,G,B", "Subtracted from values in [0, 1] (default: ImageNet's)"},
        {"image-std", "R,G,B", "Divides them after that (default: ImageNet's)"},

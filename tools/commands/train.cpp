@@ -77,8 +77,12 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
   if (arguments.has("vocab") && arguments.text("loss") != "ctc") fail("--vocab is for --loss ctc");
   const DataSources sources = read_data_sources(arguments, "train");
   auto [network, data] = open_classified(arguments, read_network(arguments), sources);
-  if (!data.classes.empty())
+  if (!data.classes.empty()) {
     network = with_image_options(network, image_options_of(network, sources));
+  } else if (const std::string old = saved_image_options(network); !old.empty()) {
+    notice("this data is no folder of images, so the trained file drops the image options " + old);
+    network = with_image_options(network, std::nullopt);
+  }
   Batching batching = read_batching(arguments, network);
   batching.shuffle = !arguments.has("no-shuffle");
   batching.augment = !arguments.has("no-augment");
@@ -92,6 +96,7 @@ Status train_as(const Arguments& arguments, const Rank& rank) {
   defer_interruptions();
   FitOptions run = read_fit_options(arguments, training);
   run.class_names = class_names(network);
+  run.image_options = saved_image_options(network);
   const int64_t accumulate = read_train_options(arguments).accumulate;
   TrainOptions options =
       read_train_options(arguments, planned_batches(run, accumulate) / accumulate);
