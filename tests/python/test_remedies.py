@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from test_explain import BRIEFLY, save_chain, weight
+from test_train_exports import written
 
 
 def save_graph(path, nodes, output_type=TensorProto.FLOAT, **weights):
@@ -149,26 +150,17 @@ def test_try_repeats_given_inputs_for_a_larger_batch(result, tmp_path):
 @pytest.mark.parametrize("gives_values", [False, True])
 def test_try_leaves_an_axis_that_dim_fixes_alone(result, tmp_path, gives_values):
     """The sum would fail if the table grew with the batch."""
-    graph = helper.make_graph(
-        [
-            helper.make_node("Add", ["table", "bias"], ["shifted"]),
-            helper.make_node("MatMul", ["x", "shifted"], ["y"]),
-        ],
-        "graph",
-        [
-            helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 2]),
-            helper.make_tensor_value_info("table", TensorProto.FLOAT, ["rows", 2]),
-        ],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        [numpy_helper.from_array(np.ones((2, 2), np.float32), "bias")],
+    model = written(
+        tmp_path / "m.onnx",
+        """g (float[batch,2] x, float[rows,2] table) => (float[batch,2] y) {
+            shifted = Add(table, bias)
+            y = MatMul(x, shifted)
+        }""",
+        bias=np.ones((2, 2)),
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, tmp_path / "m.onnx")
     batch = ["-i", "x=[[1,2],[3,4]]"] if gives_values else ["--batch", 2]
     options = ["--device", "cpu", "--dim", "rows=2", *batch, "--try", *BRIEFLY]
-    tried = {
-        one["change"]: one for one in result("profile", tmp_path / "m.onnx", *options)["tried"]
-    }
+    tried = {one["change"]: one for one in result("profile", model, *options)["tried"]}
     assert not tried["--batch 8"]["failure"]
 
 
@@ -181,20 +173,16 @@ def test_try_enlarges_a_batch_that_dim_gives(result, tmp_path):
 
 def test_try_does_not_time_a_change_that_leaves_the_plan_as_it_is(result, tmp_path):
     """A copy that no layout avoids takes most of the step."""
-    nodes = [("conv", "Conv", "small", "w"), ("turned", "Transpose", "x")]
-    graph = helper.make_graph(
-        [helper.make_node(op, inputs, [name], name) for name, op, *inputs in nodes],
-        "graph",
-        [
-            helper.make_tensor_value_info("x", TensorProto.FLOAT, [1024, 1024]),
-            helper.make_tensor_value_info("small", TensorProto.FLOAT, [1, 1, 4, 4]),
-        ],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name, *_ in nodes],
-        [numpy_helper.from_array(np.ones((1, 1, 3, 3), np.float32), "w")],
+    model = written(
+        tmp_path / "m.onnx",
+        """g (float[1024,1024] x, float[1,1,4,4] small)
+            => (float[1,1,2,2] conv, float[1024,1024] turned) {
+            conv = Conv(small, w)
+            turned = Transpose(x)
+        }""",
+        w=np.ones((1, 1, 3, 3)),
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, tmp_path / "m.onnx")
-    profile = result("profile", tmp_path / "m.onnx", "--device", "cpu", "--try", *BRIEFLY)
+    profile = result("profile", model, "--device", "cpu", "--try", *BRIEFLY)
     failures = {one["change"]: one["failure"] for one in profile["tried"]}
     assert "plan as it is" in failures["--layout nhwc"]
 
